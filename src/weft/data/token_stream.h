@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "weft/base/file.h"
+
+namespace weft {
+
+/// How a token file stores an id. The values are those of Megatron's index.
+enum class TokenType : uint8_t { u8 = 1, i8 = 2, i16 = 3, i32 = 4, i64 = 5, u16 = 8 };
+
+constexpr size_t byte_size(TokenType type) {
+  switch (type) {
+    case TokenType::u8:
+    case TokenType::i8: return 1;
+    case TokenType::i16:
+    case TokenType::u16: return 2;
+    case TokenType::i32: return 4;
+    case TokenType::i64: return 8;
+  }
+  return 0;
+}
+
+/// Bare token ids in a mapped file.
+struct TokenFile {
+  std::string name;
+  MappedFile mapping;
+  TokenType type;
+
+  int64_t size() const { return static_cast<int64_t>(mapping.bytes().size() / byte_size(type)); }
+};
+
+/// The tokens of several files, end to end. The mappings survive a fork.
+class TokenStream {
+ public:
+  TokenStream() = default;
+  explicit TokenStream(std::vector<TokenFile> files);
+
+  int64_t size() const { return starts_.back(); }
+  /// Copies the tokens from `start` on, which must all exist. Allocates nothing.
+  void read(int64_t start, std::span<int32_t> into) const;
+  /// Scans every token, and refuses the first that is negative or not below `vocab_size`, with its file and offset.
+  void check_ids(int64_t vocab_size) const;
+  /// A hash of the length and of up to a million tokens spread over the stream. It depends on the ids alone, not on
+  /// the files that hold them.
+  uint64_t fingerprint() const;
+
+ private:
+  std::vector<TokenFile> files_;
+  /// Where each file starts in the stream, then the stream's size.
+  std::vector<int64_t> starts_ = {0};
+};
+
+}  // namespace weft

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/base/file.h"
+
+namespace weft {
+
+struct TokenizerParts;
+
+/// A BPE tokenizer that gives the ids of Hugging Face's `tokenizers` library. Copies share one immutable state, so
+/// they are cheap and any thread may call any method.
+class Tokenizer {
+ public:
+  /// Ids 0 to 255 are bytes, and 256 ends a text.
+  static Tokenizer bytes();
+  /// Reads a tokenizer.json. `model_end_of_text` serves if no file beside it names that token.
+  static Tokenizer load(const fs::path& file, std::optional<int32_t> model_end_of_text = std::nullopt);
+
+  /// Adds no special token. Refuses text that is not UTF-8.
+  std::vector<int32_t> encode(std::string_view text) const;
+  /// Also adds the special tokens that the model expects before a text, such as BOS.
+  std::vector<int32_t> encode_prompt(std::string_view text) const;
+  /// Keeps special tokens, skips ids that name no token, and gives U+FFFD for bytes that are not UTF-8.
+  std::string decode(std::span<const int32_t> ids) const;
+
+  /// One more than the largest id.
+  int32_t vocab_size() const;
+  std::optional<int32_t> end_of_text() const;
+  /// By name, the files that go into a model's folder.
+  const std::map<std::string, std::string>& files() const;
+
+  /// For the rest of this folder.
+  const TokenizerParts& parts() const { return *parts_; }
+
+ private:
+  explicit Tokenizer(std::shared_ptr<const TokenizerParts> parts) : parts_(std::move(parts)) {}
+
+  std::shared_ptr<const TokenizerParts> parts_;
+};
+
+/// Decodes token by token, and holds back a character until all its bytes have come. Push the prompt's tokens too:
+/// some tokenizers drop the first token's leading space.
+class StreamDecoder {
+ public:
+  explicit StreamDecoder(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {}
+
+  /// The text that this token completes, which may be none.
+  std::string push(int32_t id);
+  /// U+FFFD if a character was left unfinished.
+  std::string finish();
+
+ private:
+  Tokenizer tokenizer_;
+  std::string pending_;
+  bool at_start_ = true;
+};
+
+}  // namespace weft
