@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace weft {
+
+namespace fs = std::filesystem;
+
+/// An open file. Trouble with a file that is read is an InputError; with one that is written, an Error.
+class File {
+ public:
+  static File open(const fs::path& path);
+  /// Creates or empties the file.
+  static File create(const fs::path& path);
+  /// Creates the file, or keeps its content and writes after it.
+  static File append_to(const fs::path& path);
+
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  const fs::path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
+  uint64_t size() const;
+
+  /// Reads the next bytes and returns their count, which is below `bytes` only at the end. Works on pipes.
+  size_t read(void* into, size_t bytes);
+  void read_at(uint64_t offset, void* into, size_t bytes) const;
+  void write(const void* from, size_t bytes);
+  void write(std::string_view bytes) { write(bytes.data(), bytes.size()); }
+  /// Returns once what was written is on the disk.
+  void sync();
+
+ private:
+  File(fs::path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
+
+  fs::path path_;
+  int descriptor_;
+};
+
+/// A whole file, mapped read-only.
+class MappedFile {
+ public:
+  explicit MappedFile(const File& file);
+  MappedFile(MappedFile&& other) noexcept;
+  MappedFile& operator=(MappedFile&& other) noexcept;
+  ~MappedFile();
+
+  std::string_view bytes() const { return bytes_; }
+
+ private:
+  std::string_view bytes_;
+};
+
+std::string read_file(const fs::path& path);
+
+/// Replaces the file in one step: a crash leaves the old content or the new.
+void write_file(const fs::path& path, std::string_view content);
+
+/// Makes the creation or renaming of the folder's entries durable.
+void sync_folder(const fs::path& folder);
+
+}  // namespace weft
