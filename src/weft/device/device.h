@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "weft/graph/op.h"
+
+namespace weft {
+
+/// This rank's part of a tensor, dense and row-major. It may be empty.
+struct DeviceTensor {
+  /// A device address, aligned to 64 bytes.
+  std::byte* data = nullptr;
+  DType dtype = DType::f32;
+  Shape shape;
+  /// Where the part lies in the global tensor. Random masks and vocabulary ranges depend on it.
+  Shape origin;
+  Shape global_shape;
+
+  template <typename T>
+  T* as() const {
+    return reinterpret_cast<T*>(data);
+  }
+  int64_t size() const { return element_count(shape); }
+};
+
+/// One use of an op. Sizes come from the tensors: any sizes in the op are global ones.
+struct KernelCall {
+  const Op* op = nullptr;
+  std::vector<DeviceTensor> inputs;
+  std::vector<DeviceTensor> outputs;
+  /// For each output, null or a tensor of its shape to add to it. See Op::takes_addend.
+  std::vector<std::byte*> addends;
+};
+
+/// A call that is ready to run.
+struct Kernel {
+  /// Scratch memory that `launch` needs. It does not depend on the call's addresses.
+  size_t workspace_bytes = 0;
+  /// Queues the work, and allocates nothing. The workspace is aligned to 64 bytes, and its content is arbitrary.
+  std::function<void(std::byte* workspace)> launch;
+};
+
+using DeviceMemory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+/// Runs kernels and copies in the order of the calls, and may return before they finish.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual DeviceMemory allocate(size_t bytes) = 0;
+  /// The op must outlive the kernel; the rest of the call need not. Throws if the device has no kernel for the op.
+  virtual Kernel prepare(const KernelCall& call) = 0;
+
+  /// `from` may be reused as soon as this returns.
+  virtual void upload(std::byte* to, std::span<const std::byte> from) = 0;
+  /// Waits for all earlier work, then copies.
+  virtual void download(std::span<std::byte> to, const std::byte* from) = 0;
+  virtual void synchronize() = 0;
+
+  /// The fp32 rate that MFU is measured against, in FLOP/s.
+  virtual double peak_flops() = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,110 @@
+#include "weft/graph/autodiff.h"
+
+#include <algorithm>
+
+#include "weft/base/error.h"
+
+namespace weft {
+namespace {
+
+struct Dependence {
+  bool on_sources = false;
+  bool on_others = false;
+};
+
+std::vector<Dependence> find_dependence(const Graph& graph, std::span<const Tensor> sources) {
+  std::vector<Dependence> dependence(graph.values().size());
+  for (const ValueId id : graph.inputs()) dependence[id].on_others = true;
+  for (const Tensor& source : sources) {
+    if (graph.value(source.id).producer != no_node) fail("only inputs of a graph can be differentiated for");
+    dependence[source.id] = {.on_sources = true};
+  }
+  for (const Node& node : graph.nodes()) {
+    Dependence joint;
+    for (const ValueId id : node.inputs) {
+      joint.on_sources |= dependence[id].on_sources;
+      joint.on_others |= dependence[id].on_others;
+    }
+    for (const ValueId id : node.outputs) dependence[id] = joint;
+  }
+  return dependence;
+}
+
+class ReverseSweep final : public Backward {
+ public:
+  ReverseSweep(Graph& graph, std::span<const Tensor> sources, AddTensors add)
+      : graph_(graph), sources_(sources), add_(add), dependence_(find_dependence(graph, sources)) {
+    terms_.resize(dependence_.size());
+  }
+
+  Gradients run(Tensor result, Tensor seed) {
+    const Place outside = graph_.place();
+    record(result.id, seed);
+    for (NodeId index = graph_.value(result.id).producer; index >= 0; --index) visit(graph_.nodes()[index]);
+    graph_.enter(outside);
+    for (const Tensor& source : sources_) gradients_.terms.push_back(terms_[source.id]);
+    return std::move(gradients_);
+  }
+
+  Tensor input(size_t index) const override { return graph_.tensor(node_.inputs[index]); }
+  std::vector<Tensor> inputs() const override { return graph_.tensors(node_.inputs); }
+  Tensor result(size_t index) const override { return graph_.tensor(node_.outputs[index]); }
+  Tensor gradient() const override { return terms_[node_.outputs[0]].front(); }
+  void offer_result(Tensor copy) override { gradients_.by_products[node_.outputs[0]] = copy.id; }
+
+  void give(size_t input, const std::function<Tensor()>& make) override {
+    const ValueId id = node_.inputs[input];
+    if (!dependence_[id].on_sources) return;
+    const Place before = graph_.place();
+    enter_phase_of(id);
+    record(id, make());
+    graph_.enter(before);
+  }
+
+ private:
+  void visit(const Node& node) {
+    const auto has_gradient = [&](ValueId id) { return !terms_[id].empty(); };
+    if (std::any_of(node.outputs.begin() + 1, node.outputs.end(), has_gradient)) {
+      fail("{}: only its first result has a gradient", node.op->name());
+    }
+    if (!has_gradient(node.outputs[0]) || !dependence_[node.outputs[0]].on_sources) return;
+    node_ = node;  // a copy, because adding nodes moves the original
+    enter_phase_of(node_.outputs[0]);
+    node_.op->differentiate(*this);
+  }
+
+  void enter_phase_of(ValueId id) {
+    graph_.enter({node_.place.scope, dependence_[id].on_others ? Phase::input_gradient : Phase::weight_gradient});
+  }
+
+  /// Terms of a computed value are added at once, next to the op that made the newest, which lets the two fuse.
+  void record(ValueId id, Tensor term) {
+    const Value value = graph_.value(id);
+    if (term.type() != value.type) {
+      fail("a gradient of type {} was given for a value of type {}", to_string(term.type()), to_string(value.type));
+    }
+    gradients_.primal_of.emplace(term.id, id);
+    if (terms_[id].empty() || value.producer == no_node) {
+      terms_[id].push_back(term);
+      return;
+    }
+    terms_[id].front() = add_(terms_[id].front(), term);
+    gradients_.primal_of.emplace(terms_[id].front().id, id);
+  }
+
+  Graph& graph_;
+  std::span<const Tensor> sources_;
+  AddTensors add_;
+  std::vector<Dependence> dependence_;
+  std::vector<std::vector<Tensor>> terms_;
+  Gradients gradients_;
+  Node node_;
+};
+
+}  // namespace
+
+Gradients differentiate(Tensor result, Tensor seed, std::span<const Tensor> sources, AddTensors add) {
+  return ReverseSweep(*result.graph, sources, add).run(result, seed);
+}
+
+}  // namespace weft

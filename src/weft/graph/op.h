@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/base/dtype.h"
+#include "weft/base/shape.h"
+#include "weft/graph/factor_rule.h"
+
+namespace weft {
+
+class Backward;
+struct Tensor;
+
+struct TensorType {
+  DType dtype = DType::f32;
+  Shape shape;
+
+  size_t bytes() const { return byte_size(dtype) * element_count(shape); }
+  bool operator==(const TensorType&) const = default;
+};
+using Types = std::span<const TensorType>;
+
+/// "f32[4, 8]".
+std::string to_string(const TensorType& type);
+
+/// What one node of a graph computes. Ops are immutable, and know nothing of ranks or devices.
+class Op {
+ public:
+  virtual ~Op() = default;
+
+  virtual std::string_view name() const = 0;
+  /// Settings to print after the name.
+  virtual std::string attributes() const { return {}; }
+
+  /// The types of the results. Throws if the inputs do not fit.
+  virtual std::vector<TensorType> infer(Types inputs) const = 0;
+  virtual FactorRule rule(Types inputs) const = 0;
+
+  /// Adds the nodes that turn the gradients of the results into those of the inputs.
+  virtual void differentiate(Backward& backward) const;
+
+  /// The same results from smaller ops, which can be split where this one cannot. Empty if there is no such form.
+  virtual std::vector<Tensor> expand(std::span<const Tensor> inputs) const;
+
+  /// Floating-point operations in matrix products, which is what MFU counts.
+  virtual double flops(Types /*inputs*/) const { return 0; }
+
+  /// The input whose memory a result may take. Kernels work whether it does or not.
+  virtual std::optional<size_t> in_place_input(size_t /*result*/) const { return std::nullopt; }
+  /// Whether kernels can add another tensor to a result as they write it. That tensor may share the result's memory.
+  virtual bool takes_addend(size_t /*result*/) const { return false; }
+  /// Whether the result is the input's memory under another shape. Such an op has no kernel.
+  virtual bool is_view() const { return false; }
+};
+
+}  // namespace weft

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "weft/ops/elementwise.h"
+
+namespace weft {
+
+/// `gelu` is the exact form, with erf; `gelu_tanh` is GPT-2's approximation.
+enum class Activation : uint8_t { silu, gelu, gelu_tanh, relu };
+
+struct ActivationOp : ElementwiseOp {
+  explicit ActivationOp(Activation function) : function(function) {}
+  std::string attributes() const override;
+
+  Activation function;
+};
+
+/// x -> f(x)
+struct Activate final : ActivationOp {
+  using ActivationOp::ActivationOp;
+  std::string_view name() const override { return "activate"; }
+  Signature signature() const override { return {.equation = "R->R", .elementwise = true}; }
+  void differentiate(Backward& backward) const override;
+};
+
+/// (dy, x) -> dx
+struct ActivateGrad final : ActivationOp {
+  using ActivationOp::ActivationOp;
+  std::string_view name() const override { return "activate_grad"; }
+  Signature signature() const override { return {.equation = "R,R->R", .elementwise = true}; }
+};
+
+/// (gate, up) -> f(gate) · up
+struct Gated final : ActivationOp {
+  using ActivationOp::ActivationOp;
+  std::string_view name() const override { return "gated"; }
+  Signature signature() const override { return {.equation = "R,R->R", .elementwise = true}; }
+  void differentiate(Backward& backward) const override;
+};
+
+/// (gate, up, dy) -> (dgate, dup)
+struct GatedGrad final : ActivationOp {
+  using ActivationOp::ActivationOp;
+  std::string_view name() const override { return "gated_grad"; }
+  Signature signature() const override { return {.equation = "R,R,R->R,R", .elementwise = true}; }
+  std::optional<size_t> in_place_input(size_t result) const override { return result; }
+};
+
+Tensor activate(Activation function, Tensor x);
+Tensor gated(Activation function, Tensor gate, Tensor up);
+
+}  // namespace weft

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "weft/graph/einsum_op.h"
+#include "weft/graph/graph.h"
+
+namespace weft {
+
+/// An op whose result may replace its first input, element by element.
+struct ElementwiseOp : EinsumOp {
+  std::optional<size_t> in_place_input(size_t /*result*/) const override { return 0; }
+};
+
+/// Moves a value into a buffer. Only the compiler makes these.
+struct Copy final : ElementwiseOp {
+  std::string_view name() const override { return "copy"; }
+  Signature signature() const override { return {.equation = "R->R", .elementwise = true}; }
+  bool takes_addend(size_t /*result*/) const override { return true; }
+};
+
+struct Add final : ElementwiseOp {
+  std::string_view name() const override { return "add"; }
+  Signature signature() const override { return {.equation = "R,R->R", .elementwise = true}; }
+  void differentiate(Backward& backward) const override;
+};
+
+struct Multiply final : ElementwiseOp {
+  std::string_view name() const override { return "multiply"; }
+  Signature signature() const override { return {.equation = "R,R->R", .elementwise = true}; }
+  void differentiate(Backward& backward) const override;
+};
+
+/// (x, bias) -> x + bias, where bias spans the last `bias_rank` dimensions.
+struct AddBias final : ElementwiseOp {
+  explicit AddBias(size_t bias_rank) : bias_rank(bias_rank) {}
+  std::string_view name() const override { return "add_bias"; }
+  Signature signature() const override {
+    return {.equation = "RB,B->RB", .ranks = {{'B', bias_rank}}, .elementwise = true};
+  }
+  void differentiate(Backward& backward) const override;
+
+  size_t bias_rank;
+};
+
+Tensor add(Tensor a, Tensor b);
+Tensor multiply(Tensor a, Tensor b);
+Tensor add_bias(Tensor x, Tensor bias);
+inline Tensor operator+(Tensor a, Tensor b) { return add(a, b); }
+
+}  // namespace weft

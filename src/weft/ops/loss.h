@@ -1,0 +1,52 @@
+// The loss is Σ weight · (log-sum-exp of a row's logits − the target's logit), with one weight for each row. Weights
+// carry both the mask and the division by the step's count of targets.
+#pragma once
+
+#include "weft/ops/elementwise.h"
+
+namespace weft {
+
+/// (x, head, targets, weights) -> loss, where the logits are x · headᵀ and are never stored whole.
+struct LinearCrossEntropy final : EinsumOp {
+  std::string_view name() const override { return "linear_cross_entropy"; }
+  Signature signature() const override { return {"Re,ve,#R,R->", "ev"}; }
+  void differentiate(Backward& backward) const override;
+  std::vector<Tensor> expand(std::span<const Tensor> inputs) const override;
+  double flops(Types inputs) const override { return 2 * volume(inputs); }
+  bool takes_addend(size_t /*result*/) const override { return true; }
+};
+
+/// (x, head, targets, weights, dloss) -> (dx, dhead, loss). With the loss as a by-product, training makes the logits
+/// only once.
+struct LinearCrossEntropyGrad final : EinsumOp {
+  std::string_view name() const override { return "linear_cross_entropy_grad"; }
+  Signature signature() const override { return {"Re,ve,#R,R,->Re,ve,", "ev"}; }
+  double flops(Types inputs) const override { return 6 * volume(inputs); }
+  bool takes_addend(size_t result) const override { return result > 0; }
+};
+
+// The ops below serve a vocabulary that is split over ranks. A rank sees its own range of each row's logits.
+
+/// logits -> log Σ exp of each row; -inf for an empty one. It has no gradient, as CrossEntropy accounts for it.
+struct LogSumExp final : EinsumOp {
+  std::string_view name() const override { return "log_sum_exp"; }
+  Signature signature() const override { return {.equation = "Rv->R", .reduction = Reduction::log_sum_exp}; }
+};
+
+/// (logits, their log-sum-exp, targets, weights) -> the loss of the rows whose target lies in this rank's range
+struct CrossEntropy final : EinsumOp {
+  std::string_view name() const override { return "cross_entropy"; }
+  Signature signature() const override { return {"Rv,R,#R,R->"}; }
+  void differentiate(Backward& backward) const override;
+};
+
+/// (logits, log-sum-exp, targets, weights, dloss) -> dloss · weight · (softmax − one-hot target)
+struct CrossEntropyGrad final : ElementwiseOp {
+  std::string_view name() const override { return "cross_entropy_grad"; }
+  Signature signature() const override { return {"Rv,R,#R,R,->Rv"}; }
+};
+
+Tensor linear_cross_entropy(Tensor x, Tensor head, Tensor targets, Tensor weights);
+Tensor cross_entropy(Tensor logits, Tensor targets, Tensor weights);
+
+}  // namespace weft

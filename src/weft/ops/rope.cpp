@@ -1,0 +1,17 @@
+#include "weft/ops/rope.h"
+
+#include "weft/graph/autodiff.h"
+
+namespace weft {
+
+void Rope::differentiate(Backward& backward) const {
+  backward.give(0, apply_op(Rope(!inverse), {backward.gradient(), backward.input(1)})[0]);
+}
+
+Tensor rope_angles(Tensor positions, std::vector<double> frequencies) {
+  return apply_op(RopeAngles(std::move(frequencies)), {positions})[0];
+}
+
+Tensor rope(Tensor x, Tensor angles) { return apply_op(Rope(false), {x, angles})[0]; }
+
+}  // namespace weft
