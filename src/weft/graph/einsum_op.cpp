@@ -59,7 +59,8 @@ class Binding {
   }
 
   FactorRule rule() const {
-    FactorRule rule{.reduction = signature_.reduction, .propagates_first = signature_.elementwise};
+    FactorRule rule{.reduction = signature_.reduction,
+                    .role = signature_.elementwise ? OpRole::elementwise : OpRole::compute};
     std::map<char, int> first_factor;
     for (const auto& [letter, shape] : sizes_) {
       first_factor[letter] = static_cast<int>(rule.factors.size());

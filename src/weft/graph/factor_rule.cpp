@@ -33,7 +33,7 @@ struct ReshapeSide {
 }  // namespace
 
 FactorRule elementwise_rule(const Shape& shape, size_t operands, size_t results) {
-  FactorRule rule{.propagates_first = true};
+  FactorRule rule{.role = OpRole::elementwise};
   TensorFactors dims;
   for (const int64_t size : shape) {
     dims.push_back({static_cast<int>(rule.factors.size())});
@@ -46,7 +46,7 @@ FactorRule elementwise_rule(const Shape& shape, size_t operands, size_t results)
 
 FactorRule reshape_rule(const Shape& from, const Shape& to) {
   FactorRule rule{
-      .operands = {TensorFactors(from.size())}, .results = {TensorFactors(to.size())}, .propagates_first = true};
+      .operands = {TensorFactors(from.size())}, .results = {TensorFactors(to.size())}, .role = OpRole::rearrange};
   if (element_count(from) == 0) return rule;
   ReshapeSide in{from, rule.operands[0]};
   ReshapeSide out{to, rule.results[0]};

@@ -20,11 +20,27 @@ struct Factor {
   int64_t size = 1;
   FactorKind kind = FactorKind::pass_through;
   bool blocks_propagation = false;
+  /// At the border of a manual computation: the mesh axis that must split this factor. Otherwise -1.
+  int manual_axis = -1;
 };
 
 /// Indices of the factors that make up one dimension, major first. Only reshapes have several.
 using DimFactors = std::vector<int>;
 using TensorFactors = std::vector<DimFactors>;
+
+/// Decides how early propagation crosses an op. Those that cannot cause communication go first.
+enum class OpRole : uint8_t {
+  compute,
+  elementwise,
+  rearrange,  // a reshape or a transpose
+  window,     // reads or writes at an offset that is known only at run time
+  broadcast,
+  handover,  // passes a value on as it is, as into a loop or a call
+  result,    // hands a value to the program's caller
+};
+
+/// The ways in which shardings may cross an op. Forward is from operands to results.
+enum class Direction : uint8_t { none, forward, backward, both };
 
 struct FactorRule {
   std::vector<Factor> factors;
@@ -32,8 +48,8 @@ struct FactorRule {
   std::vector<TensorFactors> results;
   /// How partial results combine.
   Reduction reduction = Reduction::sum;
-  /// Elementwise ops and reshapes, which propagation visits before all others.
-  bool propagates_first = false;
+  OpRole role = OpRole::compute;
+  Direction allowed = Direction::both;
 };
 
 /// One pass-through factor for each dimension, shared by all operands and results.

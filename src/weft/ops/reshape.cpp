@@ -25,7 +25,7 @@ std::vector<TensorType> Slice::infer(Types inputs) const {
 
 FactorRule Slice::rule(Types inputs) const {
   FactorRule rule = elementwise_rule(inputs[0].shape, 1);
-  rule.propagates_first = false;
+  rule.role = OpRole::compute;
   for (size_t dim = 0; dim < window.shape.size(); ++dim) {
     const bool moves = window.origin[dim] != 0 || window.shape[dim] != inputs[0].shape[dim];
     if (moves) rule.factors[dim].kind = FactorKind::permutation;
