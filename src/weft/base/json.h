@@ -14,6 +14,7 @@ using Json = nlohmann::ordered_json;
 
 /// Refuses malformed text, naming `place`, the line and the column.
 Json parse_json(std::string_view text, std::string_view place);
+nlohmann::json parse_large_json(std::string_view text, std::string_view place);
 Json read_json(const fs::path& path);
 
 /// Invalid UTF-8, as in a file's name or a model's output, becomes U+FFFD. A negative indent gives one line.

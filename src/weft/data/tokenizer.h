@@ -21,7 +21,7 @@ class Tokenizer {
  public:
   /// Ids 0 to 255 are bytes, and 256 ends a text.
   static Tokenizer bytes();
-  /// Reads a tokenizer.json. `model_end_of_text` serves if no file beside it names that token.
+  /// Reads a tokenizer.json. `model_end_of_text` serves if neither it nor a file beside it names such a token.
   static Tokenizer load(const fs::path& file, std::optional<int32_t> model_end_of_text = std::nullopt);
 
   /// Adds no special token. Refuses text that is not UTF-8.
@@ -41,7 +41,7 @@ class Tokenizer {
   const TokenizerParts& parts() const { return *parts_; }
 
  private:
-  explicit Tokenizer(std::shared_ptr<const TokenizerParts> parts) : parts_(std::move(parts)) {}
+  explicit Tokenizer(TokenizerParts&& parts);
 
   std::shared_ptr<const TokenizerParts> parts_;
 };

@@ -1,0 +1,125 @@
+#include "weft/base/text.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "weft/base/error.h"
+#include "weft/base/utf8.h"
+
+namespace weft {
+namespace {
+
+/// Enough of a file's start to tell its encoding.
+constexpr size_t encoding_sample = 256;
+
+/// UTF-16 without a mark shows by the zero halves of its ASCII characters, which all fall on one side.
+bool has_zeros_only_at(std::string_view sample, size_t parity) {
+  size_t zeros[2] = {0, 0};
+  for (size_t i = 0; i < sample.size(); ++i) zeros[i % 2] += sample[i] == 0;
+  return 4 * zeros[parity] > sample.size() && zeros[1 - parity] == 0;
+}
+
+}  // namespace
+
+std::string TextDecoder::decode(std::string_view bytes, bool last) {
+  pending_ += bytes;
+  if (encoding_ == Encoding::unknown) {
+    if (pending_.size() < encoding_sample && !last) return {};
+    detect_encoding();
+  }
+  std::string text = encoding_ == Encoding::utf8 ? take_utf8(last) : take_utf16(last);
+  if (const size_t zero = text.find('\0'); zero != std::string::npos) {
+    refuse_after(text.substr(0, zero), "has a zero byte, so it is binary or damaged; give a text file");
+  }
+  unify_line_endings(text);
+  return text;
+}
+
+void TextDecoder::detect_encoding() {
+  using namespace std::string_view_literals;
+  const std::string_view sample = std::string_view(pending_).substr(0, encoding_sample);
+  if (sample.starts_with("\xFF\xFE\0\0"sv) || sample.starts_with("\0\0\xFE\xFF"sv)) {
+    refuse("{}: is UTF-32; save it as UTF-8", name_);
+  }
+  std::string_view mark = "\xEF\xBB\xBF";
+  encoding_ = Encoding::utf8;
+  if (sample.starts_with("\xFF\xFE") || has_zeros_only_at(sample, 1)) {
+    mark = "\xFF\xFE";
+    encoding_ = Encoding::utf16_little;
+  } else if (sample.starts_with("\xFE\xFF") || has_zeros_only_at(sample, 0)) {
+    mark = "\xFE\xFF";
+    encoding_ = Encoding::utf16_big;
+  }
+  while (pending_.starts_with(mark)) pending_.erase(0, mark.size());
+}
+
+std::string TextDecoder::take_utf8(bool last) {
+  const Utf8Scan scan = scan_utf8(pending_);
+  std::string text = std::exchange(pending_, pending_.substr(scan.valid));
+  text.resize(scan.valid);
+  if (scan.invalid > 0 || (last && !pending_.empty())) {
+    refuse_after(text, fmt::format("byte 0x{:02X} is not UTF-8, so the file is binary, cut off or in another encoding; "
+                                   "save it as UTF-8, for instance with `iconv -f windows-1252 -t utf-8`",
+                                   static_cast<unsigned char>(pending_[0])));
+  }
+  return text;
+}
+
+std::string TextDecoder::take_utf16(bool last) {
+  const size_t high_byte = encoding_ == Encoding::utf16_little ? 1 : 0;
+  const auto unit_at = [&](size_t at) -> char32_t {
+    return static_cast<uint8_t>(pending_[at + high_byte]) << 8 | static_cast<uint8_t>(pending_[at + 1 - high_byte]);
+  };
+  std::string text;
+  size_t at = 0;
+  for (; at + 2 <= pending_.size(); at += 2) {
+    char32_t code = unit_at(at);
+    if (is_high_surrogate(code) && at + 4 > pending_.size()) break;
+    if (is_high_surrogate(code) && is_low_surrogate(unit_at(at + 2))) {
+      at += 2;
+      code = join_surrogates(code, unit_at(at));
+    } else if (is_high_surrogate(code) || is_low_surrogate(code)) {
+      refuse_after(text, "has half of a UTF-16 surrogate pair; save it again as UTF-8");
+    }
+    append_utf8(text, code);
+  }
+  pending_.erase(0, at);
+  if (last && !pending_.empty()) refuse_after(text, "ends inside a UTF-16 character; fetch or write it again");
+  return text;
+}
+
+void TextDecoder::unify_line_endings(std::string& text) {
+  if (after_return_ || text.find('\r') != std::string::npos) {
+    size_t kept = 0;
+    for (const char byte : text) {
+      if (byte != '\n' || !after_return_) text[kept++] = byte == '\r' ? '\n' : byte;
+      after_return_ = byte == '\r';
+    }
+    text.resize(kept);
+  }
+  line_ += std::count(text.begin(), text.end(), '\n');
+}
+
+void TextDecoder::refuse_after(std::string text, std::string_view problem) {
+  unify_line_endings(text);
+  refuse("{}: line {}: {}", name_, line_, problem);
+}
+
+std::string read_text(const fs::path& path) { return TextDecoder(path.string()).decode(read_file(path), true); }
+
+std::string lower_case(std::string_view ascii) {
+  std::string lower(ascii);
+  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lower;
+}
+
+std::string format_bytes(uint64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  constexpr std::string_view prefixes = "KMGTPE";
+  double amount = static_cast<double>(bytes) / 1024;
+  size_t prefix = 0;
+  for (; amount >= 1024; ++prefix) amount /= 1024;
+  return fmt::format("{:.1f} {}iB", amount, prefixes[prefix]);
+}
+
+}  // namespace weft

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "weft/base/file.h"
+
+namespace weft {
+
+/// Turns a text file's bytes into UTF-8 with no byte-order mark and "\n" for every line ending. Reads UTF-8 and
+/// UTF-16, and refuses anything else with the file's name and the line.
+class TextDecoder {
+ public:
+  explicit TextDecoder(std::string name) : name_(std::move(name)) {}
+
+  /// The whole characters that the next bytes of the file complete. `last` says that no bytes follow.
+  std::string decode(std::string_view bytes, bool last);
+
+ private:
+  enum class Encoding : uint8_t { unknown, utf8, utf16_little, utf16_big };
+
+  void detect_encoding();
+  std::string take_utf8(bool last);
+  std::string take_utf16(bool last);
+  void unify_line_endings(std::string& text);
+  [[noreturn]] void refuse_after(std::string text, std::string_view problem);
+
+  std::string name_;
+  std::string pending_;
+  Encoding encoding_ = Encoding::unknown;
+  bool after_return_ = false;
+  int64_t line_ = 1;
+};
+
+/// A small text file, as TextDecoder gives it.
+std::string read_text(const fs::path& path);
+
+std::string lower_case(std::string_view ascii);
+
+/// For people: "1.5 GiB".
+std::string format_bytes(uint64_t bytes);
+
+}  // namespace weft

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace weft {
+
+/// U+FFFD, which stands for what could not be decoded.
+inline constexpr std::string_view replacement_character = "\xEF\xBF\xBD";
+
+constexpr bool is_utf8_continuation(char byte) { return (byte & 0xC0) == 0x80; }
+
+/// The length of the character that starts with `lead` in valid UTF-8.
+constexpr size_t utf8_length(char lead) {
+  const auto byte = static_cast<unsigned char>(lead);
+  return 1 + (byte >= 0xC0) + (byte >= 0xE0) + (byte >= 0xF0);
+}
+
+/// Where the character that holds byte `offset` of valid UTF-8 starts. The end of the text stays the end.
+constexpr size_t utf8_start(std::string_view text, size_t offset) {
+  while (offset < text.size() && is_utf8_continuation(text[offset])) --offset;
+  return offset;
+}
+
+/// The first character of valid UTF-8.
+char32_t first_code_point(std::string_view text);
+void append_utf8(std::string& text, char32_t code);
+
+struct Utf8Scan {
+  /// The length of the valid start.
+  size_t valid = 0;
+  /// How many bytes after that make one error. 0 if nothing follows but, at most, an unfinished character.
+  size_t invalid = 0;
+};
+
+Utf8Scan scan_utf8(std::string_view bytes);
+
+constexpr bool is_high_surrogate(char32_t unit) { return unit >= 0xD800 && unit < 0xDC00; }
+constexpr bool is_low_surrogate(char32_t unit) { return unit >= 0xDC00 && unit < 0xE000; }
+constexpr char32_t join_surrogates(char32_t high, char32_t low) {
+  return 0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00);
+}
+
+}  // namespace weft

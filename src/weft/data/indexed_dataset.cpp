@@ -1,0 +1,126 @@
+#include "weft/data/indexed_dataset.h"
+
+#include <bit>
+#include <cstring>
+#include <numeric>
+
+#include "weft/base/error.h"
+
+namespace weft {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "the files are little-endian");
+
+/// Then come int32 lengths[sequences], int64 byte offsets[sequences] and int64 boundaries[document_boundaries].
+struct [[gnu::packed]] IndexHeader {
+  char magic[9] = {'M', 'M', 'I', 'D', 'I', 'D', 'X', 0, 0};
+  uint64_t version = 1;
+  TokenType type{};
+  uint64_t sequences = 0;
+  uint64_t document_boundaries = 0;
+};
+
+fs::path with_extension(const fs::path& prefix, const char* lower, const char* upper) {
+  const bool only_upper = !fs::exists(prefix.string() + lower) && fs::exists(prefix.string() + upper);
+  return prefix.string() + (only_upper ? upper : lower);
+}
+
+/// An index can be gigabytes long, so it is read and written in blocks.
+template <typename Visit>
+void for_each_block(uint64_t count, Visit&& visit) {
+  constexpr uint64_t block = 1 << 16;
+  for (uint64_t first = 0; first < count; first += block) visit(first, std::min(block, count - first));
+}
+
+template <typename T>
+std::vector<T> read_array(const File& file, uint64_t array_offset, uint64_t first, uint64_t count) {
+  std::vector<T> values(count);
+  file.read_at(array_offset + first * sizeof(T), values.data(), count * sizeof(T));
+  return values;
+}
+
+IndexHeader read_header(const File& index) {
+  const std::string name = index.path().string();
+  IndexHeader header;
+  index.read_at(0, &header, sizeof header);
+  if (std::memcmp(header.magic, IndexHeader().magic, sizeof header.magic) != 0) {
+    refuse("{}: is not a Megatron index, which starts with MMIDIDX; write it with `weft prepare`", name);
+  }
+  if (const uint64_t version = header.version; version != 1) {
+    refuse("{}: has version {}, and only 1 is known; write it again with `weft prepare`", name, version);
+  }
+  if (byte_size(header.type) == 0) {
+    refuse("{}: has the token type {}, which is not an integer; write the tokens as int32", name,
+           static_cast<int>(header.type));
+  }
+  const uint64_t room = index.size() - sizeof header;
+  if (header.sequences > room / 12 || header.document_boundaries > (room - 12 * header.sequences) / 8) {
+    refuse("{}: cut off at byte {}; fetch or write it again", name, index.size());
+  }
+  return header;
+}
+
+/// The size of the tokens in bytes. The sequences must lie end to end, as the tokens are read as one stream.
+uint64_t indexed_bytes(const File& index, const IndexHeader& header) {
+  uint64_t end = 0;
+  for_each_block(header.sequences, [&](uint64_t first, uint64_t count) {
+    const auto lengths = read_array<int32_t>(index, sizeof header, first, count);
+    const auto offsets = read_array<uint64_t>(index, sizeof header + sizeof(int32_t) * header.sequences, first, count);
+    for (size_t i = 0; i < count; ++i) {
+      if (lengths[i] < 0 || offsets[i] != end) {
+        refuse("{}: sequence {} has {} tokens at byte {}, but the one before ends at byte {}; write the dataset again",
+               index.path().string(), first + i, lengths[i], offsets[i], end);
+      }
+      end += lengths[i] * byte_size(header.type);
+    }
+  });
+  return end;
+}
+
+}  // namespace
+
+fs::path tokens_path(const fs::path& prefix) { return with_extension(prefix, ".bin", ".BIN"); }
+fs::path index_path(const fs::path& prefix) { return with_extension(prefix, ".idx", ".IDX"); }
+
+TokenFile open_indexed_dataset(const fs::path& prefix) {
+  const File tokens = File::open(tokens_path(prefix));
+  const std::string name = tokens.path().string();
+  if (!fs::exists(index_path(prefix))) {
+    refuse("{}: has no {} beside it to give its token type; give the text instead, or run `weft prepare` on it", name,
+           index_path(prefix).filename().string());
+  }
+  const File index = File::open(index_path(prefix));
+  const IndexHeader header = read_header(index);
+  if (const uint64_t expected = indexed_bytes(index, header); tokens.size() != expected) {
+    refuse(
+        "{}: has {} bytes, but its index describes {}, so it is cut off or from another dataset; fetch or write both "
+        "again",
+        name, tokens.size(), expected);
+  }
+  return {name, MappedFile(tokens), header.type};
+}
+
+void write_index(File& index, TokenType type, const File& lengths) {
+  const uint64_t sequences = lengths.size() / sizeof(int32_t);
+  const IndexHeader header{.type = type, .sequences = sequences, .document_boundaries = sequences + 1};
+  index.write(&header, sizeof header);
+  const auto write = [&](const auto& values) { index.write(values.data(), std::span(values).size_bytes()); };
+  for_each_block(sequences,
+                 [&](uint64_t first, uint64_t count) { write(read_array<int32_t>(lengths, 0, first, count)); });
+
+  uint64_t end = 0;
+  for_each_block(sequences, [&](uint64_t first, uint64_t count) {
+    std::vector<uint64_t> offsets;
+    for (const int32_t length : read_array<int32_t>(lengths, 0, first, count)) {
+      offsets.push_back(std::exchange(end, end + length * byte_size(type)));
+    }
+    write(offsets);
+  });
+  for_each_block(sequences + 1, [&](uint64_t first, uint64_t count) {
+    std::vector<uint64_t> boundaries(count);
+    std::iota(boundaries.begin(), boundaries.end(), first);
+    write(boundaries);
+  });
+}
+
+}  // namespace weft

@@ -1,0 +1,20 @@
+// Megatron-LM's indexed dataset: PREFIX.bin holds bare tokens, and PREFIX.idx their type and where each sequence is.
+#pragma once
+
+#include <cstdint>
+
+#include "weft/data/token_stream.h"
+
+namespace weft {
+
+/// PREFIX.bin and PREFIX.idx, or their upper-case forms where only those exist.
+fs::path tokens_path(const fs::path& prefix);
+fs::path index_path(const fs::path& prefix);
+
+/// Maps the tokens, after checking them against the index.
+TokenFile open_indexed_dataset(const fs::path& prefix);
+
+/// `lengths` holds each sequence's number of tokens as an int32. Each sequence is a document.
+void write_index(File& index, TokenType type, const File& lengths);
+
+}  // namespace weft

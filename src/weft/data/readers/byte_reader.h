@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "weft/base/file.h"
+
+namespace weft {
+
+/// Reads a file or a pipe in blocks, and undoes gzip or zstd if its first bytes show one.
+class ByteReader {
+ public:
+  class Codec;
+
+  explicit ByteReader(const fs::path& path);
+  ~ByteReader();
+
+  /// Empty only at the end. Refuses a compressed stream that is damaged or cut off.
+  std::string next_block();
+
+ private:
+  bool refill();
+
+  File file_;
+  std::string input_;
+  std::string_view unread_;
+  std::unique_ptr<Codec> codec_;
+};
+
+}  // namespace weft

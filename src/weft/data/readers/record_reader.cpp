@@ -1,0 +1,202 @@
+#include "weft/data/readers/record_reader.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+
+#include "weft/base/error.h"
+#include "weft/base/utf8.h"
+
+namespace weft {
+
+int RecordReader::peek() {
+  if (at_ == block_.size()) {
+    block_ = text_.next_block();
+    at_ = 0;
+  }
+  return block_.empty() ? end_of_file : static_cast<unsigned char>(block_[at_]);
+}
+
+int RecordReader::peek_past_space() {
+  for (;; ++at_) {
+    const int next = peek();
+    if (next != ' ' && next != '\t' && next != '\n') return next;
+    if (next == '\n') ++line_;
+  }
+}
+
+bool RecordReader::accept(char symbol) {
+  if (peek_past_space() != symbol) return false;
+  ++at_;
+  return true;
+}
+
+void RecordReader::expect(char symbol, std::string_view wanted) {
+  if (!accept(symbol)) refuse_syntax(wanted);
+}
+
+void RecordReader::refuse_syntax(std::string_view wanted) {
+  std::string found = peek() == end_of_file ? "the end of the file" : "the end of the line";
+  if (peek() != end_of_file && peek() != '\n') {
+    const size_t end = std::min(block_.find('\n', at_), utf8_start(block_, at_ + 20));
+    found = "`" + block_.substr(at_, end - at_) + "`";
+  }
+  if (line_ != record_line_) found += fmt::format(" on line {}", line_);
+  refuse("{}: line {}: is not valid JSON: expected {}, found {}; mend or remove the record", text_.name(), record_line_,
+         wanted, found);
+}
+
+void RecordReader::refuse_missing_field() const {
+  const std::string nearest = nearest_word(field_, keys_);
+  refuse("{}: line {}: the record has no field \"{}\", only [{}]; mend it, or choose the text with --field {}",
+         text_.name(), record_line_, field_, fmt::join(keys_, ", "), nearest.empty() ? "NAME" : nearest);
+}
+
+std::optional<std::string> RecordReader::next() {
+  if (!find_record()) return std::nullopt;
+  if (peek() != '{') refuse_syntax(fmt::format(R"(an object such as {{"{}": "..."}})", field_));
+  std::optional<std::string> text;
+  keys_.clear();
+  read_members([&](std::string key) {
+    if (key == field_) {
+      text = read_field();
+    } else {
+      skip_value(0);
+    }
+    keys_.push_back(std::move(key));
+  });
+  if (!text) refuse_missing_field();
+  return text;
+}
+
+/// Passes what may stand between records.
+bool RecordReader::find_record() {
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";  // Joining files leaves one at each seam.
+  while (true) {
+    const int next = peek_past_space();
+    record_line_ = line_;
+    if (next == end_of_file && in_array_) refuse_syntax("the `]` that ends the array");
+    if (next == (in_array_ ? ']' : '[')) {
+      in_array_ = !in_array_;
+      ++at_;
+    } else if (next == ',') {
+      ++at_;
+    } else if (std::string_view(block_).substr(at_).starts_with(byte_order_mark)) {
+      at_ += byte_order_mark.size();
+    } else {
+      return next != end_of_file;
+    }
+  }
+}
+
+std::string RecordReader::read_field() {
+  const int first = peek_past_space();
+  if (first == '"') return read_string();
+  if (first != '[' && first != '{') {
+    // Python writes a missing value of pandas as NaN.
+    if (const std::string word = read_scalar(); word == "null" || word == "NaN") return {};
+  }
+  refuse("{}: line {}: the field \"{}\" is not a string; mend it, or choose the text with --field NAME", text_.name(),
+         record_line_, field_);
+}
+
+template <typename ReadValue>
+void RecordReader::read_members(ReadValue&& read_value) {
+  ++at_;
+  if (accept('}')) return;
+  do {
+    if (peek_past_space() != '"') refuse_syntax("a key in double quotes");
+    std::string key = read_string();
+    expect(':', "`:`");
+    read_value(std::move(key));
+  } while (accept(','));
+  expect('}', "`,` or `}`");
+}
+
+void RecordReader::skip_value(int depth) {
+  constexpr int max_depth = 200;
+  if (depth > max_depth) refuse_syntax("less nesting");
+  if (accept('[')) {
+    if (accept(']')) return;
+    do {
+      skip_value(depth + 1);
+    } while (accept(','));
+    expect(']', "`,` or `]`");
+  } else if (peek() == '{') {
+    read_members([&](const std::string& /*key*/) { skip_value(depth + 1); });
+  } else if (peek() == '"') {
+    read_string();
+  } else {
+    read_scalar();
+  }
+}
+
+/// A number or a bare word. Its spelling goes unchecked, since no text comes from it.
+std::string RecordReader::read_scalar() {
+  std::string word;
+  while (std::isalnum(peek()) != 0 || peek() == '-' || peek() == '+' || peek() == '.') word += block_[at_++];
+  if (word.empty()) refuse_syntax("a value");
+  return word;
+}
+
+std::string RecordReader::read_string() {
+  ++at_;
+  std::string text;
+  char32_t high_surrogate = 0;
+  while (true) {
+    const int next = peek();
+    if (next == '\\') {
+      read_escape(text, high_surrogate);
+      continue;
+    }
+    if (std::exchange(high_surrogate, 0) != 0) text += replacement_character;
+    if (next == '"') break;
+    if (next == '\n' || next == end_of_file) refuse_syntax("the `\"` that ends a string");
+    const std::string_view rest = std::string_view(block_).substr(at_);
+    const auto* const stop =
+        std::find_if(rest.begin(), rest.end(), [](char c) { return c == '"' || c == '\\' || c == '\n'; });
+    text.append(rest.begin(), stop);
+    at_ += stop - rest.begin();
+  }
+  ++at_;
+  return text;
+}
+
+/// A high surrogate waits in `high_surrogate` for its other half. One left alone becomes U+FFFD.
+void RecordReader::read_escape(std::string& text, char32_t& high_surrogate) {
+  constexpr std::string_view letters = "\"\\/bfnrtu";
+  constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
+  ++at_;
+  const size_t index = letters.find(static_cast<char>(peek()));
+  if (index == std::string_view::npos) refuse_syntax(R"(an escape such as \n or \\ after the backslash)");
+  ++at_;
+  char32_t code = index < meanings.size() ? meanings[index] : read_hex_unit();
+  const char32_t high = std::exchange(high_surrogate, 0);
+  if (high != 0 && is_low_surrogate(code)) {
+    code = join_surrogates(high, code);
+  } else if (high != 0) {
+    text += replacement_character;
+  }
+  if (is_high_surrogate(code)) {
+    high_surrogate = code;
+  } else if (is_low_surrogate(code)) {
+    text += replacement_character;
+  } else {
+    append_utf8(text, code);
+  }
+}
+
+char32_t RecordReader::read_hex_unit() {
+  char digits[4];
+  for (char& digit : digits) {
+    if (std::isxdigit(peek()) == 0) refuse_syntax("four hex digits after \\u");
+    digit = block_[at_++];
+  }
+  uint16_t unit = 0;
+  std::from_chars(std::begin(digits), std::end(digits), unit, 16);
+  return unit;
+}
+
+}  // namespace weft

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "weft/base/file.h"
+
+namespace weft {
+
+struct Source {
+  enum class Kind : uint8_t {
+    text,
+    records,
+    /// The name does not tell whether it is text or records.
+    unknown,
+    /// `path` is a Megatron prefix.
+    tokens,
+  };
+
+  fs::path path;
+  Kind kind;
+};
+
+/// Expands folders, and tells each file's kind from its name. Refuses what is missing or plainly not data.
+std::vector<Source> list_sources(std::span<const fs::path> paths);
+
+}  // namespace weft

@@ -1,0 +1,233 @@
+#include "weft/data/tokenize.h"
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "weft/base/error.h"
+#include "weft/data/readers/document_reader.h"
+#include "weft/data/tokenizer/encoder.h"
+
+namespace weft {
+namespace {
+
+/// Milliseconds of work: enough to hide the locks, and little enough to stay in the cache and to share out evenly.
+constexpr size_t batch_bytes = 128 << 10;
+
+/// A document, or a part of one that can be encoded alone.
+struct Passage {
+  std::string text;
+  Piece::Place place;
+  bool ends_document;
+};
+
+/// Cuts long documents into passages.
+class PassageReader {
+ public:
+  PassageReader(DocumentReader& documents, const TokenizerParts& parts) : documents_(documents), cuts_(parts) {}
+
+  /// Empty at the end.
+  std::vector<Passage> next_batch() {
+    std::vector<Passage> batch;
+    for (size_t bytes = 0; bytes < batch_bytes;) {
+      std::optional<Passage> passage = next();
+      if (!passage) break;
+      bytes += batch.emplace_back(std::move(*passage)).text.size();
+    }
+    return batch;
+  }
+
+ private:
+  std::optional<Passage> next() {
+    while (true) {
+      if (text_.size() > searched_ + batch_bytes + batch_bytes / 4) {
+        searched_ += batch_bytes;
+        if (const std::optional<size_t> cut = cuts_.find(text_, searched_)) return take(*cut, false);
+      } else if (std::exchange(has_end_, false)) {
+        return take(text_.size(), true);
+      } else if (!read_more()) {
+        return std::nullopt;
+      }
+    }
+  }
+
+  bool read_more() {
+    const std::optional<DocumentReader::Fragment> fragment = documents_.next();
+    if (!fragment) return false;
+    text_.erase(0, taken_);
+    searched_ -= std::exchange(taken_, 0);
+    text_ += fragment->text;
+    has_end_ = fragment->ends_document;
+    return true;
+  }
+
+  Passage take(size_t end, bool ends_document) {
+    Passage passage{text_.substr(taken_, end - taken_), place_, ends_document};
+    place_ = ends_document ? Piece::Place::text_start : Piece::Place::after_cut;
+    taken_ = searched_ = end;
+    return passage;
+  }
+
+  DocumentReader& documents_;
+  CutFinder cuts_;
+  /// Of one document. The bytes before `taken_` are handed out, and no cut was found from there to `searched_`.
+  std::string text_;
+  size_t taken_ = 0;
+  size_t searched_ = 0;
+  bool has_end_ = false;
+  Piece::Place place_ = Piece::Place::text_start;
+};
+
+struct EncodedBatch {
+  std::vector<int32_t> ids;
+  /// The positions in `ids` that follow an end of text.
+  std::vector<size_t> document_ends;
+};
+
+class BatchWriter {
+ public:
+  BatchWriter(TokenType type, File& tokens, File* lengths) : type_(type), tokens_(tokens), lengths_(lengths) {}
+
+  void write(const EncodedBatch& batch) {
+    if (type_ == TokenType::u16) {
+      append(tokens_, std::vector<uint16_t>(batch.ids.begin(), batch.ids.end()));
+    } else {
+      append(tokens_, batch.ids);
+    }
+    if (lengths_ != nullptr) append(*lengths_, document_lengths(batch));
+    counts_.documents += std::ssize(batch.document_ends);
+    counts_.tokens += std::ssize(batch.ids);
+  }
+
+  const DataCounts& counts() const { return counts_; }
+
+ private:
+  template <typename T>
+  static void append(File& file, const std::vector<T>& values) {
+    file.write(values.data(), values.size() * sizeof(T));
+  }
+
+  std::vector<int32_t> document_lengths(const EncodedBatch& batch) {
+    std::vector<int32_t> lengths;
+    for (const size_t end_in_batch : batch.document_ends) {
+      const int64_t end = counts_.tokens + static_cast<int64_t>(end_in_batch);
+      const int64_t length = end - std::exchange(document_start_, end);
+      if (length > INT32_MAX) {
+        refuse("document {} has {} tokens, more than Megatron's index can count; split it into several files",
+               counts_.documents + lengths.size() + 1, length);
+      }
+      lengths.push_back(static_cast<int32_t>(length));
+    }
+    return lengths;
+  }
+
+  TokenType type_;
+  File& tokens_;
+  File* lengths_;
+  DataCounts counts_;
+  int64_t document_start_ = 0;
+};
+
+/// Each thread reads a batch, encodes it while others read, and writes it when its turn comes.
+class TokenizingJob {
+ public:
+  TokenizingJob(PassageReader& reader, BatchWriter& writer, const TokenizerParts& parts, int32_t end_of_text)
+      : reader_(reader), writer_(writer), parts_(parts), end_of_text_(end_of_text) {}
+
+  void run(int threads) {
+    {
+      std::vector<std::jthread> others;
+      for (int thread = 1; thread < threads; ++thread) others.emplace_back([this] { work(); });
+      work();
+    }
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  void work() {
+    try {
+      Encoder encoder(parts_);
+      EncodedBatch encoded;
+      std::vector<Passage> batch;
+      for (int64_t turn = read(batch); !batch.empty(); turn = read(batch)) {
+        encode(batch, encoder, encoded);
+        if (!write(turn, encoded)) return;
+      }
+    } catch (...) {
+      const std::lock_guard lock(write_mutex_);
+      if (!error_) error_ = std::current_exception();
+      turn_changed_.notify_all();
+    }
+  }
+
+  int64_t read(std::vector<Passage>& batch) {
+    batch.clear();
+    const std::lock_guard lock(read_mutex_);
+    // This stays false if the reader throws, so that no thread reads on past the error.
+    if (std::exchange(can_read_, false)) batch = reader_.next_batch();
+    can_read_ = !batch.empty();
+    return batches_read_++;
+  }
+
+  void encode(const std::vector<Passage>& batch, Encoder& encoder, EncodedBatch& encoded) const {
+    encoded.ids.clear();
+    encoded.document_ends.clear();
+    for (const Passage& passage : batch) {
+      encoder.encode({passage.text, passage.place}, encoded.ids);
+      if (!passage.ends_document) continue;
+      encoded.ids.push_back(end_of_text_);
+      encoded.document_ends.push_back(encoded.ids.size());
+    }
+  }
+
+  /// Returns false if another thread has failed.
+  bool write(int64_t turn, const EncodedBatch& encoded) {
+    std::unique_lock lock(write_mutex_);
+    turn_changed_.wait(lock, [&] { return batches_written_ == turn || error_; });
+    if (error_) return false;
+    writer_.write(encoded);
+    ++batches_written_;
+    turn_changed_.notify_all();
+    return true;
+  }
+
+  PassageReader& reader_;
+  BatchWriter& writer_;
+  const TokenizerParts& parts_;
+  int32_t end_of_text_;
+
+  std::mutex read_mutex_;
+  bool can_read_ = true;
+  int64_t batches_read_ = 0;
+
+  std::mutex write_mutex_;
+  std::condition_variable turn_changed_;
+  int64_t batches_written_ = 0;
+  std::exception_ptr error_;
+};
+
+}  // namespace
+
+TokenType token_type(const Tokenizer& tokenizer) {
+  return tokenizer.vocab_size() < 65500 ? TokenType::u16 : TokenType::i32;
+}
+
+DataCounts tokenize(std::span<const Source> sources, const DataOptions& options, const Tokenizer& tokenizer,
+                    File& tokens, File* lengths) {
+  const std::optional<int32_t> end_of_text = tokenizer.end_of_text();
+  if (!end_of_text) {
+    refuse(
+        "{}: names no end-of-text token to put after each document; set \"eos_token\" in a tokenizer_config.json "
+        "beside tokenizer.json",
+        tokenizer.parts().name);
+  }
+  DocumentReader documents(sources, options.field);
+  PassageReader passages(documents, tokenizer.parts());
+  BatchWriter writer(token_type(tokenizer), tokens, lengths);
+  TokenizingJob(passages, writer, tokenizer.parts(), *end_of_text).run(options.threads);
+  DataCounts counts = writer.counts();
+  counts.skipped = documents.skipped();
+  return counts;
+}
+
+}  // namespace weft
