@@ -38,6 +38,8 @@ File File::create(const fs::path& path) { return {path, open_for_writing(path, O
 
 File File::append_to(const fs::path& path) { return {path, open_for_writing(path, O_APPEND)}; }
 
+File File::update(const fs::path& path) { return {path, open_for_writing(path, 0)}; }
+
 File::File(File&& other) noexcept : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
 
 File& File::operator=(File&& other) noexcept {
@@ -83,6 +85,11 @@ void File::write(const void* from, size_t bytes) {
     if (count < 0 && errno != EINTR) fail_writing(path_);
     if (count > 0) done += count;
   }
+}
+
+void File::write_at(uint64_t offset, const void* from, size_t bytes) {
+  if (::lseek(descriptor_, static_cast<off_t>(offset), SEEK_SET) < 0) fail_writing(path_);
+  write(from, bytes);
 }
 
 void File::sync() {

@@ -17,6 +17,8 @@ class File {
   static File create(const fs::path& path);
   /// Creates the file, or keeps its content and writes after it.
   static File append_to(const fs::path& path);
+  /// Creates the file, or keeps its content, for `write_at`.
+  static File update(const fs::path& path);
 
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
@@ -31,6 +33,7 @@ class File {
   void read_at(uint64_t offset, void* into, size_t bytes) const;
   void write(const void* from, size_t bytes);
   void write(std::string_view bytes) { write(bytes.data(), bytes.size()); }
+  void write_at(uint64_t offset, const void* from, size_t bytes);
   /// Returns once what was written is on the disk.
   void sync();
 

@@ -1,0 +1,163 @@
+#include "weft/runtime/launcher.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <deque>
+#include <iostream>
+#include <new>
+#include <string>
+#include <vector>
+
+#include "weft/base/error.h"
+#include "weft/transfer/shared_route.h"
+
+namespace weft {
+namespace {
+
+using RankBody = std::function<void(Communicator&)>;
+
+// A rank's last act is to write a report into a pipe: one of these letters, and then any message. The pipe's end also
+// tells the launcher of a rank that died without a word.
+constexpr char reported_done = 'D';
+constexpr char reported_refusal = 'R';
+constexpr char reported_failure = 'F';
+
+void flush_output() {
+  std::cout.flush();
+  std::fflush(nullptr);
+}
+
+std::string run_and_report(SharedRings& rings, int rank, const RankBody& body) {
+  try {
+    SharedRoute route(rings, rank);
+    Communicator communicator(route);
+    body(communicator);
+    flush_output();
+    // A rank that fails does not leave, so its peers wait to be killed and add no errors of their own.
+    route.leave();
+    return {reported_done};
+  } catch (const InputError& error) {
+    return reported_refusal + std::string(error.what());
+  } catch (const std::bad_alloc&) {
+    return reported_failure + std::string("out of memory; use a smaller model, micro-batch or number of ranks");
+  } catch (const std::exception& error) {
+    return reported_failure + std::string(error.what());
+  } catch (...) {
+    return reported_failure + std::string("threw an unknown exception");
+  }
+}
+
+std::string describe_silent_end(int status) {
+  if (!WIFSIGNALED(status)) return fmt::format("exited with status {} before its work was done", WEXITSTATUS(status));
+  const int signal = WTERMSIG(status);
+  const char* hint = signal == SIGKILL ? "; if nobody killed it, the machine probably ran out of memory" : "";
+  return fmt::format("died of signal {} ({}){}", signal, strsignal(signal), hint);
+}
+
+/// A forked rank, which is killed with the object unless it has ended.
+class RankProcess {
+ public:
+  RankProcess(SharedRings& rings, int rank, const RankBody& body) : rank_(rank) {
+    std::array<int, 2> ends{};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot start rank {}: {}; use fewer ranks", rank, system_reason());
+    const pid_t launcher = getpid();
+    pid_ = fork();
+    if (pid_ == 0) live_as_rank(launcher, ends[1], rings, body);
+    const std::string reason = system_reason();
+    close(ends[1]);
+    pipe_ = ends[0];
+    if (pid_ < 0) {
+      close(pipe_);
+      fail("cannot start rank {}: {}; use fewer ranks", rank, reason);
+    }
+  }
+  RankProcess(const RankProcess&) = delete;
+  RankProcess& operator=(const RankProcess&) = delete;
+  ~RankProcess() {
+    if (!running()) return;
+    kill(pid_, SIGKILL);
+    reap();
+  }
+
+  bool running() const { return pipe_ >= 0; }
+  pollfd watch() const { return {pipe_, POLLIN, 0}; }
+
+  /// Takes in what the pipe has. At its end, throws unless the rank did its work.
+  void listen() {
+    std::array<char, 4096> buffer{};
+    const ssize_t count = read(pipe_, buffer.data(), buffer.size());
+    if (count > 0) report_.append(buffer.data(), count);
+    if (count > 0 || (count < 0 && errno == EINTR)) return;
+    const int status = reap();
+    if (report_.empty()) fail("rank {} {}", rank_, describe_silent_end(status));
+    if (report_[0] == reported_refusal) refuse("rank {}: {}", rank_, report_.substr(1));
+    if (report_[0] == reported_failure) fail("rank {}: {}", rank_, report_.substr(1));
+  }
+
+ private:
+  [[noreturn]] void live_as_rank(pid_t launcher, int pipe, SharedRings& rings, const RankBody& body) const noexcept {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != launcher) _exit(1);  // It died before the line above.
+    const std::string report = run_and_report(rings, rank_, body);
+    flush_output();
+    const ssize_t written = TEMP_FAILURE_RETRY(write(pipe, report.data(), report.size()));
+    // Static destructors and exit handlers are the launcher's to run.
+    _exit(written > 0 && report[0] == reported_done ? 0 : 1);
+  }
+
+  int reap() {
+    close(pipe_);
+    pipe_ = -1;
+    int status = 0;
+    TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0));
+    return status;
+  }
+
+  int rank_;
+  pid_t pid_ = -1;
+  int pipe_ = -1;
+  std::string report_;
+};
+
+void supervise(std::deque<RankProcess>& processes) {
+  for (size_t running = processes.size(); running > 0;) {
+    std::vector<pollfd> watches;
+    watches.reserve(processes.size());
+    for (const RankProcess& process : processes) watches.push_back(process.watch());
+    if (TEMP_FAILURE_RETRY(poll(watches.data(), watches.size(), -1)) < 0) {
+      fail("cannot watch the ranks: {}", system_reason());
+    }
+    for (size_t rank = 0; rank < processes.size(); ++rank) {
+      if (watches[rank].revents == 0) continue;
+      processes[rank].listen();
+      if (!processes[rank].running()) --running;
+    }
+  }
+}
+
+}  // namespace
+
+void run_ranks(int ranks, const RankBody& body) {
+  if (ranks < 1) refuse("cannot run {} ranks; ask for at least 1", ranks);
+  if (ranks == 1) {
+    Communicator alone;
+    body(alone);
+    return;
+  }
+  SharedRings rings(ranks);
+  flush_output();  // Or each rank would print its copy of what is buffered.
+  std::deque<RankProcess> processes;
+  for (int rank = 0; rank < ranks; ++rank) processes.emplace_back(rings, rank, body);
+  supervise(processes);
+}
+
+}  // namespace weft

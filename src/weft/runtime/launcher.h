@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+
+#include "weft/transfer/communicator.h"
+
+namespace weft {
+
+/// Runs `body` once for each rank. A single rank runs in this process. Several are forked, and this process only
+/// supervises them, so call it before starting threads, and pass results back through files.
+///
+/// If a forked rank throws, is killed or exits early, the others are killed at once, and one error names the rank and
+/// the cause. An InputError stays an InputError. No rank outlives this process.
+void run_ranks(int ranks, const std::function<void(Communicator&)>& body);
+
+}  // namespace weft

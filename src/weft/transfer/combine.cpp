@@ -1,0 +1,76 @@
+#include "weft/transfer/combine.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "weft/base/floats.h"
+
+namespace weft {
+namespace {
+
+using Terms = std::span<const std::byte* const>;
+
+/// The vectors that every CPU has are fast enough, since the sums wait for memory.
+using FloatQuad = float __attribute__((vector_size(16)));
+
+/// Sums whole cache lines of fp32 in registers, and returns how many elements that covered.
+int64_t sum_cache_lines(Terms terms, int64_t count, std::byte* result) {
+  constexpr int64_t line = 16;
+  const auto load = [](const std::byte* from, int quad) {
+    FloatQuad value;
+    std::memcpy(&value, from + quad * sizeof value, sizeof value);
+    return value;
+  };
+  int64_t done = 0;
+  for (; done + line <= count; done += line) {
+    const size_t offset = done * sizeof(float);
+    std::array<FloatQuad, 4> sums;
+#pragma GCC unroll 4
+    for (int quad = 0; quad < 4; ++quad) sums[quad] = load(terms[0] + offset, quad);
+    for (const std::byte* term : terms.subspan(1)) {
+#pragma GCC unroll 4
+      for (int quad = 0; quad < 4; ++quad) sums[quad] += load(term + offset, quad);
+    }
+#pragma GCC unroll 4
+    for (int quad = 0; quad < 4; ++quad) {
+      const FloatQuad sum = sums[quad];
+      std::memcpy(result + offset + quad * sizeof sum, &sum, sizeof sum);
+    }
+  }
+  return done;
+}
+
+float log_add_exp(float a, float b) {
+  if (a == b && std::isinf(a)) return a;
+  return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
+}
+
+constexpr int64_t combined_block = 64;
+
+void combine_block(Reduction reduction, DType dtype, Terms terms, size_t offset, size_t count, std::byte* result) {
+  std::array<float, combined_block> total{};
+  std::array<float, combined_block> next{};
+  decode_floats(dtype, terms[0] + offset, {total.data(), count});
+  for (const std::byte* term : terms.subspan(1)) {
+    decode_floats(dtype, term + offset, {next.data(), count});
+    if (reduction == Reduction::sum) {
+      for (size_t i = 0; i < combined_block; ++i) total[i] += next[i];
+    } else {
+      for (size_t i = 0; i < count; ++i) total[i] = log_add_exp(total[i], next[i]);
+    }
+  }
+  encode_floats(dtype, {total.data(), count}, result + offset);
+}
+
+}  // namespace
+
+void combine_terms(Reduction reduction, DType dtype, Terms terms, int64_t count, std::byte* result) {
+  int64_t done = reduction == Reduction::sum && dtype == DType::f32 ? sum_cache_lines(terms, count, result) : 0;
+  for (; done < count; done += combined_block) {
+    combine_block(reduction, dtype, terms, done * byte_size(dtype), std::min(combined_block, count - done), result);
+  }
+}
+
+}  // namespace weft

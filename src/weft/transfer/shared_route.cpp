@@ -1,0 +1,157 @@
+#include "weft/transfer/shared_route.h"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+
+#include "weft/base/error.h"
+#include "weft/base/shape.h"
+
+namespace weft {
+namespace {
+
+constexpr size_t cache_line_bytes = 64;
+constexpr int most_slots = 8;
+
+static_assert(std::atomic<uint64_t>::is_always_lock_free, "atomics with locks do not work between processes");
+
+/// Rings shrink as peers multiply, so that a rank's rings stay about the size of a second-level cache.
+uint64_t slots_per_ring(int ranks) { return std::clamp(16 / std::max(1, ranks - 1), 2, most_slots); }
+
+int allowed_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+void futex(std::atomic<uint32_t>& word, int operation, uint32_t value) {
+  syscall(SYS_futex, &word, operation, value, nullptr, nullptr, 0);
+}
+
+void spin_pause() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace
+
+// The mapping holds all doorbells, all rings' counters, and then all slots. Its zero pages are their initial state.
+
+struct alignas(cache_line_bytes) SharedRings::Doorbell {
+  std::atomic<uint32_t> activity;
+  std::atomic<bool> asleep;
+  alignas(cache_line_bytes) std::atomic<bool> left;
+};
+
+struct SharedRings::Ring {
+  alignas(cache_line_bytes) std::atomic<uint64_t> sent;
+  std::array<uint32_t, most_slots> sizes;
+  alignas(cache_line_bytes) std::atomic<uint64_t> released;
+};
+
+size_t SharedRings::control_bytes(int ranks) {
+  return round_up(static_cast<int64_t>(ranks * (sizeof(Doorbell) + ranks * sizeof(Ring))), Route::packet_bytes);
+}
+
+SharedRings::SharedRings(int ranks)
+    : ranks_(ranks),
+      slots_(slots_per_ring(ranks)),
+      core_for_each_rank_(ranks <= allowed_cores()),
+      mapped_bytes_(control_bytes(ranks) + slots_ * Route::packet_bytes * ranks * ranks) {
+  void* memory =
+      mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED) fail("cannot map shared memory for {} ranks: {}; use fewer ranks", ranks, system_reason());
+  memory_ = static_cast<std::byte*>(memory);
+}
+
+SharedRings::~SharedRings() { munmap(memory_, mapped_bytes_); }
+
+uint64_t SharedRings::bytes_per_rank(int ranks) {
+  return ranks == 1 ? 0 : control_bytes(ranks) + 2 * slots_per_ring(ranks) * Route::packet_bytes * (ranks - 1);
+}
+
+SharedRings::Doorbell& SharedRings::doorbell(int rank) const { return reinterpret_cast<Doorbell*>(memory_)[rank]; }
+
+SharedRings::Ring& SharedRings::ring(int from, int to) const {
+  return reinterpret_cast<Ring*>(memory_ + ranks_ * sizeof(Doorbell))[from * ranks_ + to];
+}
+
+std::byte* SharedRings::slot(int from, int to, uint64_t packet) const {
+  return memory_ + control_bytes(ranks_) + ((from * ranks_ + to) * slots_ + packet % slots_) * Route::packet_bytes;
+}
+
+// Whether the peer has left is read before the ring: what it did before leaving then counts.
+
+std::byte* SharedRoute::try_reserve(int peer) {
+  const bool left = rings_.doorbell(peer).left.load();
+  const SharedRings::Ring& ring = rings_.ring(rank_, peer);
+  const uint64_t packet = ring.sent.load(std::memory_order_relaxed);
+  if (packet - ring.released.load(std::memory_order_acquire) < rings_.slots_) return rings_.slot(rank_, peer, packet);
+  if (left) fail_deserted(peer);
+  return nullptr;
+}
+
+void SharedRoute::send(int peer, size_t bytes) {
+  SharedRings::Ring& ring = rings_.ring(rank_, peer);
+  const uint64_t packet = ring.sent.load(std::memory_order_relaxed);
+  ring.sizes[packet % rings_.slots_] = bytes;
+  ring.sent.store(packet + 1, std::memory_order_release);
+  notify(peer);
+}
+
+std::span<const std::byte> SharedRoute::try_peek(int peer) {
+  const bool left = rings_.doorbell(peer).left.load();
+  const SharedRings::Ring& ring = rings_.ring(peer, rank_);
+  const uint64_t packet = ring.released.load(std::memory_order_relaxed);
+  if (packet < ring.sent.load(std::memory_order_acquire)) {
+    return {rings_.slot(peer, rank_, packet), ring.sizes[packet % rings_.slots_]};
+  }
+  if (left) fail_deserted(peer);
+  return {};
+}
+
+void SharedRoute::release(int peer) {
+  std::atomic<uint64_t>& released = rings_.ring(peer, rank_).released;
+  released.store(released.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+  notify(peer);
+}
+
+uint32_t SharedRoute::activity() const { return rings_.doorbell(rank_).activity.load(); }
+
+void SharedRoute::await_activity(uint32_t seen) {
+  // Spinning pays for about as long as a sleep and a wake-up take, and only if the peer is running meanwhile.
+  using Clock = std::chrono::steady_clock;
+  const auto give_up = Clock::now() + std::chrono::microseconds(rings_.core_for_each_rank_ ? 100 : 1);
+  while (Clock::now() < give_up) {
+    if (activity() != seen) return;
+    spin_pause();
+  }
+  SharedRings::Doorbell& bell = rings_.doorbell(rank_);
+  bell.asleep.store(true);
+  futex(bell.activity, FUTEX_WAIT, seen);
+  bell.asleep.store(false);
+}
+
+void SharedRoute::leave() {
+  rings_.doorbell(rank_).left.store(true);
+  for (int peer = 0; peer < size(); ++peer) notify(peer);
+}
+
+void SharedRoute::notify(int peer) {
+  SharedRings::Doorbell& bell = rings_.doorbell(peer);
+  bell.activity.fetch_add(1);
+  if (bell.asleep.load()) futex(bell.activity, FUTEX_WAKE, 1);
+}
+
+void SharedRoute::fail_deserted(int peer) { fail("still waits for rank {}, which has finished early", peer); }
+
+}  // namespace weft
