@@ -1,0 +1,81 @@
+// A checkpoint, RUN/checkpoints/step-N, holds global fp32 tensors in pieces, so any layout can read what any other
+// wrote. To save one, each rank calls write_pieces; after a barrier, one rank calls commit_checkpoint.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "weft/base/file.h"
+#include "weft/base/json.h"
+#include "weft/base/shape.h"
+
+namespace weft {
+
+/// Small files, such as config.json, by name.
+using NamedFiles = std::map<std::string, std::string>;
+
+/// The part of a global tensor that one rank saves. Over all ranks, a tensor's pieces must cover it exactly once.
+struct Piece {
+  std::string name;
+  Shape global_shape;
+  Box box;
+  /// Fills `into` from the piece's dense fp32 buffer, starting `byte_offset` bytes in.
+  std::function<void(uint64_t byte_offset, std::span<std::byte> into)> fetch;
+};
+
+/// Writes one rank's share of a draft, using 1 MiB of memory. Every rank calls it, even with no pieces.
+void write_pieces(const fs::path& run, int64_t step, int rank, std::span<const Piece> pieces);
+
+/// Turns the draft that `ranks` ranks wrote into a checkpoint in one durable step, and returns its folder.
+/// `state` and `files` are the caller's own, and come back unchanged.
+fs::path commit_checkpoint(const fs::path& run, int64_t step, int ranks, const Json& state, const NamedFiles& files);
+
+/// Reads a checkpoint. Damage is refused by name. For one thread at a time; forked ranks may share one.
+class Checkpoint {
+ public:
+  /// Checks everything except the checksums of the pieces, each of which is checked when it is first read.
+  explicit Checkpoint(const fs::path& folder);
+  Checkpoint(Checkpoint&& other) noexcept;
+  Checkpoint& operator=(Checkpoint&& other) noexcept;
+  ~Checkpoint();
+
+  const fs::path& folder() const;
+  int64_t step() const;
+  const Json& state() const;
+  const NamedFiles& files() const;
+
+  bool contains(const std::string& name) const;
+  const Shape& shape(const std::string& name) const;
+  void read(const std::string& name, const Box& box, std::span<float> values) const;
+
+  /// Checks every piece now.
+  void verify() const;
+
+ private:
+  class PieceReader;
+  struct Content;
+  std::unique_ptr<Content> content_;
+};
+
+/// The steps that have a checkpoint, whole or not, in rising order.
+std::vector<int64_t> checkpoint_steps(const fs::path& run);
+
+/// The newest whole checkpoint, verified, with a warning for each damaged one that is passed over. Nothing if the run
+/// has none. Refuses if all are damaged, or if one comes from a newer Weft. Call it before forking, to verify only
+/// once.
+std::optional<Checkpoint> latest_checkpoint(const fs::path& run);
+
+/// Removes what interrupted saves left behind. No rank may be saving.
+void remove_stale_drafts(const fs::path& run);
+
+/// Keeps the last `count` checkpoints up to `saved_step` and removes older ones. Later steps, which a resume passed
+/// over as damaged, neither count nor go.
+void keep_last_checkpoints(const fs::path& run, int64_t saved_step, int count);
+
+}  // namespace weft

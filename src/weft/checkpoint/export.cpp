@@ -1,0 +1,175 @@
+#include "weft/checkpoint/export.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <sstream>
+
+#include "weft/base/error.h"
+#include "weft/base/region.h"
+#include "weft/checkpoint/folders.h"
+#include "weft/checkpoint/safetensors.h"
+#include "weft/checkpoint/shard_index.h"
+
+namespace weft {
+namespace {
+
+/// Lists the files of an export, one a line after the heading. No other file is ever deleted.
+constexpr const char* export_marker = ".weft-export";
+constexpr std::string_view export_heading = "weft-export 1";
+
+using FileNames = std::set<std::string>;
+
+/// The names that an export in `folder` owns; none if the folder is not an export.
+FileNames exported_names(const fs::path& folder) {
+  if (!fs::exists(folder / export_marker)) return {};
+  std::istringstream lines(read_file(folder / export_marker));
+  std::string line;
+  if (!std::getline(lines, line) || line != export_heading) return {};
+  FileNames names = {export_marker};
+  while (std::getline(lines, line)) names.insert(line);
+  return names;
+}
+
+FileNames entries_of(const fs::path& folder) {
+  FileNames names;
+  if (!fs::exists(folder)) return names;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) names.insert(entry.path().filename());
+  return names;
+}
+
+/// `write_file` passes through a file of this suffix, which a crash may leave.
+bool is_owned(const FileNames& owned, const fs::path& name) {
+  if (name.extension() != ".partial") return owned.contains(name);
+  return name.stem() == export_marker || owned.contains(name.stem());
+}
+
+/// Removes a replaced or unfinished export, after handing whatever others put there to `heir`.
+void retire_export(const fs::path& old, const fs::path& heir) {
+  const FileNames owned = exported_names(old);
+  for (const std::string& name : entries_of(old)) {
+    if (is_owned(owned, name)) continue;
+    if (fs::exists(heir / name)) refuse("{}: is in the way of an export; move it elsewhere", (old / name).string());
+    make_folder(heir);
+    move_path(old / name, heir / name);
+  }
+  // The marker goes last, or a crash would disown the rest.
+  for (const std::string& name : entries_of(old)) {
+    if (name != export_marker) remove_tree(old / name);
+  }
+  remove_tree(old);
+}
+
+struct Shard {
+  std::string file;
+  std::map<std::string, Shape> shapes;
+  uint64_t bytes = 0;
+};
+
+std::vector<Shard> plan_shards(std::span<const StoredTensor> tensors, DType dtype, uint64_t shard_bytes) {
+  std::vector<Shard> shards(1);
+  std::set<std::string> placed;
+  for (const StoredTensor& tensor : tensors) {
+    if (!placed.insert(tensor.file_name).second) continue;
+    const uint64_t bytes = element_count(tensor.file_shape) * byte_size(dtype);
+    if (shards.back().bytes > 0 && shards.back().bytes + bytes > shard_bytes) shards.emplace_back();
+    shards.back().shapes[tensor.file_name] = tensor.file_shape;
+    shards.back().bytes += bytes;
+  }
+  for (size_t i = 0; i < shards.size(); ++i) {
+    shards[i].file = shards.size() == 1 ? single_weights_file
+                                        : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+  }
+  return shards;
+}
+
+std::string index_of_shards(const std::vector<Shard>& shards) {
+  ShardIndex index;
+  uint64_t total_bytes = 0;
+  for (const Shard& shard : shards) {
+    for (const auto& [name, shape] : shard.shapes) index[name] = shard.file;
+    total_bytes += shard.bytes;
+  }
+  return format_shard_index(index, total_bytes);
+}
+
+void check_fits_f16(const StoredTensor& tensor, std::span<const float> values) {
+  constexpr float rounds_to_infinity = 65520;
+  for (const float value : values) {
+    if (std::abs(value) < rounds_to_infinity || !std::isfinite(value)) continue;
+    refuse("{} holds {}, which is too large for fp16; export as bf16 or fp32", tensor.file_name, value);
+  }
+}
+
+void write_shard(const Checkpoint& checkpoint, std::span<const StoredTensor> tensors, DType dtype, const Shard& shard,
+                 const fs::path& folder) {
+  SafetensorsWriter writer(folder / shard.file, shard.shapes, dtype);
+  std::vector<float> values;
+  for (const StoredTensor& tensor : tensors) {
+    if (!shard.shapes.contains(tensor.file_name)) continue;
+    if (checkpoint.shape(tensor.name) != tensor.shape) {
+      refuse("{}: tensor {} is {}, but the model's is {}; use a checkpoint of this model", checkpoint.folder().string(),
+             tensor.name, to_string(checkpoint.shape(tensor.name)), to_string(tensor.shape));
+    }
+    for_each_slab(Box::whole(tensor.shape), staged_values, [&](const Box& slab) {
+      values.resize(slab.size());
+      checkpoint.read(tensor.name, slab, values);
+      if (dtype == DType::f16) check_fits_f16(tensor, values);
+      writer.write(tensor.file_name, tensor.view, shifted(slab, tensor.origin), values);
+    });
+  }
+  writer.finish();
+}
+
+/// The marker of a new export of these files. Refuses one that would overwrite a file that was added to `folder`.
+std::string marker_for(const std::vector<Shard>& shards, const NamedFiles& files, const fs::path& folder) {
+  FileNames names;
+  for (const Shard& shard : shards) names.insert(shard.file);
+  for (const auto& [name, content] : files) names.insert(name);
+  const FileNames owned = exported_names(folder);
+  std::string marker = fmt::format("{}\n", export_heading);
+  for (const std::string& name : names) {
+    if (!is_confined_path(name) || fs::path(name).has_parent_path()) fail("cannot export a file named {}", name);
+    if (fs::exists(folder / name) && !owned.contains(name)) {
+      refuse("{}: was not written by Weft and would be overwritten; move it away", (folder / name).string());
+    }
+    marker += name + "\n";
+  }
+  return marker;
+}
+
+}  // namespace
+
+void check_export_folder(const fs::path& folder) {
+  if (!fs::exists(folder)) return;
+  if (!fs::is_directory(folder) || (!fs::is_empty(folder) && exported_names(folder).empty())) {
+    refuse("{}: exists and is not an earlier export by Weft; name a new or empty folder", folder.string());
+  }
+}
+
+void export_model(const Checkpoint& checkpoint, std::span<const StoredTensor> tensors, DType dtype,
+                  const NamedFiles& files, const fs::path& folder, uint64_t shard_bytes) {
+  check_export_folder(folder);
+  fs::path target = fs::weakly_canonical(fs::absolute(folder));
+  if (!target.has_filename()) target = target.parent_path();
+  const fs::path draft = target.parent_path() / fmt::format(".{}.weft-draft", target.filename().string());
+  retire_export(draft, target);
+
+  const std::vector<Shard> shards = plan_shards(tensors, dtype, shard_bytes);
+  NamedFiles small_files = files;
+  if (shards.size() > 1) small_files[shard_index_file] = index_of_shards(shards);
+  const std::string marker = marker_for(shards, small_files, target);
+  make_folder(draft);
+  try {
+    write_file(draft / export_marker, marker);
+    for (const auto& [name, content] : small_files) write_file(draft / name, content);
+    for (const Shard& shard : shards) write_shard(checkpoint, tensors, dtype, shard, draft);
+  } catch (const Error&) {
+    remove_tree(draft);
+    throw;
+  }
+  swap_in_folder(draft, target);
+  retire_export(draft, target);
+}
+
+}  // namespace weft

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "weft/base/file.h"
+
+namespace weft {
+
+enum class HubFiles : uint8_t {
+  config,     ///< config.json
+  tokenizer,  ///< tokenizer.json, its companions, and config.json, which may name the end-of-text token
+  model,      ///< Both of these, generation_config.json and the safetensors weights
+};
+
+/// Whether the text has the form "model" or "org/model", with an optional "@revision".
+bool is_hub_name(std::string_view name);
+
+/// Brings a model's files into the cache that huggingface_hub uses, and returns their snapshot folder. Follows that
+/// library's environment variables. If the hub cannot be reached, warns and uses the cache. Call it before forking.
+fs::path fetch_from_hub(std::string_view name, HubFiles what);
+
+}  // namespace weft

@@ -1,0 +1,123 @@
+#include "weft/checkpoint/pretrained.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "weft/base/error.h"
+#include "weft/base/region.h"
+#include "weft/checkpoint/shard_index.h"
+
+namespace weft {
+namespace {
+
+[[noreturn]] void refuse_without_weights(const fs::path& folder) {
+  if (!fs::is_directory(folder)) refuse("{}: is not a folder; name a model's folder", folder.string());
+  if (fs::exists(folder / "pytorch_model.bin") || fs::exists(folder / "pytorch_model.bin.index.json")) {
+    refuse(
+        "{}: has its weights only as pytorch_model.bin, a Python pickle; convert them to safetensors with "
+        "transformers: AutoModelForCausalLM.from_pretrained(FOLDER).save_pretrained(NEW_FOLDER)",
+        folder.string());
+  }
+  refuse("{}: has no weights, neither {} nor {}; fetch them, or name its config.json to start from random weights",
+         folder.string(), single_weights_file, shard_index_file);
+}
+
+}  // namespace
+
+PretrainedWeights::PretrainedWeights(const fs::path& folder, std::string base_prefix)
+    : folder_(folder), base_prefix_(std::move(base_prefix)) {
+  // With both present, transformers takes the single file too.
+  if (fs::exists(folder / single_weights_file)) {
+    files_.emplace_back(folder / single_weights_file);
+    for (const auto& [name, tensor] : files_[0].tensors()) file_of_[name] = 0;
+  } else if (fs::exists(folder / shard_index_file)) {
+    open_shards(folder / shard_index_file);
+  } else {
+    refuse_without_weights(folder);
+  }
+}
+
+void PretrainedWeights::open_shards(const fs::path& index_path) {
+  std::map<std::string, size_t> opened;
+  for (const auto& [name, shard] : read_shard_index(index_path)) {
+    if (opened.emplace(shard, files_.size()).second) {
+      if (!fs::exists(folder_ / shard)) refuse("{}: lists {}, which is missing; fetch it", index_path.string(), shard);
+      files_.emplace_back(folder_ / shard);
+    }
+    if (!files_[opened[shard]].tensors().contains(name)) {
+      refuse("{}: puts {} in {}, which does not have it; fetch both again", index_path.string(), name, shard);
+    }
+    file_of_[name] = opened[shard];
+  }
+}
+
+/// The name as the files spell it, or as given if they do not have it.
+std::string PretrainedWeights::spelling(const std::string& file_name) const {
+  if (file_of_.contains(file_name)) return file_name;
+  const std::string other =
+      file_name.starts_with(base_prefix_) ? file_name.substr(base_prefix_.size()) : base_prefix_ + file_name;
+  return file_of_.contains(other) ? other : file_name;
+}
+
+const SafetensorsReader& PretrainedWeights::file_with(const std::string& spelled_name) const {
+  const auto found = file_of_.find(spelled_name);
+  if (found == file_of_.end()) {
+    refuse("{}: the weights have no tensor {}; check that they are complete and belong to this config.json",
+           folder_.string(), spelled_name);
+  }
+  return files_[found->second];
+}
+
+bool PretrainedWeights::contains(const std::string& file_name) const { return file_of_.contains(spelling(file_name)); }
+
+std::vector<std::string> PretrainedWeights::names() const { return unused({}); }
+
+void PretrainedWeights::check(std::span<const StoredTensor> tensors) const {
+  for (const StoredTensor& tensor : tensors) {
+    const std::string name = spelling(tensor.file_name);
+    const SafetensorsReader& file = file_with(name);
+    if (const Shape& shape = file.float_tensor(name).shape; shape != tensor.file_shape) {
+      refuse("{}: tensor {} is {}, but the configuration asks for {}; use the config.json of these weights",
+             file.path().string(), name, to_string(shape), to_string(tensor.file_shape));
+    }
+  }
+}
+
+std::vector<std::string> PretrainedWeights::unused(std::span<const StoredTensor> tensors) const {
+  std::set<std::string> used;
+  for (const StoredTensor& tensor : tensors) used.insert(spelling(tensor.file_name));
+  std::vector<std::string> rest;
+  for (const auto& [name, file] : file_of_) {
+    if (!used.contains(name)) rest.push_back(name);
+  }
+  return rest;
+}
+
+bool PretrainedWeights::equal(const std::string& file_name, const std::string& other_file_name) const {
+  const std::string first = spelling(file_name);
+  const std::string second = spelling(other_file_name);
+  const Shape& shape = file_with(first).float_tensor(first).shape;
+  bool same = shape == file_with(second).float_tensor(second).shape;
+  std::vector<float> first_values;
+  std::vector<float> second_values;
+  for_each_slab(Box::whole(shape), staged_values, [&](const Box& slab) {
+    if (!same) return;
+    first_values.resize(slab.size());
+    second_values.resize(slab.size());
+    file_with(first).read(first, shape, slab, first_values);
+    file_with(second).read(second, shape, slab, second_values);
+    same = first_values == second_values;
+  });
+  return same;
+}
+
+void PretrainedWeights::read(const StoredTensor& tensor, const Box& box, std::span<float> values) const {
+  check({&tensor, 1});
+  if (!encloses(Box::whole(tensor.shape), box))
+    fail("{} has no part {} at {}", tensor.name, to_string(box.shape), to_string(box.origin));
+  const std::string name = spelling(tensor.file_name);
+  file_with(name).read(name, tensor.view, shifted(box, tensor.origin), values);
+}
+
+}  // namespace weft

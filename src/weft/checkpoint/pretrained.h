@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "weft/base/stored_tensor.h"
+#include "weft/checkpoint/safetensors.h"
+
+namespace weft {
+
+/// The weights of a Hugging Face folder: model.safetensors, or the files that model.safetensors.index.json lists.
+/// Forked ranks may share one.
+class PretrainedWeights {
+ public:
+  /// Every name given to this class is found with or without `base_prefix`, such as "transformer." or "model.".
+  /// Refuses a folder that has no safetensors weights.
+  explicit PretrainedWeights(const fs::path& folder, std::string base_prefix = "");
+
+  bool contains(const std::string& file_name) const;
+  /// As the files spell them, sorted.
+  std::vector<std::string> names() const;
+
+  /// Refuses if one of the tensors is missing, has another shape, or does not hold floating-point numbers.
+  void check(std::span<const StoredTensor> tensors) const;
+  /// The names, as the files spell them, that none of `tensors` refers to.
+  std::vector<std::string> unused(std::span<const StoredTensor> tensors) const;
+  /// Whether two file tensors have the same shape and values.
+  bool equal(const std::string& file_name, const std::string& other_file_name) const;
+
+  /// Reads `box`, in the parameter's own coordinates.
+  void read(const StoredTensor& tensor, const Box& box, std::span<float> values) const;
+
+ private:
+  void open_shards(const fs::path& index_path);
+  std::string spelling(const std::string& file_name) const;
+  const SafetensorsReader& file_with(const std::string& spelled_name) const;
+
+  fs::path folder_;
+  std::string base_prefix_;
+  std::vector<SafetensorsReader> files_;
+  std::map<std::string, size_t> file_of_;
+};
+
+}  // namespace weft
