@@ -25,11 +25,6 @@ static_assert(std::atomic<uint64_t>::is_always_lock_free, "atomics with locks do
 /// Rings shrink as peers multiply, so that a rank's rings stay about the size of a second-level cache.
 uint64_t slots_per_ring(int ranks) { return std::clamp(16 / std::max(1, ranks - 1), 2, most_slots); }
 
-int allowed_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
 void futex(std::atomic<uint32_t>& word, int operation, uint32_t value) {
   syscall(SYS_futex, &word, operation, value, nullptr, nullptr, 0);
 }
@@ -50,6 +45,7 @@ struct alignas(cache_line_bytes) SharedRings::Doorbell {
   std::atomic<uint32_t> activity;
   std::atomic<bool> asleep;
   alignas(cache_line_bytes) std::atomic<bool> left;
+  std::atomic<int> core;  ///< Where the rank last waited, counting from 1.
 };
 
 struct SharedRings::Ring {
@@ -65,7 +61,6 @@ size_t SharedRings::control_bytes(int ranks) {
 SharedRings::SharedRings(int ranks)
     : ranks_(ranks),
       slots_(slots_per_ring(ranks)),
-      core_for_each_rank_(ranks <= allowed_cores()),
       mapped_bytes_(control_bytes(ranks) + slots_ * Route::packet_bytes * ranks * ranks) {
   void* memory =
       mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -127,10 +122,19 @@ void SharedRoute::release(int peer) {
 
 uint32_t SharedRoute::activity() const { return rings_.doorbell(rank_).activity.load(); }
 
+bool SharedRoute::has_own_core() {
+  const int core = sched_getcpu() + 1;
+  if (rings_.doorbell(rank_).core.load() != core) rings_.doorbell(rank_).core.store(core);
+  for (int peer = 0; peer < size(); ++peer) {
+    if (peer != rank_ && rings_.doorbell(peer).core.load() == core) return false;
+  }
+  return true;
+}
+
 void SharedRoute::await_activity(uint32_t seen) {
-  // Spinning pays for about as long as a sleep and a wake-up take, and only if the peer is running meanwhile.
+  // Spinning pays for about as long as a sleep and a wake-up take, unless it keeps a peer from running.
   using Clock = std::chrono::steady_clock;
-  const auto give_up = Clock::now() + std::chrono::microseconds(rings_.core_for_each_rank_ ? 100 : 1);
+  const auto give_up = Clock::now() + std::chrono::microseconds(has_own_core() ? 100 : 0);
   while (Clock::now() < give_up) {
     if (activity() != seen) return;
     spin_pause();

@@ -32,7 +32,6 @@ class SharedRings {
 
   int ranks_;
   uint64_t slots_;
-  bool core_for_each_rank_;
   size_t mapped_bytes_;
   std::byte* memory_;
 };
@@ -56,6 +55,7 @@ class SharedRoute final : public Route {
 
  private:
   void notify(int peer);
+  bool has_own_core();
   [[noreturn]] static void fail_deserted(int peer);
 
   SharedRings& rings_;
