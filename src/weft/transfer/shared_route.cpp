@@ -20,10 +20,15 @@ namespace {
 constexpr size_t cache_line_bytes = 64;
 constexpr int most_slots = 8;
 
+/// Linux maps the pages around a fault in aligned windows of this size. Rings fill whole windows, or a rank would be
+/// charged for the edges of its neighbours' rings.
+constexpr size_t fault_window_bytes = 64 << 10;
+static_assert(2 * Route::packet_bytes % fault_window_bytes == 0);
+
 static_assert(std::atomic<uint64_t>::is_always_lock_free, "atomics with locks do not work between processes");
 
 /// Rings shrink as peers multiply, so that a rank's rings stay about the size of a second-level cache.
-uint64_t slots_per_ring(int ranks) { return std::clamp(16 / std::max(1, ranks - 1), 2, most_slots); }
+uint64_t slots_per_ring(int ranks) { return std::clamp(16 / std::max(1, ranks - 1) / 2 * 2, 2, most_slots); }
 
 void futex(std::atomic<uint32_t>& word, int operation, uint32_t value) {
   syscall(SYS_futex, &word, operation, value, nullptr, nullptr, 0);
@@ -55,20 +60,20 @@ struct SharedRings::Ring {
 };
 
 size_t SharedRings::control_bytes(int ranks) {
-  return round_up(static_cast<int64_t>(ranks * (sizeof(Doorbell) + ranks * sizeof(Ring))), Route::packet_bytes);
+  return round_up(static_cast<int64_t>(ranks * (sizeof(Doorbell) + ranks * sizeof(Ring))), fault_window_bytes);
 }
 
 SharedRings::SharedRings(int ranks)
     : ranks_(ranks),
       slots_(slots_per_ring(ranks)),
-      mapped_bytes_(control_bytes(ranks) + slots_ * Route::packet_bytes * ranks * ranks) {
-  void* memory =
-      mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory == MAP_FAILED) fail("cannot map shared memory for {} ranks: {}; use fewer ranks", ranks, system_reason());
-  memory_ = static_cast<std::byte*>(memory);
+      mapped_bytes_(fault_window_bytes + control_bytes(ranks) + slots_ * Route::packet_bytes * ranks * ranks) {
+  mapping_ = mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapping_ == MAP_FAILED)
+    fail("cannot map shared memory for {} ranks: {}; use fewer ranks", ranks, system_reason());
+  memory_ = static_cast<std::byte*>(mapping_) + (-reinterpret_cast<uintptr_t>(mapping_) % fault_window_bytes);
 }
 
-SharedRings::~SharedRings() { munmap(memory_, mapped_bytes_); }
+SharedRings::~SharedRings() { munmap(mapping_, mapped_bytes_); }
 
 uint64_t SharedRings::bytes_per_rank(int ranks) {
   return ranks == 1 ? 0 : control_bytes(ranks) + 2 * slots_per_ring(ranks) * Route::packet_bytes * (ranks - 1);

@@ -33,7 +33,8 @@ class SharedRings {
   int ranks_;
   uint64_t slots_;
   size_t mapped_bytes_;
-  std::byte* memory_;
+  void* mapping_;
+  std::byte* memory_;  ///< The aligned part of the mapping.
 };
 
 class SharedRoute final : public Route {
