@@ -1,0 +1,113 @@
+#include "weft/device/cpu/cpu_device.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <chrono>
+#include <numeric>
+#include <typeinfo>
+
+#include "weft/base/error.h"
+#include "weft/device/cpu/kernels/kernel.h"
+#include "weft/ops/activation.h"
+#include "weft/ops/adamw.h"
+#include "weft/ops/attention.h"
+#include "weft/ops/dropout.h"
+#include "weft/ops/elementwise.h"
+#include "weft/ops/embedding.h"
+#include "weft/ops/fill.h"
+#include "weft/ops/linear.h"
+#include "weft/ops/loss.h"
+#include "weft/ops/norm.h"
+#include "weft/ops/reduce.h"
+#include "weft/ops/reshape.h"
+#include "weft/ops/rope.h"
+
+namespace weft {
+namespace {
+
+struct Binder {
+  const std::type_info* op_type;
+  Kernel (*bind)(Processor& cpu, const KernelCall& call);
+};
+
+template <typename... OpTypes>
+constexpr std::array<Binder, sizeof...(OpTypes)> binders_of() {
+  return {Binder{&typeid(OpTypes), [](Processor& cpu, const KernelCall& call) {
+                   return cpu_kernel(cpu, static_cast<const OpTypes&>(*call.op), Operands{call});
+                 }}...};
+}
+
+constexpr auto binders =
+    binders_of<Activate, ActivateGrad, Gated, GatedGrad, AdamW, Attention, AttentionGrad, CachedAttention, Dropout,
+               Copy, Add, Multiply, AddBias, Embedding, EmbeddingGrad, Fill, RandomNormal, Linear, LinearWeightGrad,
+               LinearCrossEntropy, LinearCrossEntropyGrad, LogSumExp, CrossEntropy, CrossEntropyGrad, RmsNorm,
+               LayerNorm, NormInputGrad, NormWeightGrad, Sum, Broadcast, SumSquares, Slice, RopeAngles, Rope>();
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice(const Simd& simd, const std::vector<CpuList>& seats) : cpu_(simd, seats) {}
+
+  DeviceMemory allocate(size_t bytes) override { return allocate_huge_pages(bytes); }
+
+  Kernel prepare(const KernelCall& call) override {
+    for (const Binder& binder : binders) {
+      if (*binder.op_type == typeid(*call.op)) return binder.bind(cpu_, call);
+    }
+    fail("the CPU has no kernel for {}", call.op->name());
+  }
+
+  void upload(std::byte* to, std::span<const std::byte> from) override { std::copy(from.begin(), from.end(), to); }
+  void download(std::span<std::byte> to, const std::byte* from) override { std::copy_n(from, to.size(), to.data()); }
+  void synchronize() override {}
+
+  double peak_flops() override {
+    if (peak_flops_ == 0) peak_flops_ = measure_peak();
+    return peak_flops_;
+  }
+
+ private:
+  /// Each thread's best of several short runs, made while the others run too, since that lowers the clock.
+  double measure_peak() {
+    std::vector<double> rates(cpu_.pool.size());
+    cpu_.pool.for_each(cpu_.pool.size(), [&](int64_t task, int) {
+      for (int run = 0; run < 16; ++run) {
+        const auto start = std::chrono::steady_clock::now();
+        const double flops = cpu_.simd.exercise();
+        const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+        rates[task] = std::max(rates[task], flops / seconds.count());
+      }
+    });
+    return std::accumulate(rates.begin(), rates.end(), 0.0);
+  }
+
+  Processor cpu_;
+  double peak_flops_ = 0;
+};
+
+const Simd& find_simd(const std::string& name) {
+  for (const Simd* simd : supported_simd()) {
+    if (name.empty() || name == simd->name) return *simd;
+  }
+  refuse("instruction set '{}': this CPU has no such kernels; use one of {}", name,
+         fmt::join(cpu_instruction_sets(), ", "));
+}
+
+}  // namespace
+
+std::unique_ptr<Device> make_cpu_device(const CpuOptions& options) {
+  const Cores machine = Cores::allowed();
+  const int threads = options.threads > 0 ? options.threads : default_threads(machine, options.local_ranks);
+  return std::make_unique<CpuDevice>(find_simd(options.instruction_set),
+                                     place_threads(machine, options.local_rank, options.local_ranks, threads));
+}
+
+int default_cpu_threads(int local_ranks) { return default_threads(Cores::allowed(), local_ranks); }
+
+std::vector<std::string> cpu_instruction_sets() {
+  std::vector<std::string> names;
+  for (const Simd* simd : supported_simd()) names.emplace_back(simd->name);
+  return names;
+}
+
+}  // namespace weft

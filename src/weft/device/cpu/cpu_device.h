@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "weft/device/device.h"
+
+namespace weft {
+
+struct CpuOptions {
+  /// 0 means default_cpu_threads(local_ranks).
+  int threads = 0;
+  /// This rank among those on the same machine, which divide its cores.
+  int local_rank = 0;
+  int local_ranks = 1;
+  /// One of cpu_instruction_sets(). Empty means the fastest.
+  std::string instruction_set;
+};
+
+/// Starts threads, so a process that forks its ranks does that first. Kernels run on the calling thread and those
+/// threads, and have finished when `launch` returns. Their results do not depend on the number of threads.
+std::unique_ptr<Device> make_cpu_device(const CpuOptions& options = {});
+
+/// A rank's share of the physical cores that the process's affinity and control groups allow; at least 1.
+int default_cpu_threads(int local_ranks);
+
+/// The instruction sets that have kernels and that this CPU can run, fastest first.
+std::vector<std::string> cpu_instruction_sets();
+
+}  // namespace weft

@@ -1,0 +1,45 @@
+#include "weft/ops/fill.h"
+
+#include <array>
+#include <cmath>
+#include <numbers>
+
+#include "weft/base/random.h"
+#include "weft/device/cpu/kernels/global_rows.h"
+#include "weft/device/cpu/kernels/kernel.h"
+
+namespace weft {
+namespace {
+
+/// Box and Muller's transform. It is not vectorised, so that every instruction set starts from the same weights.
+std::array<float, 2> normal_pair(uint64_t key, int64_t pair) {
+  const uint64_t bits = random_bits(key, pair);
+  const float uniform = static_cast<float>(static_cast<int64_t>(bits >> 24) + 1) * 0x1p-40f;
+  const float angle = static_cast<float>(bits & 0xffffff) * (0x1p-23f * std::numbers::pi_v<float>);
+  const float radius = std::sqrt(-2 * std::log(uniform));
+  return {radius * std::cos(angle), radius * std::sin(angle)};
+}
+
+}  // namespace
+
+Kernel cpu_kernel(Processor& cpu, const Fill& op, Operands io) {
+  return flat_kernel(cpu, io.out_size(), [value = op.value, out = io.out()](const Simd&, int64_t at, int64_t n) {
+    std::fill_n(out + at, n, value);
+  });
+}
+
+Kernel cpu_kernel(Processor& cpu, const RandomNormal& op, Operands io) {
+  const GlobalRows part(io.call.outputs[0]);
+  const int64_t n = part.columns();
+  return row_kernel(cpu, {part.rows(), n}, [&op, part, n, out = io.out()](const Simd&, int64_t row) {
+    const int64_t first = part.global_row(row) * part.global_columns() + part.first_column();
+    std::array<float, 2> pair{};
+    for (int64_t column = 0; column < n; ++column) {
+      const int64_t index = first + column;
+      if (column == 0 || index % 2 == 0) pair = normal_pair(op.key, index / 2);
+      out[row * n + column] = op.deviation * pair[index % 2];
+    }
+  });
+}
+
+}  // namespace weft

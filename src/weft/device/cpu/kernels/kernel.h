@@ -1,0 +1,116 @@
+// What the files of this folder share. Each defines cpu_kernel for the ops of the ops/ header with its name.
+#pragma once
+
+#include <numeric>
+
+#include "weft/device/cpu/processor.h"
+
+namespace weft {
+
+/// A call's tensors as the pointers and sizes that kernels want.
+struct Operands {
+  const KernelCall& call;
+
+  const float* in(size_t index) const { return call.inputs[index].as<float>(); }
+  const int32_t* ints(size_t index) const { return call.inputs[index].as<int32_t>(); }
+  float* out(size_t index = 0) const { return call.outputs[index].as<float>(); }
+  /// Null if nothing is added to that output.
+  const float* addend(size_t index = 0) const {
+    return index < call.addends.size() ? reinterpret_cast<const float*>(call.addends[index]) : nullptr;
+  }
+  const Shape& shape(size_t input) const { return call.inputs[input].shape; }
+  int64_t size(size_t input) const { return call.inputs[input].size(); }
+  int64_t out_size() const { return call.outputs[0].size(); }
+};
+
+/// A tensor seen as a matrix.
+struct Extent {
+  int64_t rows, columns;
+};
+
+/// The first `row_rank` dimensions make the rows.
+inline Extent as_matrix(const Shape& shape, size_t row_rank) {
+  return {element_count(std::span(shape).first(row_rank)), element_count(std::span(shape).subspan(row_rank))};
+}
+/// The last dimension makes the columns.
+inline Extent as_matrix(const Shape& shape) { return as_matrix(shape, shape.size() - 1); }
+
+/// A kernel without a workspace.
+template <typename Launch>
+Kernel plain_kernel(Launch launch) {
+  return {0, [launch](std::byte*) { launch(); }};
+}
+
+/// A kernel whose `launch` takes a workspace of `count` elements of T.
+template <typename T, typename Launch>
+Kernel workspace_kernel(int64_t count, Launch launch) {
+  return {count * sizeof(T), [launch](std::byte* workspace) { launch(reinterpret_cast<T*>(workspace)); }};
+}
+
+/// A kernel that calls `body(simd, start, count)` on runs that cover `size` elements.
+template <typename Body>
+Kernel flat_kernel(Processor& cpu, int64_t size, Body body) {
+  return plain_kernel([&cpu, size, body] {
+    cpu.for_ranges(size, 1, [&](int64_t begin, int64_t end) { body(cpu.simd, begin, end - begin); });
+  });
+}
+
+/// A kernel that calls `body(simd, row)` for each row.
+template <typename Body>
+Kernel row_kernel(Processor& cpu, Extent extent, Body body) {
+  return plain_kernel(
+      [&cpu, extent, body] { cpu.for_rows(extent.rows, extent.columns, [&](int64_t row) { body(cpu.simd, row); }); });
+}
+
+/// Null stays null.
+template <typename T>
+T* advance_optional(T* pointer, int64_t count) {
+  return pointer ? pointer + count : nullptr;
+}
+
+/// Starts a sum: copies the addend, or writes zeros if it is null.
+inline void start_sum(const float* addend, float* out, int64_t count) {
+  if (addend != out) addend ? std::copy_n(addend, count, out) : std::fill_n(out, count, 0.0f);
+}
+
+/// Writes the scalar addend + Σ terms, summed in order.
+inline void write_total(std::span<const double> terms, const float* addend, float* out) {
+  *out = static_cast<float>(std::accumulate(terms.begin(), terms.end(), addend ? double{*addend} : 0.0));
+}
+
+Kernel cpu_kernel(Processor& cpu, const struct Activate& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct ActivateGrad& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct Gated& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct GatedGrad& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct AdamW& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct Attention& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct AttentionGrad& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct CachedAttention& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct Dropout& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct Copy& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct Add& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct Multiply& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct AddBias& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct Embedding& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct EmbeddingGrad& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct Fill& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct RandomNormal& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct Linear& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct LinearWeightGrad& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct LinearCrossEntropy& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct LinearCrossEntropyGrad& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct LogSumExp& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct CrossEntropy& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct CrossEntropyGrad& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct RmsNorm& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct LayerNorm& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct NormInputGrad& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct NormWeightGrad& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct Sum& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct Broadcast& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct SumSquares& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct Slice& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct RopeAngles& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct Rope& op, Operands io);
+
+}  // namespace weft

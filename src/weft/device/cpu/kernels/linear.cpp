@@ -1,0 +1,32 @@
+#include "weft/ops/linear.h"
+
+#include "weft/device/cpu/kernels/kernel.h"
+#include "weft/device/cpu/matmul.h"
+
+namespace weft {
+namespace {
+
+Kernel product_kernel(Processor& cpu, Operands io, Product product) {
+  product.addend = io.addend();
+  product.c = io.out();
+  product.c_stride = product.n;
+  return plain_kernel([&cpu, product] { matmul(cpu, product); });
+}
+
+}  // namespace
+
+Kernel cpu_kernel(Processor& cpu, const Linear& op, Operands io) {
+  const size_t row_rank = io.shape(0).size() - op.in_rank;
+  const auto [m, k] = as_matrix(io.shape(0), row_rank);
+  const int64_t n = as_matrix(io.call.outputs[0].shape, row_rank).columns;
+  const Matrix weight = op.order == WeightOrder::out_in ? Matrix{io.in(1), k}.transposed() : Matrix{io.in(1), n};
+  return product_kernel(cpu, io, {m, n, k, {io.in(0), k}, weight});
+}
+
+Kernel cpu_kernel(Processor& cpu, const LinearWeightGrad& op, Operands io) {
+  const auto [k, m] = as_matrix(io.shape(0), op.row_rank);
+  const int64_t n = as_matrix(io.shape(1), op.row_rank).columns;
+  return product_kernel(cpu, io, {m, n, k, Matrix{io.in(0), m}.transposed(), {io.in(1), n}});
+}
+
+}  // namespace weft

@@ -1,0 +1,149 @@
+#include "weft/ops/loss.h"
+
+#include <cmath>
+#include <limits>
+
+#include "weft/device/cpu/kernels/kernel.h"
+#include "weft/device/cpu/matmul.h"
+
+namespace weft {
+namespace {
+
+/// Each chunk streams the head and its gradient through the caches, which this many rows of arithmetic hide.
+constexpr int64_t max_chunk_rows = 512;
+
+/// The rows' targets and weights, and the range of the vocabulary that this rank holds.
+struct Targets {
+  const int32_t* ids;
+  const float* weights;
+  int64_t first_id, vocabulary;
+
+  /// Where the row's target lies among its logits, if it does.
+  std::optional<int64_t> column(int64_t row) const {
+    const int64_t column = ids[row] - first_id;
+    return column >= 0 && column < vocabulary ? std::optional(column) : std::nullopt;
+  }
+};
+
+/// For the ops that take (logits, log-sum-exp, targets, weights).
+Targets split_targets(Operands io) {
+  return {io.ints(2), io.in(3), io.call.inputs[0].origin.back(), io.shape(0).back()};
+}
+
+/// What to subtract from logits so that none overflows. It is finite even if all are −inf.
+float softmax_shift(const Simd& simd, const float* logits, int64_t n) {
+  return std::max(simd.maximum(logits, n), std::numeric_limits<float>::lowest());
+}
+
+/// The output projection with cross-entropy, a chunk of rows at a time. Without `dloss` it gives only the loss.
+struct FusedLoss {
+  Processor& cpu;
+  int64_t rows, width;
+  const float *x, *head;
+  Targets targets;
+  const float* loss_addend;
+  float* loss;
+  const float* dloss = nullptr;
+  const float* dhead_addend = nullptr;
+  float *dx = nullptr, *dhead = nullptr;
+
+  /// Without rows there is still one chunk, which writes dhead.
+  int64_t chunks() const { return std::max<int64_t>(1, ceil_div(rows, max_chunk_rows)); }
+  /// Whole cache lines, in an odd number, so that a column of logits spreads over all cache sets.
+  int64_t stride() const { return (ceil_div(targets.vocabulary, 16) | 1) * 16; }
+  int64_t logits_bytes() const { return ceil_div(rows, chunks()) * stride() * int64_t{sizeof(float)}; }
+
+  /// Returns the row's loss, and replaces its logits by their gradient if that is wanted.
+  double finish_row(int64_t row, float* logits) const {
+    const int64_t n = targets.vocabulary;
+    const std::optional<int64_t> target = targets.column(row);
+    const float shift = softmax_shift(cpu.simd, logits, n);
+    const double margin = target ? double{shift} - logits[*target] : 0;
+    const double sum = cpu.simd.exponentiate(logits, shift, 1, dloss ? logits : nullptr, n);
+    if (dloss) {
+      const float factor = *dloss * targets.weights[row];
+      cpu.simd.scale(logits, static_cast<float>(factor / sum), logits, n);
+      if (target) logits[*target] -= factor;
+    }
+    return target ? targets.weights[row] * (margin + std::log(sum)) : 0;
+  }
+
+  void run_chunk(int64_t first, int64_t count, float* logits, double* row_losses) const {
+    const int64_t vocabulary = targets.vocabulary;
+    const Matrix inputs{x + first * width, width}, weights{head, width}, dlogits{logits, stride()};
+    matmul(cpu, {count, vocabulary, width, inputs, weights.transposed(), nullptr, logits, stride()});
+    cpu.for_rows(count, vocabulary,
+                 [&](int64_t row) { row_losses[first + row] = finish_row(first + row, logits + row * stride()); });
+    if (!dloss) return;
+    matmul(cpu, {count, width, vocabulary, dlogits, weights, nullptr, dx + first * width, width});
+    matmul(cpu,
+           {vocabulary, width, count, dlogits.transposed(), inputs, first == 0 ? dhead_addend : dhead, dhead, width});
+  }
+
+  void operator()(std::byte* workspace) const {
+    auto* const row_losses = reinterpret_cast<double*>(workspace + logits_bytes());
+    for (int64_t chunk = 0; chunk < chunks(); ++chunk) {
+      const int64_t first = split_point(rows, chunks(), chunk);
+      run_chunk(first, split_point(rows, chunks(), chunk + 1) - first, reinterpret_cast<float*>(workspace), row_losses);
+    }
+    write_total({row_losses, row_losses + rows}, loss_addend, loss);
+  }
+
+  Kernel kernel() const { return {logits_bytes() + rows * sizeof(double), *this}; }
+};
+
+FusedLoss fused_loss(Processor& cpu, Operands io, size_t loss_output) {
+  const Targets targets{io.ints(2), io.in(3), 0, io.shape(1)[0]};
+  return {cpu, io.size(2), io.shape(1)[1], io.in(0), io.in(1), targets, io.addend(loss_output), io.out(loss_output)};
+}
+
+}  // namespace
+
+Kernel cpu_kernel(Processor& cpu, const LinearCrossEntropy& /*op*/, Operands io) {
+  return fused_loss(cpu, io, 0).kernel();
+}
+
+Kernel cpu_kernel(Processor& cpu, const LinearCrossEntropyGrad& /*op*/, Operands io) {
+  FusedLoss fused = fused_loss(cpu, io, 2);
+  fused.dloss = io.in(4);
+  fused.dx = io.out(0);
+  fused.dhead = io.out(1);
+  fused.dhead_addend = io.addend(1);
+  return fused.kernel();
+}
+
+Kernel cpu_kernel(Processor& cpu, const LogSumExp& /*op*/, Operands io) {
+  const Extent extent = as_matrix(io.shape(0));
+  return row_kernel(
+      cpu, extent, [n = extent.columns, logits = io.in(0), out = io.out()](const Simd& simd, int64_t row) {
+        const float shift = softmax_shift(simd, logits + row * n, n);
+        out[row] = static_cast<float>(shift + std::log(simd.exponentiate(logits + row * n, shift, 1, nullptr, n)));
+      });
+}
+
+Kernel cpu_kernel(Processor& /*cpu*/, const CrossEntropy& /*op*/, Operands io) {
+  return plain_kernel(
+      [targets = split_targets(io), rows = io.size(1), logits = io.in(0), log_sums = io.in(1), out = io.out()] {
+        double loss = 0;
+        for (int64_t row = 0; row < rows; ++row) {
+          const std::optional<int64_t> target = targets.column(row);
+          if (target)
+            loss += targets.weights[row] * (double{log_sums[row]} - logits[row * targets.vocabulary + *target]);
+        }
+        *out = static_cast<float>(loss);
+      });
+}
+
+Kernel cpu_kernel(Processor& cpu, const CrossEntropyGrad& /*op*/, Operands io) {
+  const Targets targets = split_targets(io);
+  const int64_t n = targets.vocabulary;
+  return row_kernel(
+      cpu, {io.size(1), n},
+      [=, logits = io.in(0), log_sums = io.in(1), dloss = io.in(4), out = io.out()](const Simd& simd, int64_t row) {
+        const float factor = *dloss * targets.weights[row];
+        simd.exponentiate(logits + row * n, log_sums[row], factor, out + row * n, n);
+        if (const std::optional<int64_t> target = targets.column(row)) out[row * n + *target] -= factor;
+      });
+}
+
+}  // namespace weft

@@ -1,0 +1,47 @@
+#include "weft/ops/reduce.h"
+
+#include "weft/device/cpu/kernels/sum_rows.h"
+
+namespace weft {
+namespace {
+
+/// A shape as [outer, middle.rows, middle.columns], where the rows are `count` dimensions starting at `first`.
+struct ThreeParts {
+  ThreeParts(const Shape& shape, size_t first, size_t count)
+      : outer(as_matrix(shape, first).rows),
+        middle{element_count(std::span(shape).subspan(first, count)), as_matrix(shape, first + count).columns} {}
+
+  int64_t outer;
+  Extent middle;
+};
+
+}  // namespace
+
+Kernel cpu_kernel(Processor& cpu, const Sum& op, Operands io) {
+  const ThreeParts parts(io.shape(0), op.first, op.count);
+  const int64_t n = parts.middle.columns;
+  return sum_rows_kernel(
+      cpu, parts.outer, parts.middle, io,
+      [n, x = io.in(0)](const Simd& simd, int64_t row, float* sums) { simd.add(sums, x + row * n, sums, n); });
+}
+
+Kernel cpu_kernel(Processor& cpu, const Broadcast& op, Operands io) {
+  const ThreeParts parts(io.call.outputs[0].shape, op.first, op.sizes.size());
+  const int64_t copies = parts.middle.rows, n = parts.middle.columns;
+  return row_kernel(cpu, {parts.outer * copies, n}, [=, x = io.in(0), out = io.out()](const Simd&, int64_t row) {
+    std::copy_n(x + row / copies * n, n, out + row * n);
+  });
+}
+
+Kernel cpu_kernel(Processor& cpu, const SumSquares& /*op*/, Operands io) {
+  constexpr int64_t run = Processor::task_floats;
+  const int64_t size = io.size(0), runs = ceil_div(size, run);
+  return workspace_kernel<double>(runs, [=, &cpu, x = io.in(0), addend = io.addend(), out = io.out()](double* partial) {
+    cpu.pool.for_each(runs, [&](int64_t task, int) {
+      partial[task] = cpu.simd.dot(x + task * run, x + task * run, std::min(run, size - task * run));
+    });
+    write_total({partial, partial + runs}, addend, out);
+  });
+}
+
+}  // namespace weft

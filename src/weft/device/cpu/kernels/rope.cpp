@@ -1,0 +1,32 @@
+#include "weft/ops/rope.h"
+
+#include <cmath>
+
+#include "weft/device/cpu/kernels/kernel.h"
+
+namespace weft {
+
+Kernel cpu_kernel(Processor& cpu, const RopeAngles& op, Operands io) {
+  const int64_t half = std::ssize(op.frequencies);
+  constexpr int64_t floats_per_angle = 64;  // A sine and a cosine take as long as a pass over about this many floats.
+  return row_kernel(cpu, {io.size(0), half * floats_per_angle},
+                    [&op, half, positions = io.ints(0), out = io.out()](const Simd&, int64_t row) {
+                      float* const cosines = out + row * 2 * half;
+                      for (int64_t i = 0; i < half; ++i) {
+                        const double angle = positions[row] * op.frequencies[i];
+                        cosines[i] = static_cast<float>(std::cos(angle));
+                        cosines[half + i] = static_cast<float>(std::sin(angle));
+                      }
+                    });
+}
+
+Kernel cpu_kernel(Processor& cpu, const Rope& op, Operands io) {
+  const Extent tokens = as_matrix(io.shape(0), 2);
+  const int64_t n = io.shape(0).back(), heads = n == 0 ? 0 : tokens.columns / n;
+  const float sign = op.inverse ? -1 : 1;
+  return row_kernel(cpu, tokens, [=, x = io.in(0), angles = io.in(1), out = io.out()](const Simd& simd, int64_t token) {
+    simd.rotate(x + token * tokens.columns, angles + token * n, sign, out + token * tokens.columns, heads, n);
+  });
+}
+
+}  // namespace weft

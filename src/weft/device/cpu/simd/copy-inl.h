@@ -1,0 +1,64 @@
+// Copying and transposing matrices, which is how operands are packed.
+#if defined(WEFT_SIMD_COPY_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef WEFT_SIMD_COPY_INL
+#undef WEFT_SIMD_COPY_INL
+#else
+#define WEFT_SIMD_COPY_INL
+#endif
+
+#include "weft/device/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::HWY_NAMESPACE {
+
+/// Transposes a square of vectors in registers, by separating even from odd lanes log2(lanes) times.
+HWY_INLINE void transpose([[maybe_unused]] Vec (&square)[lanes]) {
+#if HWY_TARGET != HWY_SCALAR
+  constexpr int stages = hwy::CeilLog2(lanes);
+  WEFT_UNROLLED for (int stage = 0; stage < stages; ++stage) {
+    Vec next[lanes];
+    WEFT_UNROLLED for (int64_t i = 0; i < lanes / 2; ++i) {
+      next[i] = hn::ConcatEven(Floats(), square[2 * i + 1], square[2 * i]);
+      next[i + lanes / 2] = hn::ConcatOdd(Floats(), square[2 * i + 1], square[2 * i]);
+    }
+    WEFT_UNROLLED for (int64_t i = 0; i < lanes; ++i) square[i] = next[i];
+  }
+#endif
+}
+
+/// Up to lanes × lanes elements of a matrix whose columns are contiguous.
+HWY_INLINE void copy_square(const Matrix& from, int64_t rows, int64_t columns, float* to, int64_t to_stride) {
+  Vec square[lanes];
+  WEFT_UNROLLED for (int64_t j = 0; j < lanes; ++j) {
+    square[j] = j < columns ? load(from.data + j * from.column_stride, rows) : zero();
+  }
+  transpose(square);
+  WEFT_UNROLLED for (int64_t i = 0; i < lanes; ++i) {
+    if (i < rows) store(square[i], to + i * to_stride, columns);
+  }
+}
+
+inline void copy_transposing(const Matrix from, int64_t rows, int64_t columns, float* to, int64_t to_stride) {
+  for (int64_t column = 0; column < columns; column += lanes) {
+    int64_t row = 0;
+    for (; column + lanes <= columns && row + lanes <= rows; row += lanes) {
+      copy_square(from.from(row, column), lanes, lanes, to + row * to_stride + column, to_stride);
+    }
+    for (; row < rows; row += lanes) {
+      copy_square(from.from(row, column), rows - row, columns - column, to + row * to_stride + column, to_stride);
+    }
+  }
+}
+
+inline void copy(const Matrix& from, int64_t rows, int64_t columns, float* to, int64_t to_stride) {
+  if (!from.row_major()) return copy_transposing(from, rows, columns, to, to_stride);
+  const int64_t stride = from.row_stride;
+  for (const float* source = from.data; rows > 0; --rows, source += stride, to += to_stride) {
+    for_chunks(0, columns, [&](Chunk at) WEFT_LAMBDA { at.put(to, at(source)); });
+  }
+}
+
+}  // namespace weft::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,64 @@
+// Arithmetic, dropout, RoPE and AdamW, element by element.
+#if defined(WEFT_SIMD_ELEMENTWISE_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef WEFT_SIMD_ELEMENTWISE_INL
+#undef WEFT_SIMD_ELEMENTWISE_INL
+#else
+#define WEFT_SIMD_ELEMENTWISE_INL
+#endif
+
+#include "weft/device/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::HWY_NAMESPACE {
+
+inline void add(const float* a, const float* b, float* out, int64_t n) {
+  for_chunks(0, n, [&](Chunk at) WEFT_LAMBDA { at.put(out, at(a) + at(b)); });
+}
+
+inline void multiply(const float* a, const float* b, float* out, int64_t n) {
+  for_chunks(0, n, [&](Chunk at) WEFT_LAMBDA { at.put(out, at(a) * at(b)); });
+}
+
+inline void scale(const float* x, float factor, float* out, int64_t n) {
+  for_chunks(0, n, [&](Chunk at) WEFT_LAMBDA { at.put(out, at(x) * splat(factor)); });
+}
+
+inline void dropout(DropoutRule rule, uint32_t row_key, int64_t first_column, const float* x, float* out, int64_t n) {
+  const WordVec first_columns = hn::Iota(Words(), static_cast<uint32_t>(first_column));
+  for_chunks(0, n, [&](Chunk at) WEFT_LAMBDA {
+    const WordVec columns = first_columns + hn::Set(Words(), static_cast<uint32_t>(at.start));
+    at.put(out, at(x) * dropout_factor(rule, hn::Set(Words(), row_key), columns));
+  });
+}
+
+inline void rotate(const float* x, const float* angles, float sign, float* out, int64_t heads, int64_t n) {
+  const int64_t half = n / 2;
+  for_chunks(0, half, [&](Chunk at) WEFT_LAMBDA {
+    const Vec cosine = at(angles), sine = at(angles + half) * splat(sign);
+    for (int64_t head = 0; head < heads * n; head += n) {
+      const Vec first = at(x + head), second = at(x + head + half);
+      at.put(out + head, hn::NegMulAdd(second, sine, first * cosine));
+      at.put(out + head + half, hn::MulAdd(first, sine, second * cosine));
+    }
+  });
+}
+
+inline void adamw(const AdamWFactors& factors, const AdamWArrays& arrays, int64_t begin, int64_t end) {
+  // Copies, which the compiler knows that no store changes.
+  const AdamWFactors f = factors;
+  const AdamWArrays a = arrays;
+  for_chunks(begin, end, [&](Chunk at) WEFT_LAMBDA {
+    const Vec gradient = at(a.gradient) * splat(f.gradient_scale);
+    const Vec first = hn::MulAdd(at(a.first), splat(f.beta1), gradient * splat(f.one_minus_beta1));
+    const Vec second = hn::MulAdd(at(a.second), splat(f.beta2), gradient * gradient * splat(f.one_minus_beta2));
+    const Vec direction = first / hn::MulAdd(hn::Sqrt(second), splat(f.second_scale), splat(f.epsilon));
+    at.put(a.new_weight, hn::NegMulAdd(direction, splat(f.step_size), at(a.weight) * splat(f.decay)));
+    at.put(a.new_first, first);
+    at.put(a.new_second, second);
+  });
+}
+
+}  // namespace weft::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

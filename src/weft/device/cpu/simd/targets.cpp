@@ -1,0 +1,69 @@
+// Highway includes this file once for each instruction set.
+#include "weft/device/cpu/simd.h"
+
+#include <utility>
+
+// Leaves AVX-512, AVX2, NEON and the portable fallback. Register tiles need vectors of a fixed size.
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "weft/device/cpu/simd/targets.cpp"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+#include <hwy/highway.h>
+
+#include "weft/device/cpu/simd/activation-inl.h"
+#include "weft/device/cpu/simd/copy-inl.h"
+#include "weft/device/cpu/simd/elementwise-inl.h"
+#include "weft/device/cpu/simd/matmul-inl.h"
+#include "weft/device/cpu/simd/norm-inl.h"
+#include "weft/device/cpu/simd/softmax-inl.h"
+
+namespace weft::HWY_NAMESPACE {
+
+const Simd table = {
+    .name = hwy::TargetName(HWY_TARGET),
+    .panel_width = panel_width,
+    .copy = copy,
+    .multiply_panels = multiply_tiles<panel_width>,
+    .multiply_query_tile = multiply_query_tile,
+    .multiply_few_rows = multiply_few_rows,
+    .exercise = exercise,
+    .maximum = maximum,
+    .exponentiate = exponentiate,
+    .softmax_step = softmax_step,
+    .softmax_grad = softmax_grad,
+    .scale_columns = scale_columns,
+    .add = add,
+    .multiply = multiply,
+    .scale = scale,
+    .activate = activate,
+    .activate_grad = activate_grad,
+    .dropout = dropout,
+    .rotate = rotate,
+    .adamw = adamw,
+    .dot = dot,
+    .normalize = normalize,
+    .norm_input_grad = norm_input_grad,
+    .add_norm_weight_grad = add_norm_weight_grad,
+};
+
+}  // namespace weft::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace weft {
+
+std::vector<const Simd*> supported_simd() {
+  const std::pair<int64_t, const Simd*> compiled[] = {
+      {HWY_AVX3, HWY_CHOOSE_AVX3(table)},
+      {HWY_AVX2, HWY_CHOOSE_AVX2(table)},
+      {HWY_NEON, HWY_CHOOSE_NEON(table)},
+  };
+  std::vector<const Simd*> supported;
+  for (const auto& [target, simd] : compiled) {
+    if (simd && target != HWY_STATIC_TARGET && (hwy::SupportedTargets() & target) != 0) supported.push_back(simd);
+  }
+  supported.push_back(&HWY_STATIC_DISPATCH(table));
+  return supported;
+}
+
+}  // namespace weft
+#endif

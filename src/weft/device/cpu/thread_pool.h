@@ -1,0 +1,68 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+#include "weft/device/cpu/cores.h"
+
+namespace weft {
+
+/// The threads that run one rank's kernels. The thread that made the pool is thread 0, and alone may use it.
+/// Tasks run with denormal numbers flushed to zero, since x86 takes over 100 cycles for each one it meets.
+class ThreadPool {
+ public:
+  /// One thread for each entry of `seats`, kept on those CPUs unless the entry is empty. The caller is kept on all the
+  /// seats together, because any other thread that it starts inherits its CPUs.
+  explicit ThreadPool(const std::vector<CpuList>& seats);
+  ~ThreadPool();
+
+  int size() const { return static_cast<int>(shares_.size()); }
+
+  /// Calls `body(task, thread)` for each task below `tasks`, and returns when all are done. Each thread starts on its
+  /// own run of tasks, in order, so that successive kernels find their rows in the same cache, and then helps the
+  /// others. `body` must not throw or use the pool.
+  template <typename Body>
+  void for_each(int64_t tasks, const Body& body) {
+    run(tasks, &body,
+        [](const void* erased, int64_t task, int thread) { (*static_cast<const Body*>(erased))(task, thread); });
+  }
+
+ private:
+  using Call = void (*)(const void* body, int64_t task, int thread);
+
+  /// The tasks from `end - left` to `end` are unclaimed.
+  struct alignas(64) Share {
+    std::atomic<int64_t> left{0};
+    int64_t end = 0;
+  };
+
+  /// A counter that threads wait on: spinning at first, then asleep, since ranks may outnumber cores.
+  class alignas(64) Signal {
+   public:
+    uint32_t count() const { return count_.load(); }
+    void raise();
+    void wait_past(uint32_t seen);
+
+   private:
+    std::atomic<uint32_t> count_{0};
+    std::atomic<int> sleepers_{0};
+  };
+
+  void run(int64_t tasks, const void* body, Call call);
+  void work(int thread);
+  void serve(int thread);
+
+  std::vector<Share> shares_;
+  const void* body_ = nullptr;
+  Call call_ = nullptr;
+  std::atomic<int64_t> unfinished_{0};
+  std::atomic<bool> stopping_{false};
+  Signal started_;
+  Signal finished_;
+  CpuList callers_cpus_;
+  std::vector<std::thread> workers_;
+};
+
+}  // namespace weft
