@@ -1,6 +1,7 @@
 #include "weft/sharding/projection.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "weft/sharding/axes.h"
 
