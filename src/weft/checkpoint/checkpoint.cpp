@@ -55,7 +55,7 @@ class Checkpoint::PieceReader {
 struct Checkpoint::Content {
   fs::path folder;
   int64_t step = 0;
-  Json state;
+  Json state = Json::object();
   NamedFiles files;
   std::map<std::string, SafetensorsReader> rank_files;
   std::map<std::string, std::vector<PieceReader>> pieces;
