@@ -13,10 +13,10 @@ Kernel cpu_kernel(Processor& cpu, const Embedding& /*op*/, Operands io) {
                     });
 }
 
-Kernel cpu_kernel(Processor& cpu, const EmbeddingGrad& /*op*/, Operands io) {
+Kernel cpu_kernel(Processor& cpu, const EmbeddingGrad& op, Operands io) {
   const DeviceTensor& table = io.call.outputs[0];
   const int64_t first_id = table.origin[0], held = table.shape[0], width = table.shape[1], tokens = io.size(0);
-  return plain_kernel([=, &cpu, ids = io.ints(0), dy = io.in(1), addend = io.addend(), out = io.out()] {
+  return plain_kernel([=, &cpu, &op, ids = io.ints(0), dy = io.in(1), addend = io.addend(), out = io.out()] {
     // A task owns a range of the table and reads all the ids, so each row's terms are added in the order of the tokens.
     const int64_t tasks = int64_t{8} * cpu.pool.size();
     cpu.pool.for_each(tasks, [&](int64_t task, int) {
@@ -24,7 +24,8 @@ Kernel cpu_kernel(Processor& cpu, const EmbeddingGrad& /*op*/, Operands io) {
       start_sum(advance_optional(addend, begin * width), out + begin * width, (end - begin) * width);
       for (int64_t token = 0; token < tokens; ++token) {
         const int64_t row = ids[token] - first_id;
-        if (row >= begin && row < end) cpu.simd.add(out + row * width, dy + token * width, out + row * width, width);
+        if (row < begin || row >= end || ids[token] == op.padding_id) continue;
+        cpu.simd.add(out + row * width, dy + token * width, out + row * width, width);
       }
     });
   });
