@@ -1,5 +1,6 @@
 #include "weft/graph/factor_rule.h"
 
+#include <algorithm>
 #include <numeric>
 
 namespace weft {
@@ -21,6 +22,12 @@ struct ReshapeSide {
   void take_alone(FactorRule& rule, int64_t size) {
     rule.factors.push_back({size, FactorKind::need_replication});
     take(rule, size);
+  }
+  /// Goes on alone, no further than where it can meet the other side again, with `shared` left for both.
+  void catch_up(FactorRule& rule, int64_t other_covered, int64_t shared) {
+    const bool can_meet = other_covered % covered == 0 && left() % (other_covered / covered) == 0;
+    const int64_t own = left() > shared ? left() / shared : left();
+    take_alone(rule, can_meet ? other_covered / covered : own);
   }
   void open_next_dim(FactorRule& rule) {
     while (left() == 1 && dim < shape.size()) {
@@ -55,18 +62,17 @@ FactorRule reshape_rule(const Shape& from, const Shape& to) {
     out.open_next_dim(rule);
     if (in.left() == 1 && out.left() == 1) return rule;
     const int64_t shared = std::gcd(in.left(), out.left());
-    if (in.covered == out.covered && shared > 1) {
+    if (in.covered != out.covered) {
+      (in.covered < out.covered ? in : out).catch_up(rule, std::max(in.covered, out.covered), shared);
+    } else if (shared > 1) {
       rule.factors.push_back({shared});
       in.take(rule, shared);
       out.take(rule, shared);
-      continue;
+    } else {
+      // The sides part, as in 6x4 -> 4x6 after the factor 2.
+      in.take_alone(rule, in.left());
+      out.take_alone(rule, out.left());
     }
-    // The sides disagree, as in 6x4 -> 4x6. The one behind goes on alone, no further than where they can meet again.
-    ReshapeSide& behind = in.covered <= out.covered ? in : out;
-    const ReshapeSide& ahead = &behind == &in ? out : in;
-    const int64_t gap = ahead.covered / behind.covered;
-    const bool can_meet = gap > 1 && ahead.covered % behind.covered == 0 && behind.left() % gap == 0;
-    behind.take_alone(rule, can_meet ? gap : behind.left());
   }
 }
 

@@ -29,7 +29,7 @@ struct Annotation {
   /// Who asked for it, such as "--tp 2", for explanations and errors.
   std::string origin;
   /// Where the axes of several meshes stand side by side in one Mesh: whose they are. Axes never cross an op whose
-  /// tensors lie on different meshes.
+  /// tensors lie on different meshes. -1 goes with any mesh.
   int mesh = 0;
 
   static Annotation closed(const Sharding& sharding, std::string origin);

@@ -136,7 +136,7 @@ class Propagator {
   void admit_priority(const Annotated& annotated, int64_t priority) {
     const Annotation& annotation = *annotated.annotation;
     GrowingSharding& sharding = sharding_of(annotated.value);
-    sharding.mesh = annotation.mesh;
+    sharding.mesh = std::max(sharding.mesh, annotation.mesh);
     sharding.barred = annotation.replicated;
     sharding.barred.insert(sharding.barred.end(), annotation.partial.begin(), annotation.partial.end());
     for (size_t dim = 0; dim < annotation.dims.size(); ++dim) {

@@ -204,7 +204,7 @@ int64_t sent_bytes(const Mesh& mesh, const TensorType& type, const Sharding& fro
     elements *= ranks - 1;
   } else if (move.kind == MoveKind::all_reduce) {
     elements = 2 * (elements - elements / ranks);
-  } else if (splits_nest(from, move.result)) {
+  } else if (move.kind != MoveKind::permute && splits_nest(from, move.result)) {
     elements -= elements / ranks;
   }
   return elements * static_cast<int64_t>(byte_size(type.dtype));
