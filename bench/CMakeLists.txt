@@ -1,0 +1,11 @@
+find_package(benchmark REQUIRED)
+find_package(OpenMP REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+
+set(op_table ${PROJECT_SOURCE_DIR}/tests/device)
+add_executable(bench_ops ops.cpp ${op_table}/op_cases.cpp ${op_table}/case_run.cpp ${op_table}/staged_call.cpp)
+target_include_directories(bench_ops PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(bench_ops PRIVATE weft_device benchmark::benchmark)
+
+add_executable(bench_matmul matmul.cpp)
+target_link_libraries(bench_matmul PRIVATE weft_device ${DNNL_LIBRARY} OpenMP::OpenMP_CXX)

@@ -1,0 +1,55 @@
+#include "device/case_run.h"
+
+#include <cmath>
+
+#include "weft/base/random.h"
+#include "weft/graph/autodiff.h"
+#include "weft/ops/elementwise.h"
+
+namespace weft {
+
+HostTensor random_tensor(const CaseInput& input, uint64_t key) {
+  HostTensor tensor = HostTensor::zeros(input.type);
+  for (size_t i = 0; i < tensor.values.size(); ++i) {
+    const double value =
+        input.listed.empty() ? std::lerp(input.low, input.high, random_uniform(key, i)) : input.listed[i];
+    tensor.values[i] = tensor.dtype == DType::i32 ? std::floor(value) : static_cast<float>(value);
+  }
+  return tensor;
+}
+
+CaseGraph::CaseGraph(const OpCase& row) {
+  std::vector<Tensor> inputs, sources;
+  for (const CaseInput& input : row.inputs) {
+    inputs.push_back(graph.input("input" + std::to_string(inputs.size()), input.type));
+    if (input.differentiated) sources.push_back(inputs.back());
+  }
+  const Tensor forward = row.build(graph, inputs);
+  result = forward.id;
+  forward_nodes = graph.nodes().size();
+  if (!sources.empty()) {
+    seed = graph.input("seed", forward.type()).id;
+    const Gradients found = differentiate(forward, graph.tensor(seed), sources, add);
+    for (size_t i = 0; i < sources.size(); ++i) gradients.emplace_back(sources[i].id, found.terms[i].at(0).id);
+    by_products.assign(found.by_products.begin(), found.by_products.end());
+  }
+}
+
+CaseRun::CaseRun(Device& device, const OpCase& row) : CaseGraph(row) {
+  for (const Value& value : graph.values()) values.push_back(HostTensor::zeros(value.type));
+  for (size_t i = 0; i < row.inputs.size(); ++i) values[i] = random_tensor(row.inputs[i], i);
+  if (seed >= 0) values[seed] = random_tensor({graph.value(seed).type}, seed);
+  for (const Node& node : graph.nodes()) {
+    HostTensors results = run_call(device, call(node));
+    for (size_t i = 0; i < results.size(); ++i) values[node.outputs[i]] = std::move(results[i]);
+  }
+}
+
+HostCall CaseRun::call(const Node& node, const HostTensors& values) {
+  HostCall call{node.op.get()};
+  for (const ValueId id : node.inputs) call.inputs.push_back(values[id]);
+  for (const ValueId id : node.outputs) call.outputs.push_back(values[id]);
+  return call;
+}
+
+}  // namespace weft

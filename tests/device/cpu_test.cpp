@@ -1,0 +1,186 @@
+// What the op table cannot show: threads, placement, every shape of matmul, and the quality of random numbers.
+#include <sched.h>
+
+#include <atomic>
+#include <cmath>
+#include <limits>
+
+#include "device/case_run.h"
+#include "support/scratch.h"
+#include "weft/base/random.h"
+#include "weft/device/cpu/cpu_device.h"
+#include "weft/device/cpu/matmul.h"
+#include "weft/ops/dropout.h"
+#include "weft/ops/fill.h"
+#include "weft/ops/reshape.h"
+
+namespace weft {
+namespace {
+
+using testing::Each;
+using testing::HasSubstr;
+using Seats = std::vector<CpuList>;
+
+TEST(ThreadPool, RunsEachTaskOnceInJobAfterJob) {
+  ThreadPool pool{Seats(5)};
+  for (int job = 0; job < 2000; ++job) {
+    std::vector<int> runs(job % 23);
+    std::vector<std::atomic<int>> busy(pool.size());
+    pool.for_each(std::ssize(runs), [&](int64_t task, int thread) {
+      runs[task] += ++busy[thread];
+      --busy[thread];
+    });
+    ASSERT_THAT(runs, Each(1));
+  }
+}
+
+TEST(ThreadPool, WakesSleepingThreadsAndFlushesDenormalsOnlyInTasks) {
+  const volatile float smallest = std::numeric_limits<float>::min();
+  ThreadPool pool{Seats(3)};
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  std::atomic<int> arrived = 0;
+  std::vector<float> halves(3, 1);
+  pool.for_each(3, [&](int64_t, int thread) {
+    for (++arrived; arrived < 3;) std::this_thread::yield();
+    halves[thread] = smallest / 2;
+  });
+  EXPECT_THAT(halves, Each(0.0f));
+  EXPECT_GT(smallest / 2, 0.0f);
+}
+
+TEST(ThreadPool, KeepsThreadsOnTheirSeatsAndThenFreesTheCaller) {
+  const Seats before = Cores::allowed().cores;
+  const int seat = before.back().back();
+  {
+    ThreadPool pool(Seats(2, CpuList{seat}));
+    std::vector<int> cpus(50);
+    pool.for_each(50, [&](int64_t task, int) { cpus[task] = sched_getcpu(); });
+    EXPECT_THAT(cpus, Each(seat));
+    EXPECT_EQ(Cores::allowed().cores, Seats{{seat}});
+  }
+  EXPECT_EQ(Cores::allowed().cores, before);
+}
+
+TEST(Cores, OnlyAJobThatFillsTheMachineIsPinned) {
+  const Cores machine{{{0, 4}, {1, 5}, {2, 6}, {3, 7}}};
+  EXPECT_EQ(place_threads(machine, 1, 2, 2), (Seats{{2, 6}, {3, 7}}));
+  EXPECT_EQ(place_threads(machine, 1, 4, 2), (Seats{{1}, {5}}));
+  EXPECT_EQ(place_threads(machine, 0, 1, 2), Seats(2));
+  EXPECT_EQ(place_threads(machine, 2, 3, 3), Seats(3));
+}
+
+TEST(Cores, RanksShareThePhysicalCoresThatTheQuotaPaysFor) {
+  const Seats cores{{0, 4}, {1, 5}, {2, 6}, {3, 7}};
+  EXPECT_EQ(default_threads({cores}, 1), 4);
+  EXPECT_EQ(default_threads({cores}, 2), 2);
+  EXPECT_EQ(default_threads({cores}, 5), 1);
+  EXPECT_EQ(default_threads({cores, 2.1}, 1), 2);
+  EXPECT_EQ(default_threads({cores, 0.2}, 1), 1);
+  EXPECT_EQ(default_threads({cores, 64.0}, 1), 4);
+}
+
+TEST(Cores, AVersion2QuotaMayComeFromAParentGroup) {
+  const Scratch root;
+  EXPECT_EQ(cgroup_quota(root.path()), std::nullopt);
+  root.write("proc/self/cgroup", "0::/jobs/ours\n");
+  root.write("sys/fs/cgroup/jobs/ours/cpu.max", "max 100000\n");
+  EXPECT_EQ(cgroup_quota(root.path()), std::nullopt);
+  root.write("sys/fs/cgroup/jobs/cpu.max", "150000 100000\n");
+  root.write("sys/fs/cgroup/cpu.max", "800000 100000\n");
+  EXPECT_EQ(cgroup_quota(root.path()), 1.5);
+}
+
+TEST(Cores, AVersion1QuotaIsFoundInsideAContainer) {
+  const Scratch root;
+  root.write("proc/self/cgroup", "5:cpuset:/docker/abc\n4:cpu,cpuacct:/docker/abc\n");
+  root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+  root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
+  EXPECT_EQ(cgroup_quota(root.path()), std::nullopt);
+  root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "300000\n");
+  EXPECT_EQ(cgroup_quota(root.path()), 3.0);
+}
+
+TEST(CpuDevice, NamesWhatItCannotRun) {
+  EXPECT_THAT(refusal([] { make_cpu_device({.instruction_set = "MMX"}); }), HasSubstr(cpu_instruction_sets().front()));
+  const Reshape view({});
+  EXPECT_THAT([&] { make_cpu_device()->prepare({&view}); }, testing::ThrowsMessage<Error>(HasSubstr("reshape")));
+}
+
+/// Small integers, whose products and sums are exact in any order.
+std::vector<float> small_integers(int64_t count, uint64_t key) {
+  std::vector<float> values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = static_cast<float>(random_bits(key, i) % 9) - 4;
+  return values;
+}
+
+std::vector<float> plain_product(const Product& p, std::vector<float> c) {
+  for (int64_t i = 0; i < p.m; ++i) {
+    for (int64_t j = 0; j < p.n; ++j) {
+      const float *a = p.a.from(i, 0).data, *b = p.b.from(0, j).data;
+      float sum = p.addend ? p.addend[i * p.c_stride + j] : 0;
+      for (int64_t step = 0; step < p.k; ++step) sum += a[step * p.a.column_stride] * b[step * p.b.row_stride];
+      c[i * p.c_stride + j] = sum;
+    }
+  }
+  return c;
+}
+
+TEST(Matmul, IsExactOnIntegersForAnyShapeStrideAndTransposition) {
+  std::vector<std::unique_ptr<Processor>> processors;
+  for (const Simd* simd : supported_simd()) processors.push_back(std::make_unique<Processor>(*simd, Seats(2)));
+  for (uint64_t trial = 0; trial < 240; ++trial) {
+    auto next = [&, draw = 0](int64_t end) mutable { return static_cast<int64_t>(random_bits(trial, draw++) % end); };
+    const int64_t m = next(trial % 3 == 0 ? 7 : 70), n = next(trial % 5 == 0 ? 1300 : 90),
+                  k = next(trial % 7 == 0 ? 900 : 20);
+    const int64_t padding = next(3), c_stride = n + padding;
+    const std::vector<float> a = small_integers((m + padding) * (k + padding), 1),
+                             b = small_integers((k + padding) * (n + padding), 2);
+    const std::vector<float> addend = small_integers(m * c_stride, 3), before = small_integers(m * c_stride, 4);
+    const Matrix a_view = next(2) ? Matrix{a.data(), k + padding} : Matrix{a.data(), m + padding}.transposed();
+    const Matrix b_view = next(2) ? Matrix{b.data(), n + padding} : Matrix{b.data(), k + padding}.transposed();
+    Product product{m, n, k, a_view, b_view, next(2) ? addend.data() : nullptr, nullptr, c_stride};
+    const std::vector<float> expected = plain_product(product, before);
+    for (const auto& cpu : processors) {
+      std::vector<float> c = before;
+      product.c = c.data();
+      matmul(*cpu, product);
+      ASSERT_TRUE(c == expected) << cpu->simd.name << ", trial " << trial << ": " << m << " x " << n << " x " << k;
+    }
+  }
+}
+
+/// The mean of term(i), where each term has at most the given deviation, is within 4 standard errors of `expected`.
+void expect_mean(int64_t count, double expected, double deviation, const std::function<double(int64_t)>& term) {
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += term(i);
+  EXPECT_NEAR(sum / count, expected, 4 * deviation / std::sqrt(count));
+}
+
+TEST(RandomNormal, HasTheMomentsOfIndependentNormals) {
+  constexpr int64_t count = 200'000;
+  const RandomNormal op({count + 1}, 1, 5);
+  const std::vector<double> x =
+      run_call(*make_cpu_device(), {&op, {}, {HostTensor::zeros({DType::f32, op.shape})}})[0].values;
+  expect_mean(count, 0, 1, [&](int64_t i) { return x[i]; });
+  expect_mean(count, 1, std::sqrt(2), [&](int64_t i) { return x[i] * x[i]; });
+  expect_mean(count, 3, std::sqrt(96), [&](int64_t i) { return std::pow(x[i], 4); });
+  expect_mean(count, 0, 1, [&](int64_t i) { return x[i] * x[i + 1]; });
+}
+
+TEST(Dropout, KeepsItsShareIndependentlyOfColumnRowSampleAndSalt) {
+  constexpr int64_t width = 256, count = width * width;
+  const HostTensor ones = random_tensor({{DType::f32, {2, width, width}}, 1, 1}, 0);
+  const HostTensor keys = random_tensor({.type = {DType::i32, {2}}, .listed = {8, 9}}, 0);
+  const auto factors = [&](uint64_t salt) {
+    const Dropout op({0.2f, salt});
+    return run_call(*make_cpu_device(), {&op, {ones, keys}, {ones}})[0].values;
+  };
+  const std::vector<double> x = factors(0), salted = factors(1);
+  expect_mean(count, 1, 0.5, [&](int64_t i) { return x[i]; });
+  for (const double* other : {&x[1], &x[width], &x[count], salted.data()}) {
+    expect_mean(count, 0, 0.25, [&](int64_t i) { return (x[i] - 1) * (other[i] - 1); });
+  }
+}
+
+}  // namespace
+}  // namespace weft

@@ -1,0 +1,155 @@
+#include "device/op_cases.h"
+
+#include "weft/ops/activation.h"
+#include "weft/ops/adamw.h"
+#include "weft/ops/attention.h"
+#include "weft/ops/embedding.h"
+#include "weft/ops/fill.h"
+#include "weft/ops/linear.h"
+#include "weft/ops/loss.h"
+#include "weft/ops/norm.h"
+#include "weft/ops/reduce.h"
+#include "weft/ops/reshape.h"
+#include "weft/ops/rope.h"
+
+namespace weft {
+namespace {
+
+using Build = decltype(OpCase::build);
+using CaseInputs = std::vector<CaseInput>;
+
+Build of_op(const std::shared_ptr<const Op>& op) {
+  return [op](Graph& graph, const std::vector<Tensor>& inputs) { return graph.add(op, inputs)[0]; };
+}
+template <typename OpType>
+Build of(OpType op) {
+  return of_op(std::make_shared<OpType>(std::move(op)));
+}
+Tensor split_loss(Graph& /*graph*/, const std::vector<Tensor>& in) { return cross_entropy(in[0], in[1], in[2]); }
+
+/// A variable is differentiated for, and a constant is not.
+CaseInput var(Shape shape, double low = -1, double high = 1) {
+  return {{DType::f32, std::move(shape)}, low, high, true};
+}
+CaseInput constant(Shape shape, double low = -1, double high = 1) {
+  return {{DType::f32, std::move(shape)}, low, high};
+}
+CaseInput ids(Shape shape, double end) { return {{DType::i32, std::move(shape)}, 0, end}; }
+CaseInput listed(DType dtype, Shape shape, std::vector<double> values) {
+  return {.type = {dtype, std::move(shape)}, .listed = std::move(values)};
+}
+
+CaseInputs qkv(int64_t b, int64_t s, int64_t k, int64_t g, int64_t d) {
+  return {var({b, s, k, g, d}, -2, 2), var({b, s, k, d}, -2, 2), var({b, s, k, d})};
+}
+CaseInputs with_keys(CaseInputs inputs) {
+  inputs.push_back(ids({inputs[0].type.shape[0]}, 1e9));
+  return inputs;
+}
+CaseInputs cached(int64_t b, int64_t k, int64_t g, int64_t d, int64_t t, const std::vector<double>& positions) {
+  const int64_t s = std::ssize(positions) / b;
+  return {constant({b, s, k, g, d}), constant({b, s, k, d}), constant({b, s, k, d}),
+          constant({b, k, t, d}),    constant({b, k, t, d}), listed(DType::i32, {b, s}, positions)};
+}
+CaseInputs head(int64_t rows, int64_t width, int64_t vocabulary, double spread = 1) {
+  return {var({rows, width}, -spread, spread), var({vocabulary, width}), ids({rows}, static_cast<double>(vocabulary)),
+          constant({rows}, 0, 1)};
+}
+CaseInputs optimizer(int64_t size, double squared_norm) {
+  return {constant({size}),
+          constant({size}),
+          constant({size}, 0.01, 1),
+          constant({size}),
+          listed(DType::f32, {3}, {0.5, 0.19, 0.0975}),
+          listed(DType::f32, {}, {squared_norm})};
+}
+
+std::vector<OpCase> make_cases() {
+  using enum Activation;
+  using enum WeightOrder;
+  constexpr bool model_sized = true;
+  // Sizes are chosen to leave partial vectors, tiles and blocks, and to make several tasks.
+  return {
+      {"linear", of(Linear(1, out_in)), {var({2, 19, 37}), var({83, 37})}},
+      {"linear/in_out", of(Linear(2, in_out)), {var({53, 3, 7}), var({3, 7, 5, 9})}},
+      {"linear/blocks", of(Linear(1, out_in)), {var({21, 401}), var({531, 401})}},
+      {"linear/one_row", of(Linear(1, out_in)), {var({1, 1101}), var({45, 1101})}},
+      {"linear/three_rows", of(Linear(1, in_out)), {var({3, 43}), var({43, 70})}},
+      {"linear/smol_q", of(Linear(1, out_in)), {var({1024, 576}), var({576, 576})}, model_sized},
+      {"linear/smol_up", of(Linear(1, out_in)), {var({1024, 576}), var({1536, 576})}, model_sized},
+      {"linear/gpt2_token", of(Linear(1, in_out)), {constant({1, 768}), constant({768, 3072})}, model_sized},
+
+      {"attention", of(Attention(0.3f, {})), qkv(2, 45, 2, 3, 10)},
+      {"attention/one_token", of(Attention(0.3f, {})), qkv(1, 1, 1, 1, 3)},
+      {"attention/long", of(Attention(0.4f, {})), qkv(1, 233, 1, 2, 8)},
+      {"attention/long_chunks", of(Attention(0.5f, {})), qkv(3, 161, 3, 1, 2)},
+      {"attention/wide_heads", of(Attention(0.1f, {})), qkv(1, 70, 1, 1, 83)},
+      {"attention/sharp", of(Attention(8, {})), qkv(1, 100, 1, 1, 8)},
+      {"attention/dropout", of(Attention(0.3f, {0.25f, 7})), with_keys(qkv(2, 101, 2, 2, 4))},
+      {"attention/tiny", of(Attention(0.18f, {})), qkv(4, 256, 4, 2, 32), model_sized},
+      {"attention/smol", of(Attention(0.125f, {})), qkv(4, 256, 3, 3, 64), model_sized},
+      {"attention/8192", of(Attention(0.18f, {})), qkv(1, 8192, 1, 2, 32), model_sized},
+      {"cached_attention/prompt", of(CachedAttention(0.3f)), cached(1, 2, 3, 10, 9, {0, 1, 2, 3, 4})},
+      {"cached_attention/token", of(CachedAttention(0.3f)), cached(2, 3, 1, 20, 40, {39, 17})},
+      {"cached_attention/gpt2", of(CachedAttention(0.125f)), cached(1, 12, 1, 64, 1024, {1000}), model_sized},
+
+      {"fused_loss", of(LinearCrossEntropy{}), head(23, 19, 257)},
+      {"fused_loss/chunks", of(LinearCrossEntropy{}), head(1031, 5, 19)},
+      {"fused_loss/large_logits", of(LinearCrossEntropy{}), head(9, 8, 1100, 40)},
+      {"fused_loss/tiny", of(LinearCrossEntropy{}), head(1024, 256, 4096, 0.1), model_sized},
+      {"fused_loss/smol", of(LinearCrossEntropy{}), head(512, 576, 49152, 0.1), model_sized},
+      {"split_loss", split_loss, {var({3, 7, 1100}, -9, 9), ids({3, 7}, 1100), constant({3, 7}, 0, 1)}},
+
+      {"rms_norm", of(RmsNorm(1e-2f)), {var({3, 91, 83}), var({83})}},
+      {"layer_norm", of(LayerNorm(1e-2f)), {var({3, 91, 83}, 2, 4), var({83}), var({83})}},
+      {"rms_norm/smol", of(RmsNorm(1e-5f)), {var({1024, 576}), var({576})}, model_sized},
+      {"layer_norm/gpt2", of(LayerNorm(1e-5f)), {var({1024, 768}), var({768}), var({768})}, model_sized},
+
+      {"rope_angles", of(RopeAngles({1, 0.37, 1e-4})), {ids({2, 50}, 100'000)}},
+      {"rope", of(Rope(false)), {var({2, 45, 2, 3, 38}), constant({2, 45, 38})}},
+      {"rope/smol", of(Rope(false)), {var({4, 256, 3, 3, 64}), constant({4, 256, 64})}, model_sized},
+
+      {"silu", of(Activate(silu)), {var({7, 2477}, -9, 9)}},
+      {"silu/huge", of(Activate(silu)), {var({99}, -300, 300)}},
+      {"gelu", of(Activate(gelu)), {var({999}, -7, 7)}},
+      {"gelu_tanh", of(Activate(gelu_tanh)), {var({999}, -7, 7)}},
+      {"relu", of(Activate(relu)), {var({99})}},
+      {"gated", of(Gated(silu)), {var({7, 2477}, -5, 5), var({7, 2477})}},
+      {"gated/smol", of(Gated(silu)), {var({1024, 1536}), var({1024, 1536})}, model_sized},
+      {"gelu_tanh/gpt2", of(Activate(gelu_tanh)), {var({1024, 3072})}, model_sized},
+
+      {"embedding", of(Embedding()), {ids({3, 150}, 29), var({29, 41})}},
+      {"embedding_grad/padding", of(EmbeddingGrad(7, 4)), {ids({50}, 7), constant({50, 5})}},
+      {"dropout", of(Dropout({0.3f, 5})), with_keys({var({3, 5, 31, 43})})},
+      {"dropout/scalar_samples", of(Dropout({0.5f, 5})), with_keys({var({20})})},
+      {"dropout/gpt2", of(Dropout({0.1f, 5})), with_keys({var({4, 256, 768})}), model_sized},
+
+      {"adamw/clipped", of(AdamW({.weight_decay = 0.1, .clip = 1})), optimizer(17'001, 9)},
+      {"adamw/below_clip", of(AdamW({.epsilon = 0.1, .clip = 1})), optimizer(33, 0.25)},
+      {"adamw/no_clip", of(AdamW({.beta1 = 0.8, .beta2 = 0.999})), optimizer(33, 9)},
+      {"adamw/tiny", of(AdamW({.weight_decay = 0.1, .clip = 1})), optimizer(5'000'000, 9), model_sized},
+      {"sum_squares", of(SumSquares{}), {constant({3, 11'003})}},
+      {"sum_squares/tiny", of(SumSquares{}), {constant({5'000'000})}, model_sized},
+
+      {"copy", of(Copy{}), {constant({17'001})}},
+      {"add", of(Add{}), {var({3, 5701}), var({3, 5701})}},
+      {"multiply", of(Multiply{}), {var({3, 5701}), var({3, 5701})}},
+      {"add_bias", of(AddBias(2)), {var({2, 135, 3, 23}), var({3, 23})}},
+      {"sum", of(Sum(1, 2)), {var({3, 10, 15, 37})}},
+      {"sum/to_scalar", of(Sum(0, 1)), {var({70})}},
+      {"broadcast", of(Broadcast(1, {2, 5})), {var({3, 19})}},
+      {"slice", of(Slice({{0, 2, -3}, {3, 4, 25}})), {var({3, 7, 19})}},
+      {"slice/ids", of(Slice({{4}, {9}})), {ids({11}, 100)}},
+      {"fill", of(Fill({3, 5701}, 2.5f)), {}},
+      {"random_normal", of(RandomNormal({5, 7, 501}, 0.02f, 11)), {}},
+  };
+}
+
+}  // namespace
+
+const std::vector<OpCase>& op_cases() {
+  static const std::vector<OpCase> cases = make_cases();
+  return cases;
+}
+
+}  // namespace weft

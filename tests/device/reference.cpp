@@ -1,0 +1,285 @@
+#include "device/reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "weft/base/error.h"
+#include "weft/device/cpu/kernels/dropout_keys.h"
+#include "weft/ops/activation.h"
+#include "weft/ops/adamw.h"
+#include "weft/ops/attention.h"
+#include "weft/ops/embedding.h"
+#include "weft/ops/fill.h"
+#include "weft/ops/linear.h"
+#include "weft/ops/loss.h"
+#include "weft/ops/norm.h"
+#include "weft/ops/reduce.h"
+#include "weft/ops/reshape.h"
+#include "weft/ops/rope.h"
+
+namespace weft {
+namespace {
+
+/// A call's values. Outputs start as zeros.
+struct Arrays {
+  const HostTensors& inputs;
+  HostTensors& outputs;
+
+  const double* in(size_t index) const { return inputs[index].values.data(); }
+  double* out(size_t index = 0) const { return outputs[index].values.data(); }
+  const Shape& shape(size_t input) const { return inputs[input].shape(); }
+  int64_t size(size_t input) const { return std::ssize(inputs[input].values); }
+  int64_t id(size_t input, int64_t index) const { return static_cast<int64_t>(in(input)[index]); }
+
+  template <typename Element>
+  void each(const Element& element) const {
+    for (int64_t i = 0; i < std::ssize(outputs[0].values); ++i) out()[i] = element(i);
+  }
+};
+
+int64_t count_from(const Shape& shape, size_t first) { return element_count(std::span(shape).subspan(first)); }
+
+double strided_dot(const double* a, const double* b, int64_t n, int64_t b_stride = 1) {
+  double sum = 0;
+  for (int64_t i = 0; i < n; ++i) sum += a[i] * b[i * b_stride];
+  return sum;
+}
+
+double log_sum_exp(std::span<const double> x) {
+  const double most = *std::max_element(x.begin(), x.end());
+  double sum = 0;
+  for (const double value : x) sum += std::exp(value - most);
+  return most + std::log(sum);
+}
+
+double activation(Activation f, double x) {
+  switch (f) {
+    case Activation::silu: return x / (1 + std::exp(-x));
+    case Activation::gelu: return x * (1 + std::erf(x / std::numbers::sqrt2)) / 2;
+    case Activation::gelu_tanh:
+      return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+    case Activation::relu: break;
+  }
+  return x < 0 ? 0 : x;
+}
+
+double kept(const DropoutMask& mask, int64_t sample_key, int64_t row, int64_t column) {
+  uint32_t bits = dropout_row_key(mask, static_cast<int32_t>(sample_key), row) + column * 0x9e3779b9;
+  bits = (bits ^ bits >> 16) * 0x85ebca6b;
+  bits = (bits ^ bits >> 13) * 0xc2b2ae35;
+  return (bits ^ bits >> 16) * 0x1p-32 < mask.probability ? 0 : 1 / (1.0 - mask.probability);
+}
+
+/// One query over `seen` keys and values that lie `stride` apart. Returns the scores' log-sum-exp.
+double attend(const double* q, const double* k, const double* v, int64_t seen, int64_t stride, int64_t dim,
+              double scale, const std::function<double(int64_t)>& factor, double* out) {
+  std::vector<double> scores(seen);
+  for (int64_t t = 0; t < seen; ++t) scores[t] = scale * strided_dot(q, k + t * stride, dim);
+  const double log_sum = log_sum_exp(scores);
+  for (int64_t t = 0; t < seen; ++t) scores[t] = std::exp(scores[t] - log_sum) * factor(t);
+  for (int64_t d = 0; d < dim; ++d) out[d] = strided_dot(scores.data(), v + d, seen, stride);
+  return log_sum;
+}
+
+void normalize(Arrays a, double epsilon, bool centered) {
+  const int64_t n = a.size(1);
+  for (int64_t row = 0; row < a.size(0) / n; ++row) {
+    const double* x = a.in(0) + row * n;
+    double mean = 0, variance = 0;
+    for (int64_t i = 0; centered && i < n; ++i) mean += x[i] / n;
+    for (int64_t i = 0; i < n; ++i) variance += (x[i] - mean) * (x[i] - mean) / n;
+    const double rstd = a.out(1)[row] = 1 / std::sqrt(variance + epsilon);
+    for (int64_t i = 0; i < n; ++i)
+      a.out()[row * n + i] = (x[i] - mean) * rstd * a.in(1)[i] + (centered ? a.in(2)[i] : 0);
+    if (centered) a.out(2)[row] = mean;
+  }
+}
+
+void compute(const Copy& /*op*/, Arrays a) {
+  a.each([&](int64_t i) { return a.in(0)[i]; });
+}
+void compute(const Add& /*op*/, Arrays a) {
+  a.each([&](int64_t i) { return a.in(0)[i] + a.in(1)[i]; });
+}
+void compute(const Multiply& /*op*/, Arrays a) {
+  a.each([&](int64_t i) { return a.in(0)[i] * a.in(1)[i]; });
+}
+void compute(const AddBias& /*op*/, Arrays a) {
+  a.each([&](int64_t i) { return a.in(0)[i] + a.in(1)[i % a.size(1)]; });
+}
+void compute(const Activate& op, Arrays a) {
+  a.each([&](int64_t i) { return activation(op.function, a.in(0)[i]); });
+}
+void compute(const Gated& op, Arrays a) {
+  a.each([&](int64_t i) { return activation(op.function, a.in(0)[i]) * a.in(1)[i]; });
+}
+void compute(const Fill& op, Arrays a) {
+  a.each([&](int64_t) { return op.value; });
+}
+void compute(const RmsNorm& op, Arrays a) { normalize(a, op.epsilon, false); }
+void compute(const LayerNorm& op, Arrays a) { normalize(a, op.epsilon, true); }
+void compute(const SumSquares& /*op*/, Arrays a) { *a.out() = strided_dot(a.in(0), a.in(0), a.size(0)); }
+
+void compute(const RandomNormal& op, Arrays a) {
+  a.each([&](int64_t i) {
+    const uint64_t bits = random_bits(op.key, i / 2);
+    const double radius = std::sqrt(-2 * std::log(static_cast<double>((bits >> 24) + 1) * 0x1p-40));
+    const double angle = 2 * std::numbers::pi * static_cast<double>(bits % (1 << 24)) * 0x1p-24;
+    return op.deviation * radius * (i % 2 == 0 ? std::cos(angle) : std::sin(angle));
+  });
+}
+
+void compute(const Dropout& op, Arrays a) {
+  const int64_t sample = count_from(a.shape(0), 1), n = a.shape(0).size() > 1 ? a.shape(0).back() : 1;
+  a.each([&](int64_t i) { return a.in(0)[i] * kept(op.mask, a.id(1, i / sample), i % sample / n, i % n); });
+}
+
+void compute(const Linear& op, Arrays a) {
+  const int64_t k = count_from(a.shape(0), a.shape(0).size() - op.in_rank), n = a.size(1) / k;
+  a.each([&](int64_t i) {
+    const double* x = a.in(0) + i / n * k;
+    return op.order == WeightOrder::out_in ? strided_dot(x, a.in(1) + i % n * k, k)
+                                           : strided_dot(x, a.in(1) + i % n, k, n);
+  });
+}
+
+void compute(const Attention& op, Arrays a) {
+  const int64_t seq = a.shape(0)[1], kv_heads = a.shape(0)[2], group = a.shape(0)[3], dim = a.shape(0)[4];
+  const int64_t heads = kv_heads * group;
+  for (int64_t query = 0; query < a.size(0) / dim; ++query) {
+    const int64_t head = query % heads, position = query / heads % seq, sample = query / heads / seq;
+    const int64_t first_key = (sample * seq * kv_heads + head / group) * dim;
+    const auto factor = [&](int64_t key) {
+      return op.drops() ? kept(op.dropout, a.id(3, sample), head * seq + position, key) : 1;
+    };
+    a.out(1)[(sample * heads + head) * seq + position] =
+        attend(a.in(0) + query * dim, a.in(1) + first_key, a.in(2) + first_key, position + 1, kv_heads * dim, dim,
+               op.scale, factor, a.out() + query * dim);
+  }
+}
+
+void compute(const CachedAttention& op, Arrays a) {
+  const int64_t seq = a.shape(0)[1], kv_heads = a.shape(0)[2], group = a.shape(0)[3], dim = a.shape(0)[4];
+  const auto cache_start = [&](int64_t row) {
+    return (row / kv_heads / seq * kv_heads + row % kv_heads) * a.shape(3)[2] * dim;
+  };
+  for (const size_t cache : {1, 2}) {
+    std::copy_n(a.in(cache + 2), a.size(3), a.out(cache));
+    for (int64_t row = 0; row < a.size(1) / dim; ++row) {
+      std::copy_n(a.in(cache) + row * dim, dim, a.out(cache) + cache_start(row) + a.id(5, row / kv_heads) * dim);
+    }
+  }
+  for (int64_t query = 0; query < a.size(0) / dim; ++query) {
+    const int64_t start = cache_start(query / group), seen = a.id(5, query / group / kv_heads) + 1;
+    attend(
+        a.in(0) + query * dim, a.out(1) + start, a.out(2) + start, seen, dim, dim, op.scale, [](int64_t) { return 1; },
+        a.out() + query * dim);
+  }
+}
+
+void compute(const LinearCrossEntropy& /*op*/, Arrays a) {
+  const int64_t width = a.shape(1)[1];
+  std::vector<double> logits(a.shape(1)[0]);
+  for (int64_t row = 0; row < a.size(2); ++row) {
+    for (size_t id = 0; id < logits.size(); ++id)
+      logits[id] = strided_dot(a.in(0) + row * width, a.in(1) + id * width, width);
+    *a.out() += a.in(3)[row] * (log_sum_exp(logits) - logits[a.id(2, row)]);
+  }
+}
+
+void compute(const LogSumExp& /*op*/, Arrays a) {
+  const size_t n = a.shape(0).back();
+  a.each([&](int64_t row) { return log_sum_exp({a.in(0) + row * n, n}); });
+}
+
+void compute(const CrossEntropy& /*op*/, Arrays a) {
+  for (int64_t row = 0; row < a.size(1); ++row) {
+    *a.out() += a.in(3)[row] * (a.in(1)[row] - a.in(0)[row * a.shape(0).back() + a.id(2, row)]);
+  }
+}
+
+void compute(const Embedding& /*op*/, Arrays a) {
+  const int64_t n = a.shape(1)[1];
+  a.each([&](int64_t i) { return a.in(1)[a.id(0, i / n) * n + i % n]; });
+}
+
+void compute(const EmbeddingGrad& op, Arrays a) {
+  const int64_t n = a.shape(1).back();
+  for (int64_t i = 0; i < a.size(1); ++i) {
+    if (a.id(0, i / n) != op.padding_id) a.out()[a.id(0, i / n) * n + i % n] += a.in(1)[i];
+  }
+}
+
+void compute(const RopeAngles& op, Arrays a) {
+  const int64_t half = std::ssize(op.frequencies);
+  a.each([&](int64_t i) {
+    const double angle = a.in(0)[i / (2 * half)] * op.frequencies[i % half];
+    return i % (2 * half) < half ? std::cos(angle) : std::sin(angle);
+  });
+}
+
+void compute(const Rope& op, Arrays a) {
+  const int64_t n = a.shape(0).back(), half = n / 2, token = count_from(a.shape(0), 2);
+  a.each([&](int64_t i) {
+    const double* angle = a.in(1) + i / token * n + i % half;
+    const double partner = i % n < half ? -a.in(0)[i + half] : a.in(0)[i - half];
+    return a.in(0)[i] * angle[0] + partner * (op.inverse ? -angle[half] : angle[half]);
+  });
+}
+
+void compute(const Sum& op, Arrays a) {
+  const int64_t block = count_from(a.shape(0), op.first), inner = count_from(a.shape(0), op.first + op.count);
+  for (int64_t i = 0; i < a.size(0); ++i) a.out()[i / block * inner + i % inner] += a.in(0)[i];
+}
+
+void compute(const Broadcast& op, Arrays a) {
+  const int64_t inner = count_from(a.shape(0), op.first), block = inner * element_count(op.sizes);
+  a.each([&](int64_t i) { return a.in(0)[i / block * inner + i % inner]; });
+}
+
+void compute(const Slice& op, Arrays a) {
+  const Shape strides = row_major_strides(op.window.shape);
+  a.each([&](int64_t i) {
+    int64_t source = 0;
+    for (size_t dim = 0; dim < strides.size(); ++dim) {
+      const int64_t at = i / strides[dim] % op.window.shape[dim] + op.window.origin[dim];
+      if (at < 0 || at >= a.shape(0)[dim]) return 0.0;
+      source = source * a.shape(0)[dim] + at;
+    }
+    return a.in(0)[source];
+  });
+}
+
+void compute(const AdamW& op, Arrays a) {
+  const AdamWSettings& s = op.settings;
+  const double rate = a.in(4)[0], first_correction = a.in(4)[1], second_correction = a.in(4)[2];
+  const double shrink = s.clip > 0 ? std::min(s.clip / (std::sqrt(*a.in(5)) + 1e-6), 1.0) : 1;
+  a.each([&](int64_t i) {
+    const double gradient = a.in(3)[i] * shrink;
+    const double first = a.out(1)[i] = s.beta1 * a.in(1)[i] + (1 - s.beta1) * gradient;
+    const double second = a.out(2)[i] = s.beta2 * a.in(2)[i] + (1 - s.beta2) * gradient * gradient;
+    return a.in(0)[i] * (1 - rate * s.weight_decay) -
+           rate * first / first_correction / (std::sqrt(second / second_correction) + s.epsilon);
+  });
+}
+
+template <typename... OpTypes>
+bool compute_one_of(const Op& op, Arrays arrays) {
+  return ((typeid(op) == typeid(OpTypes) && (compute(static_cast<const OpTypes&>(op), arrays), true)) || ...);
+}
+
+}  // namespace
+
+HostTensors run_reference(const HostCall& call) {
+  HostTensors outputs;
+  for (const HostTensor& output : call.outputs) outputs.push_back(HostTensor::zeros({output.dtype, output.shape()}));
+  const bool known =
+      compute_one_of<Activate, AdamW, Add, AddBias, Attention, Broadcast, CachedAttention, Copy, CrossEntropy, Dropout,
+                     Embedding, EmbeddingGrad, Fill, Gated, LayerNorm, Linear, LinearCrossEntropy, LogSumExp, Multiply,
+                     RandomNormal, RmsNorm, Rope, RopeAngles, Slice, Sum, SumSquares>(*call.op, {call.inputs, outputs});
+  if (!known) fail("{} has no float64 version", call.op->name());
+  return outputs;
+}
+
+}  // namespace weft
