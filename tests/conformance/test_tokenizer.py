@@ -24,7 +24,9 @@ HUB_MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 SMALL_STYLES = ["gpt2", "smollm2", "llama3", "qwen", "llama2", "mistral", "unusual"]
 CHARACTERS = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 # The rest is unassigned or private, so every 97th stands for it.
-DISTINCT_CHARACTERS = [c for c in CHARACTERS if c < "\U00034000" or "\U000e0000" <= c < "\U000e0200" or ord(c) % 97 == 0]
+DISTINCT_CHARACTERS = [
+    c for c in CHARACTERS if c < "\U00034000" or "\U000e0000" <= c < "\U000e0200" or ord(c) % 97 == 0
+]
 COMBINING = [c for c in DISTINCT_CHARACTERS if unicodedata.combining(c) or unicodedata.decomposition(c)]
 FRAGMENTS = [
     *" \t\n\r\x0b\x85\xa0\u180e\u2028\u3000\u2581.,;'a17\u017f\u212a",
@@ -51,7 +53,9 @@ def assert_library_agrees(tokenizer: Path, texts: Sequence[str], ours: list[list
     library = Tokenizer.from_file(str(tokenizer))
     library.no_truncation()
     library.no_padding()
-    for text, ids, encoding in zip(texts, ours, library.encode_batch_fast(texts, add_special_tokens=False), strict=True):
+    for text, ids, encoding in zip(
+        texts, ours, library.encode_batch_fast(texts, add_special_tokens=False), strict=True
+    ):
         theirs = encoding.ids
         if ids != theirs:
             at = next(i for i, (a, b) in enumerate(zip([*ids, -1], [*theirs, -2], strict=False)) if a != b)
@@ -118,7 +122,15 @@ def test_real_files_get_the_same_ids(tokenizer: Path, tmp_path: Path) -> None:
 
 @pytest.mark.parametrize(
     "pattern",
-    [r"\p{L}", r"\p{N}", r"[\p{Lu}\p{Lt}\p{P}]", r"[\p{Ll}\p{S}\d]", r"[\p{Lm}\p{M}\s]", r"\P{Lo}", r"(?i:[a-z])|[^\S\n]"],
+    [
+        r"\p{L}",
+        r"\p{N}",
+        r"[\p{Lu}\p{Lt}\p{P}]",
+        r"[\p{Ll}\p{S}\d]",
+        r"[\p{Lm}\p{M}\s]",
+        r"\P{Lo}",
+        r"(?i:[a-z])|[^\S\n]",
+    ],
 )
 def test_every_character_is_in_the_same_classes(pattern: str, tmp_path: Path) -> None:
     split = pre.Split(Regex(pattern), "removed", invert=True)

@@ -69,27 +69,32 @@ Bpe::Bpe(const BpeDefinition& definition)
       refuse("byte_fallback in a byte-level model is not supported");
     }
   }
-  // A character with no token is dropped or fused, which brings its neighbours together.
-  const auto& bytes = byte_level_ ? single_bytes_ : fallback_bytes_;
-  if (!ignore_merges_ && std::count(bytes.begin(), bytes.end(), none) == 0) joined_bytes_.emplace();
   add_merges(definition);
 }
 
 void Bpe::add_merges(const BpeDefinition& definition) {
-  const auto is_fallback = [](const std::string& token) { return token.size() == 6 && token.starts_with("<0x"); };
   merges_.resize(std::bit_ceil(2 * definition.merges.size() + 1));
   int32_t rank = 0;
   for (const auto& [left, right] : definition.merges) {
     const Merge merge{required_token(definition, left), required_token(definition, right), rank++,
                       required_token(definition, left + right)};
     merges_[merge_slot(merge.left, merge.right)] = merge;
+  }
+}
 
-    if (is_fallback(left) || is_fallback(right)) joined_bytes_.reset();
-    if (!joined_bytes_) continue;
+std::optional<JoinedBytes> Bpe::joined_bytes(const BpeDefinition& definition) const {
+  // A character with no token is dropped or fused, which brings its neighbours together.
+  const auto& bytes = byte_level_ ? single_bytes_ : fallback_bytes_;
+  if (ignore_merges_ || std::count(bytes.begin(), bytes.end(), none) > 0) return std::nullopt;
+  const auto is_fallback = [](const std::string& token) { return token.size() == 6 && token.starts_with("<0x"); };
+  JoinedBytes joined;
+  for (const auto& [left, right] : definition.merges) {
+    if (is_fallback(left) || is_fallback(right)) return std::nullopt;
     const std::string left_bytes = byte_level_ ? byte_level_bytes(left).value_or("") : left;
     const std::string right_bytes = byte_level_ ? byte_level_bytes(right).value_or("") : right;
-    if (!left_bytes.empty() && !right_bytes.empty()) joined_bytes_->set(byte_pair(left_bytes.back(), right_bytes[0]));
+    if (!left_bytes.empty() && !right_bytes.empty()) joined.set(byte_pair(left_bytes.back(), right_bytes.front()));
   }
+  return joined;
 }
 
 /// The slot that holds this pair, or else the empty one where it would go.

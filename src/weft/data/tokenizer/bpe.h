@@ -45,8 +45,10 @@ class Bpe {
 
   /// Appends the word's ids, in O(n log n) time.
   void encode(std::string_view word, std::vector<int32_t>& ids, Scratch& scratch) const;
+  /// The token that is this one byte, or a negative number.
+  int32_t single_byte(uint8_t byte) const { return single_bytes_[byte]; }
   /// Nothing if splitting a word could change its ids even where no merge joins the two bytes.
-  const std::optional<JoinedBytes>& joined_bytes() const { return joined_bytes_; }
+  std::optional<JoinedBytes> joined_bytes(const BpeDefinition& definition) const;
 
  private:
   static constexpr int32_t none = -1;
@@ -71,7 +73,6 @@ class Bpe {
   std::array<int32_t, 256> fallback_bytes_{};
   /// An open-addressed hash table.
   std::vector<Merge> merges_;
-  std::optional<JoinedBytes> joined_bytes_;
   int32_t unknown_ = none;
   bool byte_level_;
   bool fuse_unknown_;

@@ -28,6 +28,10 @@ void Encoder::encode(Piece piece, std::vector<int32_t>& ids) {
 }
 
 void Encoder::word(std::string_view text) {
+  if (text.size() == 1 && parts_.bpe.single_byte(text[0]) >= 0) {
+    ids_->push_back(parts_.bpe.single_byte(text[0]));
+    return;
+  }
   CachedWord& cached = cache_[hash_bytes(text) & (cache_.size() - 1)];
   if (text == std::string_view(cached.text, cached.length)) {
     for (int i = 0; i < cached.id_count; ++i) ids_->push_back(cached.ids[i]);

@@ -272,8 +272,9 @@ TokenizerParts parse_parts(const Node& root, TokenIds& ids) {
   parts.steps.insert(parts.steps.end(), normalizers.begin(), normalizers.end());
   look_for(added.normalized);
   parts.steps.insert(parts.steps.end(), pre_tokenizers.steps.begin(), pre_tokenizers.steps.end());
-  const std::optional<JoinedBytes>& joined = parts.bpe.joined_bytes();
-  if (joined && !pre_tokenizers.splits_words) parts.steps.push_back(seams_step(*joined));
+  if (!pre_tokenizers.splits_words) {
+    if (const auto joined = parts.bpe.joined_bytes(definition)) parts.steps.push_back(seams_step(*joined));
+  }
 
   for_each_component(member(root, "post_processor"), "processors",
                      [&](const std::string& type, const Node& node) { parse_post_processor(type, node, parts); });

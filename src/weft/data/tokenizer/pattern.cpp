@@ -77,14 +77,14 @@ class Translator {
         if (rest_.starts_with(differs)) unsupported(differs);
       }
     }
-    const std::string part = take(1);
+    std::string part = take(1);
     if (part == "[") return ++class_depth_ == 1 ? part : "";
     if (part == "]") return --class_depth_ == 0 ? part : "";
     return part;
   }
 
   std::string escape() {
-    const std::string start = take(2);
+    std::string start = take(2);
     const char letter = start.back();
     switch (letter) {
       case 's':
@@ -159,7 +159,7 @@ Pattern::Pattern(std::string_view source, uint32_t options) {
               pcre2_code_free);
   if (!code_) refuse("a pattern is malformed: {}", pcre2_reason(error));
   // Where the system forbids JIT, PCRE2's interpreter gives the same matches.
-  pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);
+  is_native_ = pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE) == 0;
 }
 
 struct Matcher::Memory {
@@ -179,8 +179,9 @@ Matcher::Matcher() : memory_(std::make_unique<Memory>()) {
 Matcher::~Matcher() = default;
 
 std::optional<TextRange> Matcher::find(const Pattern& pattern, std::string_view text, size_t from) {
-  const int result = pcre2_match(pattern.code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
-                                 PCRE2_NO_UTF_CHECK, memory_->data.get(), memory_->context.get());
+  const auto match = pattern.is_native_ ? pcre2_jit_match : pcre2_match;
+  const int result = match(pattern.code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
+                           PCRE2_NO_UTF_CHECK, memory_->data.get(), memory_->context.get());
   if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;
   if (result < 0) {
     refuse("the tokenizer's pattern gave up at \"{}\": {}; remove that text from the data",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,6 +28,7 @@ class Pattern {
   Pattern(std::string_view source, uint32_t options);
 
   std::shared_ptr<pcre2_real_code_8> code_;
+  bool is_native_ = false;
 };
 
 /// One thread's working memory for matching. All texts must be valid UTF-8.
