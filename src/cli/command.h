@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "weft/train/option.h"
+
+namespace weft {
+
+struct Command {
+  std::string name;
+  std::string summary;
+  /// They point into state that `run` keeps alive.
+  Options options;
+  /// Prints the result on stdout: one JSON object if `json`.
+  std::function<void(bool json)> run;
+  /// Whether the options are train's, and so may come from a run file.
+  bool takes_run_file = false;
+};
+
+Command train_command();
+Command eval_command();
+Command generate_command();
+Command prepare_command();
+Command export_command();
+Command check_command();
+Command explain_command();
+Command shard_command();
+
+/// Sets the command's options from a run file, if one is given, and then from the flags. Returns whether --json is on.
+bool parse_arguments(const Command& command, std::vector<std::string> arguments);
+
+std::string command_help(const Command& command);
+std::string program_help(const std::vector<Command>& commands);
+/// The text of docs/reference.md.
+std::string reference_page(const std::vector<Command>& commands);
+
+/// For commands that take train's options but can do without data.
+void make_optional(Options& options, std::string_view name);
+
+}  // namespace weft

@@ -1,0 +1,22 @@
+#include <fmt/core.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "command.h"
+#include "weft/train/evaluation.h"
+
+namespace weft {
+
+Command eval_command() {
+  const auto config = std::make_shared<InputConfig>();
+  const auto run = [config](bool json) {
+    const auto [loss, tokens] = evaluate(*config);
+    if (!json) return fmt::print("loss {:.6f}\nperplexity {:.4f}\ntokens {}\n", loss, std::exp(loss), tokens);
+    fmt::print("{}\n", dump_json({{"loss", loss}, {"perplexity", std::exp(loss)}, {"tokens", tokens}}));
+  };
+  return {"eval", "Measure a model's loss on every token of some data but the first, in samples of --seq.",
+          input_options(*config, {"model", "tokenizer", "data", "field", "seq", "threads"}), run};
+}
+
+}  // namespace weft

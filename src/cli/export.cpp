@@ -1,0 +1,37 @@
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "command.h"
+#include "weft/train/export_run.h"
+#include "weft/train/train_config.h"
+
+namespace weft {
+
+Command export_command() {
+  struct ExportConfig {
+    std::string run;
+    std::string out;
+    std::string dtype = "fp32";
+  };
+  const auto config = std::make_shared<ExportConfig>();
+  const Options options = {
+      {.name = "run",
+       .placeholder = "RUN",
+       .target = &config->run,
+       .help = "A run's folder, for its last checkpoint, or one checkpoint's folder.",
+       .required = true,
+       .positional = true},
+      {.name = "out", .placeholder = "DIR", .target = &config->out, .help = "The folder to write.", .required = true},
+      export_dtype_option(config->dtype),
+  };
+  const auto run = [config](bool json) {
+    const Checkpoint checkpoint = open_checkpoint(config->run);
+    export_checkpoint(checkpoint, config->dtype, config->out);
+    if (!json) return fmt::print("step {}\nmodel: {}\n", checkpoint.step(), config->out);
+    fmt::print("{}\n", dump_json({{"step", checkpoint.step()}, {"model", config->out}}));
+  };
+  return {"export", "Write a checkpoint as a Hugging Face folder.", options, run};
+}
+
+}  // namespace weft

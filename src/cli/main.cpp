@@ -1,0 +1,55 @@
+#include <algorithm>
+#include <cstdio>
+#include <filesystem>
+
+#include "command.h"
+#include "weft/base/error.h"
+
+namespace weft {
+namespace {
+
+bool asks_for_help(const std::string& word) { return word == "--help" || word == "-h"; }
+
+void dispatch(std::vector<std::string> words) {
+  const std::vector<Command> commands = {train_command(),  eval_command(),  generate_command(), prepare_command(),
+                                         export_command(), check_command(), explain_command(),  shard_command()};
+  if (words.empty()) refuse("no command was given.\n\n{}", program_help(commands));
+  const std::string name = words.front();
+  words.erase(words.begin());
+  if (asks_for_help(name) || name == "help") return fmt::print("{}", program_help(commands));
+  if (name == "--version") return fmt::print("weft {}\n", WEFT_VERSION);
+  if (name == "--reference") return fmt::print("{}", reference_page(commands));
+
+  std::vector<std::string> names;
+  for (const Command& command : commands) {
+    names.push_back(command.name);
+    if (command.name != name) continue;
+    if (std::ranges::any_of(words, asks_for_help)) return fmt::print("{}", command_help(command));
+    return command.run(parse_arguments(command, words));
+  }
+  const std::string nearest = nearest_word(name, names);
+  refuse("unknown command {}; {}", name,
+         nearest.empty() ? "`weft --help` lists the commands" : fmt::format("did you mean {}?", nearest));
+}
+
+int report(const std::exception& error, int status) {
+  std::fprintf(stderr, "error: %s\n", error.what());
+  return status;
+}
+
+}  // namespace
+}  // namespace weft
+
+int main(int argc, char** argv) {
+  try {
+    weft::dispatch({argv + 1, argv + argc});
+    if (std::fflush(stdout) != 0) weft::fail("cannot write the result: {}", weft::system_reason());
+    return 0;
+  } catch (const weft::InputError& error) {
+    return weft::report(error, 2);
+  } catch (const std::filesystem::filesystem_error& error) {
+    return weft::report(error, 2);
+  } catch (const std::exception& error) {
+    return weft::report(error, 1);
+  }
+}

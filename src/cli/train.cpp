@@ -1,0 +1,24 @@
+#include "weft/train/train.h"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "command.h"
+
+namespace weft {
+
+Command train_command() {
+  const auto config = std::make_shared<TrainConfig>();
+  const auto run = [config](bool json) {
+    const Json result = train(*config);
+    if (json) return fmt::print("{}\n", dump_json(result));
+    if (result.contains("loss")) {
+      fmt::print("step {}, loss {:.4f}\n", result["step"].get<int64_t>(), result["loss"].get<double>());
+    }
+    if (result.contains("model")) fmt::print("model: {}\n", result["model"].get<std::string>());
+  };
+  return {"train", "Pretrain or fine-tune a model.", train_options(*config), run, true};
+}
+
+}  // namespace weft

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace weft {
+
+/// A cache line, and the widest vector.
+inline constexpr size_t arena_alignment = 64;
+
+constexpr size_t aligned_size(size_t bytes) {
+  return (bytes + arena_alignment - 1) / arena_alignment * arena_alignment;
+}
+
+/// Memory that is needed from instruction `first` to instruction `last`, both included.
+struct Lifetime {
+  size_t bytes = 0;
+  size_t first = 0;
+  size_t last = 0;
+};
+
+struct Placement {
+  std::vector<size_t> offsets;
+  size_t total_bytes = 0;
+  /// The most that is needed at once, which no placement can go below.
+  size_t live_bytes = 0;
+};
+
+/// Gives offsets such that no two lifetimes that overlap in time overlap in memory.
+Placement place_lifetimes(std::span<const Lifetime> lifetimes);
+
+}  // namespace weft

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "weft/sharding/sharded_graph.h"
+
+namespace weft {
+
+/// The buffer in which a weight's gradient accumulates.
+std::string gradient_name(const std::string& weight);
+
+/// Differentiates a graph whose reshards are explicit and whose first output is a scalar, for the inputs named in
+/// `weights`. Each term of a gradient becomes an accumulating output, split like its weight and left partial.
+ShardedGraph with_gradients(ShardedGraph forward, const Mesh& mesh, const std::set<std::string>& weights);
+
+}  // namespace weft

@@ -1,0 +1,29 @@
+#include "weft/compile/forward.h"
+
+#include "weft/ops/loss.h"
+#include "weft/sharding/expand.h"
+
+namespace weft {
+
+ShardedForward shard_forward(const Model& model, const Layout& layout, const SampleBlock& block) {
+  ShardedForward forward;
+  Graph& graph = forward.sharded.graph;
+  ModelBuilder builder(graph, block.name, block.samples, block.seq, block.training);
+  const Tensor targets = graph.input(block.name + ".targets", builder.tokens().type(), {"batch", ""});
+  const Tensor weights = graph.input(block.name + ".weights", {DType::f32, targets.shape()}, {"batch", ""});
+  const ModelOutput output = model.forward(builder);
+  graph.output(block.training ? std::string(loss_sum_name) : block.name + ".loss",
+               linear_cross_entropy(output.hidden, output.head, targets, weights), block.training);
+  for (const Parameter& parameter : builder.parameters()) forward.weights.insert(parameter.name());
+
+  while (true) {
+    forward.annotations = layout.annotate(graph);
+    forward.propagation = propagate(graph, layout.mesh(), forward.annotations);
+    forward.sharded.shardings = forward.propagation.shardings;
+    std::optional<Graph> expanded = expand_split_ops(forward.sharded);
+    if (!expanded) return forward;
+    graph = std::move(*expanded);
+  }
+}
+
+}  // namespace weft

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "weft/compile/layout.h"
+#include "weft/models/model.h"
+#include "weft/sharding/propagation.h"
+#include "weft/sharding/sharded_graph.h"
+
+namespace weft {
+
+/// A block that reads samples. Its inputs are NAME.tokens, .positions, .keys, .targets and .weights.
+struct SampleBlock {
+  std::string name;
+  /// Over all ranks.
+  int64_t samples = 0;
+  int64_t seq = 0;
+  bool training = false;
+};
+
+/// The model and its loss, with a sharding for every value and the reasons for it. Reshards are still implicit.
+struct ShardedForward {
+  ShardedGraph sharded;
+  Annotations annotations;
+  Propagation propagation;
+  std::set<std::string> weights;
+};
+
+/// In training the loss accumulates in this buffer. In evaluation it replaces NAME.loss.
+inline constexpr std::string_view loss_sum_name = "loss_sum";
+
+ShardedForward shard_forward(const Model& model, const Layout& layout, const SampleBlock& block);
+
+}  // namespace weft

@@ -1,0 +1,27 @@
+#include "weft/compile/module.h"
+
+#include "weft/base/error.h"
+#include "weft/sharding/lower_reshards.h"
+
+namespace weft {
+
+void Module::declare(const std::string& name, Buffer buffer) {
+  if (!buffers_.emplace(name, std::move(buffer)).second) fail("buffer {} is declared twice", name);
+}
+
+void Module::add_block(const std::string& name, const ShardedGraph& block) {
+  const auto use = [&](const std::string& buffer, ValueId id, const Sharding& sharding) {
+    const TensorType& type = block.graph.value(id).type;
+    const TensorType& declared = buffers_.emplace(buffer, Buffer{type, sharding}).first->second.type;
+    if (declared != type) fail("{} takes {} as {}, but it is {}", name, buffer, to_string(type), to_string(declared));
+  };
+  for (const ValueId id : block.graph.inputs()) use(block.graph.value(id).name, id, block.shardings[id]);
+  for (const Output& output : block.graph.outputs()) {
+    const Sharding& sharding = block.shardings[output.value];
+    use(output.name, output.value, output.accumulates ? sharding : sharding.reduced());
+  }
+  blocks_[name] = lower_reshards(
+      block, mesh_, [&](const std::string& buffer) -> const Sharding& { return buffers_.at(buffer).sharding; });
+}
+
+}  // namespace weft

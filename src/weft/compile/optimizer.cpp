@@ -1,0 +1,88 @@
+#include "weft/compile/optimizer.h"
+
+#include <algorithm>
+#include <map>
+
+#include "weft/base/hash.h"
+#include "weft/compile/backward.h"
+#include "weft/ops/elementwise.h"
+#include "weft/ops/fill.h"
+#include "weft/ops/reduce.h"
+
+namespace weft {
+namespace {
+
+/// A weight's sum of squares is partial over the axes that split it, so each element counts once. Sums that are
+/// partial alike are added first, and then share one all-reduce.
+Tensor squared_norm_of(ShardedGraph& update, std::span<const Tensor> gradients) {
+  const auto scalar = [&](Tensor tensor) { return update.set(tensor, {}); };
+  std::map<Axes, Tensor> sums;
+  for (const Tensor& gradient : gradients) {
+    Axes split;
+    for (const Axes& axes : update.of(gradient).dims) split.insert(split.end(), axes.begin(), axes.end());
+    std::ranges::sort(split);
+    const Tensor squares = scalar(sum_squares(gradient));
+    if (const auto [sum, is_first] = sums.emplace(split, squares); !is_first)
+      sum->second = scalar(sum->second + squares);
+  }
+  Tensor total;
+  for (const auto& [split, sum] : sums) total = total.graph == nullptr ? sum : scalar(total + sum);
+  return label(total, "squared_norm", {});
+}
+
+}  // namespace
+
+std::array<std::string, 2> moment_names(const std::string& weight) {
+  return {"first_moment." + weight, "second_moment." + weight};
+}
+
+ShardedGraph random_weights_graph(std::span<const ShardedParameter> parameters, uint64_t seed) {
+  ShardedGraph start;
+  for (const auto& [parameter, sharding] : parameters) {
+    const Initial& initial = parameter.initial;
+    const Tensor weight = initial.deviation > 0 ? random_normal(start.graph, parameter.shape(), initial.deviation,
+                                                                hash_bytes(parameter.name(), seed))
+                                                : fill(start.graph, parameter.shape(), initial.constant);
+    start.graph.output(parameter.name(), start.set(weight, sharding));
+  }
+  return start;
+}
+
+ShardedGraph zero_moments_graph(std::span<const ShardedParameter> parameters) {
+  ShardedGraph start;
+  for (const auto& [parameter, sharding] : parameters) {
+    for (const std::string& name : moment_names(parameter.name())) {
+      start.graph.output(name, start.set(fill(start.graph, parameter.shape(), 0), sharding));
+    }
+  }
+  return start;
+}
+
+ShardedGraph update_graph(std::span<const ShardedParameter> parameters, const AdamWSettings& settings) {
+  ShardedGraph update;
+  Graph& graph = update.graph;
+  graph.enter({"optimizer"});
+  const auto input = [&](const std::string& name, const ShardedParameter& like) {
+    return update.set(graph.input(name, {DType::f32, like.parameter.shape()}), like.sharding);
+  };
+  const Tensor step = update.set(graph.input(std::string(adamw_step_name), {DType::f32, {3}}), Sharding::replicated(1));
+  std::vector<Tensor> gradients;
+  for (const ShardedParameter& entry : parameters)
+    gradients.push_back(input(gradient_name(entry.parameter.name()), entry));
+  const Tensor squared_norm = squared_norm_of(update, gradients);
+  graph.output(std::string(squared_norm_name), squared_norm);
+
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const ShardedParameter& entry = parameters[i];
+    const auto [first, second] = moment_names(entry.parameter.name());
+    const std::array names = {entry.parameter.name(), first, second};
+    AdamW op(settings);
+    if (!entry.parameter.decays) op.settings.weight_decay = 0;
+    const std::vector<Tensor> updated = apply_op(
+        op, {input(names[0], entry), input(first, entry), input(second, entry), gradients[i], step, squared_norm});
+    for (size_t j = 0; j < names.size(); ++j) graph.output(names[j], update.set(updated[j], entry.sharding));
+  }
+  return update;
+}
+
+}  // namespace weft

@@ -1,0 +1,148 @@
+#include "weft/compile/steps.h"
+
+#include <algorithm>
+
+#include "weft/ops/elementwise.h"
+#include "weft/ops/fill.h"
+#include "weft/ops/reshape.h"
+#include "weft/sharding/reshard.h"
+
+namespace weft {
+namespace {
+
+class StepMaker {
+ public:
+  StepMaker(const ShardedGraph& block, const Mesh& mesh, int rank)
+      : graph_(block.graph), uses_(graph_.values().size()), made_by_(uses_.size(), -1), last_read_(uses_.size(), -1) {
+    for (const Node& node : graph_.nodes()) {
+      for (const ValueId id : node.inputs) ++uses_[id];
+    }
+    for (const Output& output : graph_.outputs()) ++uses_[output.value];
+    for (const ValueId id : graph_.inputs()) input_named_[graph_.value(id).name] = id;
+    for (const Node& node : graph_.nodes()) {
+      if (node.as<Add>() == nullptr || !fuse_sum(node)) append(localize(node, mesh, rank));
+    }
+  }
+
+  std::vector<Step> finish() {
+    find_last_reads();
+    // Copies follow the step at their index, so that their source can die early.
+    std::multimap<ptrdiff_t, Step> copies;
+    for (const Output& output : graph_.outputs()) {
+      const ptrdiff_t producer = made_by_[output.value];
+      if (producer >= 0 && writes_directly(output, producer)) {
+        StepResult& result = result_of(output.value);
+        result.buffer = output.name;
+        result.accumulates = output.accumulates;
+        continue;
+      }
+      const Place place = producer >= 0 ? steps_[producer].place : Place{};
+      const StepResult result{output.value, std::nullopt, output.name, output.accumulates};
+      copies.emplace(std::max(producer, last_read_of_buffer(output.name)),
+                     Step{std::make_shared<Copy>(), {output.value}, {result}, place});
+    }
+    std::vector<Step> all;
+    for (ptrdiff_t index = -1; index < std::ssize(steps_); ++index) {
+      if (index >= 0) all.push_back(std::move(steps_[index]));
+      for (auto [copy, end] = copies.equal_range(index); copy != end; ++copy) all.push_back(copy->second);
+    }
+    return all;
+  }
+
+ private:
+  /// Moves that involve no other rank become plain kernels.
+  Step localize(const Node& node, const Mesh& mesh, int rank) const {
+    Step step{node.op, node.inputs, {}, node.place};
+    for (const ValueId id : node.outputs) step.results.push_back({id});
+    const auto* collective = node.as<Collective>();
+    if (collective == nullptr || !is_local(collective->kind)) return step;
+    const Shape& shape = graph_.value(node.inputs[0]).type.shape;
+    if (collective->kind == MoveKind::slice) {
+      step.op = std::make_shared<Slice>(Box::whole(shape));
+    } else if (mesh.part_of(rank, collective->axes) == 0) {
+      step.op = std::make_shared<Copy>();
+    } else {
+      step.op = std::make_shared<Fill>(shape, 0);
+      step.inputs.clear();
+    }
+    return step;
+  }
+
+  void append(Step step) {
+    for (const StepResult& result : step.results) made_by_[result.value] = std::ssize(steps_);
+    steps_.push_back(std::move(step));
+  }
+
+  StepResult& result_of(ValueId id) { return *std::ranges::find(steps_[made_by_[id]].results, id, &StepResult::value); }
+  size_t result_index(ValueId id) { return &result_of(id) - steps_[made_by_[id]].results.data(); }
+
+  bool can_take_addend(ValueId id) {
+    return made_by_[id] >= 0 && uses_[id] == 1 && !result_of(id).addend &&
+           steps_[made_by_[id]].op->takes_addend(result_index(id));
+  }
+
+  /// Lets the step that makes the later term add the earlier one.
+  bool fuse_sum(const Node& sum) {
+    ValueId earlier = sum.inputs[0];
+    ValueId later = sum.inputs[1];
+    if (made_by_[earlier] > made_by_[later]) std::swap(earlier, later);
+    if (made_by_[earlier] == made_by_[later] || !can_take_addend(later)) return false;
+    result_of(later) = {sum.outputs[0], earlier};
+    made_by_[sum.outputs[0]] = made_by_[later];
+    return true;
+  }
+
+  void find_last_reads() {
+    for (ptrdiff_t index = std::ssize(steps_); index-- > 0;) {
+      const Step& step = steps_[index];
+      // Reading a view reads its source. So does copying either to an output, which may come at the very end.
+      const ValueId result = step.results[0].value;
+      const ptrdiff_t until = step.op->is_view() ? std::max(index, read_until(result)) : index;
+      for (const ValueId id : step.reads()) last_read_[id] = std::max(last_read_[id], until);
+    }
+  }
+
+  ptrdiff_t read_until(ValueId id) const {
+    const bool is_output = std::ranges::find(graph_.outputs(), id, &Output::value) != graph_.outputs().end();
+    return is_output ? std::ssize(steps_) - 1 : last_read_[id];
+  }
+
+  ptrdiff_t last_read_of_buffer(const std::string& name) const {
+    const auto input = input_named_.find(name);
+    return input == input_named_.end() ? -1 : read_until(input->second);
+  }
+
+  bool writes_directly(const Output& output, ptrdiff_t producer) {
+    const Step& step = steps_[producer];
+    if (step.op->is_view() || !result_of(output.value).buffer.empty()) return false;
+    if (output.accumulates) return can_take_addend(output.value);
+    const ptrdiff_t last_read = last_read_of_buffer(output.name);
+    if (last_read != producer) return last_read < producer;
+    const ValueId old = input_named_.at(output.name);
+    const std::optional<size_t> in_place = step.op->in_place_input(result_index(output.value));
+    return in_place && step.inputs[*in_place] == old && std::ranges::count(step.reads(), old) == 1;
+  }
+
+  const Graph& graph_;
+  std::vector<int> uses_;
+  std::vector<ptrdiff_t> made_by_;
+  std::vector<ptrdiff_t> last_read_;
+  std::map<std::string, ValueId> input_named_;
+  std::vector<Step> steps_;
+};
+
+}  // namespace
+
+std::vector<ValueId> Step::reads() const {
+  std::vector<ValueId> ids = inputs;
+  for (const StepResult& result : results) {
+    if (result.addend) ids.push_back(*result.addend);
+  }
+  return ids;
+}
+
+std::vector<Step> make_steps(const ShardedGraph& block, const Mesh& mesh, int rank) {
+  return StepMaker(block, mesh, rank).finish();
+}
+
+}  // namespace weft

@@ -1,0 +1,36 @@
+// The form of a block between graph and instructions: one rank's steps in order, with sums fused into their
+// producers, and outputs written straight into their buffers wherever that is safe.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "weft/sharding/sharded_graph.h"
+
+namespace weft {
+
+struct StepResult {
+  ValueId value;
+  std::optional<ValueId> addend;
+  /// The buffer that it is written to, or "" for a temporary.
+  std::string buffer;
+  /// Whether it is added to that buffer.
+  bool accumulates = false;
+};
+
+struct Step {
+  std::shared_ptr<const Op> op;
+  std::vector<ValueId> inputs;
+  std::vector<StepResult> results;
+  Place place;
+
+  /// The inputs, then the addends.
+  std::vector<ValueId> reads() const;
+};
+
+/// A step that copies into a buffer has its input's id as its result too.
+std::vector<Step> make_steps(const ShardedGraph& block, const Mesh& mesh, int rank);
+
+}  // namespace weft

@@ -1,0 +1,58 @@
+// Joins the passes: from a model and a layout to the modules that train and evaluate it.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "weft/compile/forward.h"
+#include "weft/compile/module.h"
+#include "weft/ops/adamw.h"
+
+namespace weft {
+
+namespace blocks {
+inline constexpr std::string_view random_weights = "random_weights";
+inline constexpr std::string_view zero_moments = "zero_moments";
+/// Forward and backward over a whole micro-batch on each rank, and over what is left of a batch after those.
+inline constexpr std::string_view micro_batch = "micro_batch";
+inline constexpr std::string_view remainder = "remainder";
+inline constexpr std::string_view update = "update";
+inline constexpr std::string_view evaluate = "evaluate";
+}  // namespace blocks
+
+/// The step's mean loss, which the update leaves here.
+inline constexpr std::string_view step_loss_name = "step_loss";
+
+struct TrainingSettings {
+  int64_t batch = 1;
+  int64_t seq = 1;
+  /// Samples that one rank takes at once.
+  int64_t micro_batch = 1;
+  uint64_t seed = 0;
+  AdamWSettings adamw;
+  bool evaluates = false;
+};
+
+/// One run of a block, on the samples of the batch from `first_sample` on.
+struct Call {
+  std::string_view block;
+  int64_t first_sample = 0;
+};
+
+struct TrainingModule {
+  Module module;
+  /// A step is these calls, then the update.
+  std::vector<Call> schedule;
+  /// Matrix FLOPs of one step, over all ranks.
+  double step_flops = 0;
+};
+
+/// The block that takes whole micro-batches.
+SampleBlock micro_batch_block(const Layout& layout, const TrainingSettings& settings);
+
+TrainingModule compile_training(const Model& model, const Layout& layout, const TrainingSettings& settings);
+
+/// A module with the weights and the evaluating block alone.
+Module compile_evaluation(const Model& model, const Layout& layout, int64_t samples, int64_t seq);
+
+}  // namespace weft

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "weft/base/stored_tensor.h"
+#include "weft/graph/graph.h"
+#include "weft/ops/dropout.h"
+
+namespace weft {
+
+/// A parameter starts as normal noise if `deviation` is above 0, else as a constant.
+struct Initial {
+  float deviation = 0;
+  float constant = 0;
+};
+
+struct Parameter {
+  StoredTensor stored;
+  DimNames dim_names;
+  Initial initial;
+  /// Matrices decay; norms and biases do not.
+  bool decays = false;
+
+  const std::string& name() const { return stored.name; }
+  const Shape& shape() const { return stored.shape; }
+};
+
+struct Dim {
+  std::string name;
+  int64_t size;
+};
+using Dims = std::vector<Dim>;
+
+Dims operator+(Dims a, const Dims& b);
+
+/// Which of the equal parts of a fused tensor, such as GPT-2's q, k and v, a parameter is.
+struct FusedPart {
+  std::string name;
+  int64_t index = 0;
+  int64_t count = 1;
+};
+
+/// What a model's forward pass is written against: its inputs, and a place to declare its parameters.
+class ModelBuilder {
+ public:
+  /// Names of the inputs start with `prefix`, so that graphs of several sizes can share a program.
+  ModelBuilder(Graph& graph, const std::string& prefix, int64_t batch, int64_t seq, bool training);
+
+  Graph& graph() const { return *tokens_.graph; }
+  Tensor tokens() const { return tokens_; }
+  Tensor positions() const { return positions_; }
+  /// One random key for each sample.
+  Tensor keys() const { return keys_; }
+
+  /// Later parameters and nodes belong to this module, named as in transformers: "model.layers.3".
+  void enter(std::string scope) const { graph().enter({std::move(scope)}); }
+
+  /// A parameter whose dimensions are `rows` and then `columns`. A file holds each group merged into one dimension.
+  Tensor matrix(const std::string& name, const Dims& rows, const Dims& columns, float deviation,
+                const FusedPart& part = {});
+  Tensor vector(const std::string& name, const Dims& dims, float constant, const FusedPart& part = {});
+
+  /// Names an activation whose dimensions are batch, seq and then `dims`.
+  static Tensor name(Tensor x, std::string_view name, const Dims& dims);
+
+  /// A mask unlike all earlier ones. It drops nothing outside training.
+  DropoutMask mask(float probability) { return {training_ ? probability : 0, masks_++}; }
+  Tensor dropout(Tensor x, float probability) { return weft::dropout(x, keys_, mask(probability)); }
+
+  const std::vector<Parameter>& parameters() const { return parameters_; }
+
+ private:
+  Tensor declare(const std::string& name, const std::vector<Dims>& groups, Initial initial, const FusedPart& part);
+
+  Tensor tokens_;
+  Tensor positions_;
+  Tensor keys_;
+  bool training_;
+  uint64_t masks_ = 0;
+  std::vector<Parameter> parameters_;
+};
+
+}  // namespace weft

@@ -1,0 +1,95 @@
+#include "weft/models/config.h"
+
+#include <nlohmann/json.hpp>
+
+#include "weft/base/error.h"
+#include "weft/base/text.h"
+
+namespace weft {
+
+Config::Config(const Json& fields, std::string place)
+    : fields_(std::make_shared<Json>(fields)), place_(std::move(place)) {
+  if (!fields.is_object()) refuse("{}: is not a JSON object; give a model's config.json", place_);
+}
+
+Config Config::parse(std::string_view text, const std::string& place) { return {parse_json(text, place), place}; }
+
+bool Config::has(const std::string& key) const { return fields_->contains(key) && !fields_->at(key).is_null(); }
+
+int64_t Config::count(const std::string& key, int64_t fallback, int64_t most) const {
+  if (!has(key)) return fallback;
+  const Json& field = fields_->at(key);
+  const double value = field.is_number() ? field.get<double>() : 0;
+  if (value < 1 || value > most || value != std::floor(value)) {
+    refuse_field(key, fmt::format("it must be a whole number from 1 to {}", most));
+  }
+  return static_cast<int64_t>(value);
+}
+
+double Config::number(const std::string& key, std::optional<double> fallback) const {
+  if (!has(key) && fallback) return *fallback;
+  if (!has(key) || !fields_->at(key).is_number() || fields_->at(key) < 0) {
+    refuse_field(key, "it must be a number that is not negative");
+  }
+  return fields_->at(key);
+}
+
+float Config::probability(const std::string& key, double fallback) const {
+  const double value = number(key, fallback);
+  if (value >= 1) refuse_field(key, "it must be below 1");
+  return static_cast<float>(value);
+}
+
+bool Config::flag(const std::string& key, bool fallback) const {
+  if (!has(key)) return fallback;
+  if (!fields_->at(key).is_boolean()) refuse_field(key, "it must be true or false");
+  return fields_->at(key);
+}
+
+std::string Config::text(const std::string& key, const std::string& fallback) const {
+  if (!has(key)) return fallback;
+  if (!fields_->at(key).is_string()) refuse_field(key, "it must be a string");
+  return lower_case(fields_->at(key).get<std::string>());
+}
+
+Activation Config::activation(const std::string& key, const std::string& fallback) const {
+  const std::string name = text(key, fallback);
+  if (name == "silu" || name == "swish") return Activation::silu;
+  if (name == "gelu") return Activation::gelu;
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return Activation::gelu_tanh;
+  if (name == "relu") return Activation::relu;
+  refuse_field(key, "Weft supports silu, gelu, gelu_new, gelu_pytorch_tanh, gelu_fast and relu");
+}
+
+std::vector<int32_t> Config::ids(const std::string& key) const {
+  std::vector<int32_t> ids;
+  if (!has(key)) return ids;
+  // Iterating over a single number gives that number.
+  for (const Json& id : fields_->at(key)) {
+    if (!id.is_number_integer()) refuse_field(key, "it must be a token id or a list of them");
+    ids.push_back(id);
+  }
+  return ids;
+}
+
+Config Config::section(const std::string& key) const {
+  if (has(key) && !fields_->at(key).is_object()) refuse_field(key, "it must be an object");
+  return {has(key) ? fields_->at(key) : Json::object(), fmt::format("{}: {}", place_, key)};
+}
+
+Config Config::with(const std::string& key, const Json& value) const {
+  Json fields = *fields_;
+  fields[key] = value;
+  return {fields, place_};
+}
+
+Config Config::with_flag(const std::string& key, bool value) const { return with(key, value); }
+Config Config::with_count(const std::string& key, int64_t value) const { return with(key, value); }
+Config Config::with_number(const std::string& key, double value) const { return with(key, value); }
+
+void Config::refuse_field(const std::string& key, std::string_view cure) const {
+  const std::string value = has(key) ? dump_json(fields_->at(key)).substr(0, 80) : "missing";
+  refuse("{}: {} is {}; {}", place_, key, value, cure);
+}
+
+}  // namespace weft

@@ -1,0 +1,48 @@
+#include "weft/models/model.h"
+
+#include <fmt/ranges.h>
+
+#include <nlohmann/json.hpp>
+
+namespace weft {
+namespace {
+
+struct Family {
+  std::string_view model_type;
+  std::string_view architecture;
+  Model (*make)(const Config&);
+};
+
+constexpr Family families[] = {
+    {"llama", "LlamaForCausalLM", make_llama},
+    {"gpt2", "GPT2LMHeadModel", make_gpt2},
+};
+
+}  // namespace
+
+std::vector<Parameter> Model::parameters() const {
+  Graph graph;
+  ModelBuilder builder(graph, "", 1, 1, false);
+  forward(builder);
+  return builder.parameters();
+}
+
+Model make_model(const Config& config) {
+  if (config.has("quantization_config")) {
+    config.refuse_field("quantization_config", "Weft reads only models that are not quantized, so use the original");
+  }
+  if (!config.section("pruned_heads").json().empty()) config.refuse_field("pruned_heads", "use the unpruned model");
+  std::vector<std::string_view> known;
+  for (const Family& family : families) {
+    known.push_back(family.model_type);
+    if (config.text("model_type", "") != family.model_type) continue;
+    Model model = family.make(config);
+    model.config = model.config.with("model_type", family.model_type)
+                       .with("architectures", Json::array({family.architecture}))
+                       .with_flag("tie_word_embeddings", model.tied);
+    return model;
+  }
+  config.refuse_field("model_type", fmt::format("Weft supports {}", fmt::join(known, ", ")));
+}
+
+}  // namespace weft

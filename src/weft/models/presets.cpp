@@ -1,0 +1,51 @@
+#include "weft/models/presets.h"
+
+#include <fmt/core.h>
+
+#include "weft/base/text.h"
+
+namespace weft {
+namespace {
+
+std::string llama3(int embed, int mlp, int layers, int heads) {
+  return fmt::format(R"({{"model_type": "llama", "vocab_size": 128256, "hidden_size": {}, "intermediate_size": {},
+      "num_hidden_layers": {}, "num_attention_heads": {}, "num_key_value_heads": 8, "rms_norm_eps": 1e-5,
+      "max_position_embeddings": 131072, "bos_token_id": 128000, "eos_token_id": 128001, "rope_theta": 500000.0,
+      "rope_scaling": {{"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0,
+                        "original_max_position_embeddings": 8192}}}})",
+                     embed, mlp, layers, heads);
+}
+
+std::vector<std::pair<std::string, std::string>> presets() {
+  return {
+      {std::string(tiny_preset), R"({"model_type": "llama", "vocab_size": 257, "hidden_size": 128,
+          "intermediate_size": 384, "num_hidden_layers": 4, "num_attention_heads": 4, "num_key_value_heads": 2,
+          "max_position_embeddings": 2048, "tie_word_embeddings": true, "bos_token_id": 256, "eos_token_id": 256})"},
+      {"gpt2-124m", R"({"model_type": "gpt2", "vocab_size": 50257, "n_embd": 768, "n_layer": 12, "n_head": 12,
+          "n_positions": 1024, "bos_token_id": 50256, "eos_token_id": 50256})"},
+      {"smollm2-135m", R"({"model_type": "llama", "vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536,
+          "num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3, "rms_norm_eps": 1e-5,
+          "max_position_embeddings": 8192, "rope_theta": 100000.0, "initializer_range": 0.041666666666666664,
+          "tie_word_embeddings": true, "bos_token_id": 0, "eos_token_id": 0})"},
+      {"llama3-8b", llama3(4096, 14336, 32, 32)},
+      {"llama3-70b", llama3(8192, 28672, 80, 64)},
+      {"llama3-405b", llama3(16384, 53248, 126, 128)},
+  };
+}
+
+}  // namespace
+
+std::vector<std::string> preset_names() {
+  std::vector<std::string> names;
+  for (const auto& preset : presets()) names.push_back(preset.first);
+  return names;
+}
+
+std::optional<Config> find_preset(std::string_view name) {
+  for (const auto& [preset, text] : presets()) {
+    if (preset == lower_case(name)) return Config::parse(text, "preset " + preset);
+  }
+  return std::nullopt;
+}
+
+}  // namespace weft

@@ -1,0 +1,115 @@
+#include "weft/sharding/explicit_reshards.h"
+
+#include <algorithm>
+#include <map>
+
+#include "weft/base/error.h"
+#include "weft/graph/print.h"
+#include "weft/graph/rewrite.h"
+#include "weft/ops/elementwise.h"
+#include "weft/sharding/op_sharding.h"
+#include "weft/sharding/reshard.h"
+
+namespace weft {
+namespace {
+
+class ReshardInserter {
+ public:
+  ReshardInserter(const ShardedGraph& wanted, const Mesh& mesh, const std::set<std::string>& weights)
+      : wanted_(wanted), mesh_(mesh), weights_(weights) {}
+
+  ShardedGraph run() {
+    // A rewrite numbers the inputs first, in their order.
+    for (const ValueId id : wanted_.graph.inputs()) result_.shardings.push_back(wanted_.shardings[id]);
+    for (const Output& output : wanted_.graph.outputs()) {
+      if (output.accumulates) accumulated_.insert(output.value);
+    }
+    rewrite(wanted_.graph, result_.graph,
+            [&](const Node& node, const std::vector<Tensor>& inputs) { return place(node, inputs); });
+    verify_shardings(result_, mesh_);
+    return std::move(result_);
+  }
+
+ private:
+  std::vector<Tensor> place(const Node& node, std::vector<Tensor> inputs) {
+    if (const auto* reshard = node.as<Reshard>()) return {move(inputs[0], reshard->to, reshard->cause)};
+    const OpSharding plan = adds_partial_sums(node, inputs) ? keep_partial(inputs) : choose(node, inputs);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (result_.of(inputs[i]) == plan.operands[i]) continue;
+      const std::string value = describe(wanted_.graph, node.inputs[i]);
+      inputs[i] = move(inputs[i], plan.operands[i], fmt::format("{}, read by {}", value, node.op->name()));
+    }
+    std::vector<Tensor> results = result_.graph.add(node.op, inputs);
+    for (size_t i = 0; i < results.size(); ++i) result_.set(results[i], plan.results[i]);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Sharding wanted = wanted_.shardings[node.outputs[i]].reduced();
+      if (wanted.dims == plan.results[i].dims) continue;
+      results[i] = move(results[i], wanted, describe(wanted_.graph, node.outputs[i]));
+    }
+    return results;
+  }
+
+  bool adds_partial_sums(const Node& node, const std::vector<Tensor>& inputs) const {
+    const auto is_partial_sum = [&](Tensor input) {
+      return !result_.of(input).partial.empty() && result_.of(input).reduction == Reduction::sum;
+    };
+    return node.as<Add>() != nullptr && std::ranges::all_of(inputs, is_partial_sum) &&
+           result_.of(inputs[0]).dims == result_.of(inputs[1]).dims;
+  }
+
+  OpSharding keep_partial(const std::vector<Tensor>& inputs) const {
+    const Sharding& first = result_.of(inputs[0]);
+    const Sharding both{first.dims, partial_union(mesh_, first, result_.of(inputs[1]))};
+    return {{both, both}, {both}};
+  }
+
+  OpSharding choose(const Node& node, const std::vector<Tensor>& inputs) const {
+    std::vector<ShardedTensor> operands;
+    for (const Tensor& input : inputs) {
+      const Value& value = result_.graph.value(input.id);
+      operands.push_back({value.type, result_.of(input), value.producer == no_node && weights_.contains(value.name)});
+    }
+    std::vector<ShardedTensor> results;
+    for (const ValueId id : node.outputs) {
+      results.push_back({wanted_.graph.value(id).type, wanted_.shardings[id].reduced(), accumulated_.contains(id)});
+    }
+    return choose_op_sharding(mesh_, wanted_.graph.rule(node), operands, results);
+  }
+
+  /// Uses that need the same sharding share one move.
+  Tensor move(Tensor value, const Sharding& to, const std::string& cause) {
+    if (result_.of(value) == to) return value;
+    std::vector<Tensor>& copies = copies_[value.id];
+    for (const Tensor& copy : copies) {
+      if (result_.of(copy) == to) return copy;
+    }
+    return copies.emplace_back(result_.set(apply_op(Reshard(result_.of(value), to, cause), {value})[0], to));
+  }
+
+  const ShardedGraph& wanted_;
+  const Mesh& mesh_;
+  const std::set<std::string>& weights_;
+  /// Values that go into accumulators, where being partial costs nothing.
+  std::set<ValueId> accumulated_;
+  ShardedGraph result_;
+  std::map<ValueId, std::vector<Tensor>> copies_;
+};
+
+}  // namespace
+
+ShardedGraph insert_reshards(const ShardedGraph& wanted, const Mesh& mesh, const std::set<std::string>& weights) {
+  return ReshardInserter(wanted, mesh, weights).run();
+}
+
+Axes partial_union(const Mesh& mesh, const Sharding& a, const Sharding& b) {
+  Sharding both = a;
+  for (const AxisRef& axis : b.partial) {
+    Sharding wider = both;
+    wider.partial.insert(std::ranges::upper_bound(wider.partial, axis), axis);
+    // An axis that overlaps one of `a`'s is left out. A reshard then reduces over it.
+    if (find_fault(mesh, wider, a.dims.size()).empty()) both = wider;
+  }
+  return both.partial;
+}
+
+}  // namespace weft

@@ -1,0 +1,21 @@
+// After this pass, every rank can run each node other than a Reshard on its own parts alone.
+//
+// A partial result stays partial until a node needs it whole. Add does not, so the terms of a sum are reduced once.
+// Outputs may be left partial.
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "weft/sharding/sharded_graph.h"
+
+namespace weft {
+
+/// `wanted` gives each value's split. Only the inputs' partial axes are read. `weights` names the inputs that should
+/// stay where they are, if moving other values can serve.
+ShardedGraph insert_reshards(const ShardedGraph& wanted, const Mesh& mesh, const std::set<std::string>& weights = {});
+
+/// The partial axes of both.
+Axes partial_union(const Mesh& mesh, const Sharding& a, const Sharding& b);
+
+}  // namespace weft

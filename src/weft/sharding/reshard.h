@@ -1,0 +1,44 @@
+// Ops that leave a value as it is, and change only how it lies on the mesh.
+#pragma once
+
+#include <string>
+
+#include "weft/graph/graph.h"
+#include "weft/sharding/reshard_plan.h"
+
+namespace weft {
+
+struct ShardingChange : Op {
+  ShardingChange(Sharding from, Sharding to, std::string cause)
+      : from(std::move(from)), to(std::move(to)), cause(std::move(cause)) {}
+  std::string attributes() const override { return cause; }
+  std::vector<TensorType> infer(Types inputs) const override { return {inputs[0]}; }
+  FactorRule rule(Types inputs) const override;
+
+  Sharding from;
+  Sharding to;
+  /// Why the value moves, for people.
+  std::string cause;
+};
+
+/// Any change of sharding. Its gradient is the way back.
+struct Reshard final : ShardingChange {
+  using ShardingChange::ShardingChange;
+  std::string_view name() const override { return "reshard"; }
+  void differentiate(Backward& backward) const override;
+};
+
+/// One move of a reshard.
+struct Collective final : ShardingChange {
+  Collective(Sharding from, const Move& move, std::string cause)
+      : ShardingChange(std::move(from), move.result, std::move(cause)), kind(move.kind), axes(move.axes) {}
+  std::string_view name() const override { return to_string(kind); }
+  std::optional<size_t> in_place_input(size_t result) const override;
+
+  Move move() const { return {kind, axes, to}; }
+
+  MoveKind kind;
+  Axes axes;
+};
+
+}  // namespace weft

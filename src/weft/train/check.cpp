@@ -1,0 +1,127 @@
+#include "weft/train/check.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "weft/base/random.h"
+#include "weft/base/temporary_folder.h"
+#include "weft/compile/optimizer.h"
+#include "weft/runtime/launcher.h"
+#include "weft/train/trainer.h"
+#include "weft/train/training_data.h"
+
+namespace weft {
+namespace {
+
+/// The second step shows what the first one's update got wrong.
+constexpr int64_t checked_steps = 2;
+
+/// With beta1 = 0 and no clipping, Adam's first moment is the gradient. A large epsilon keeps rounding errors in tiny
+/// gradients from becoming whole updates.
+TrainConfig for_checking(TrainConfig config) {
+  config.betas[0] = 0;
+  config.clip = 0;
+  config.eps = 1e-3;
+  config.lr = 1e-3;
+  config.min_lr = 0;
+  config.schedule = "constant";
+  config.warmup = 0;
+  config.val_data.clear();
+  config.eval_every = 0;
+  return config;
+}
+
+TrainConfig on_one_rank(TrainConfig config) {
+  config.ranks = config.dp = config.tp = 1;
+  config.sp = false;
+  config.zero = 0;
+  config.zero_group = config.micro_batch = config.threads = std::nullopt;
+  config.shard.clear();
+  return config;
+}
+
+Tokens random_tokens(const TrainingPlan& plan) {
+  const auto read = [seed = plan.settings.seed, vocab = plan.source.model.vocab](int64_t at, std::span<int32_t> into) {
+    for (int32_t& id : into) id = static_cast<int32_t>(random_bits(seed, at++) % vocab);
+  };
+  return {read, checked_steps * plan.settings.batch * plan.settings.seq + 1};
+}
+
+void record_gradients(const TrainingPlan& plan, const Tokens& tokens, std::span<const std::string> weights,
+                      const fs::path& folder) {
+  std::vector<std::string> moments;
+  for (const std::string& weight : weights) moments.push_back(moment_names(weight)[0]);
+  run_ranks(static_cast<int>(*plan.config.ranks), [&](Communicator& communicator) {
+    Trainer trainer(plan, tokens, communicator, true);
+    trainer.start();
+    for (int64_t step = 1; step <= checked_steps; ++step) {
+      const StepOutcome outcome = trainer.step(step);
+      const Json scalars = {{"loss", outcome.loss}, {"grad_norm", outcome.grad_norm}};
+      trainer.save(folder / std::to_string(step), step, moments, scalars, {});
+    }
+  });
+}
+
+/// JSON has no NaN, and writes null in its place.
+double state_number(const Checkpoint& checkpoint, const char* key) {
+  return checkpoint.state().at(key).is_number() ? checkpoint.state().at(key).get<double>() : NAN;
+}
+
+double tensor_error(const Checkpoint& tested, const Checkpoint& reference, const std::string& name, double floor) {
+  const Box whole = Box::whole(reference.shape(name));
+  std::vector<float> ours(whole.size());
+  std::vector<float> right(whole.size());
+  tested.read(name, whole, ours);
+  reference.read(name, whole, right);
+  double difference = 0;
+  double size = 0;
+  for (size_t i = 0; i < ours.size(); ++i) {
+    difference += std::pow(static_cast<double>(ours[i]) - right[i], 2);
+    size += std::pow(right[i], 2);
+  }
+  return difference == 0 ? 0 : std::sqrt(difference) / (std::sqrt(size) + floor);
+}
+
+}  // namespace
+
+void compare_gradients(const Checkpoint& tested, const Checkpoint& reference, std::span<const std::string> weights,
+                       CheckResult& result) {
+  const auto record = [&](const std::string& name, double error) {
+    const Difference difference{tested.step(), name, std::isnan(error) ? INFINITY : error};
+    ++result.compared;
+    if (difference.error >= result.largest.error) result.largest = difference;
+    if (difference.error > check_tolerance && !result.first) result.first = difference;
+  };
+  const auto record_scalar = [&](const char* key) {
+    record(key, std::abs(state_number(tested, key) / state_number(reference, key) - 1));
+  };
+  // Some gradients, such as that of the keys' bias, are zero but for rounding.
+  const double floor = 1e-4 * state_number(reference, "grad_norm");
+  record_scalar("loss");
+  for (size_t i = weights.size(); i-- > 0;) {
+    record(weights[i], tensor_error(tested, reference, moment_names(weights[i])[0], floor));
+  }
+  record_scalar("grad_norm");
+}
+
+CheckResult check_layout(TrainConfig config) {
+  config = for_checking(std::move(config));
+  TrainingPlan tested = plan_training(config, Purpose::run_here);
+  const TrainingPlan reference = plan_training(on_one_rank(config), Purpose::run_here);
+  const TemporaryFolder scratch;
+  const Tokens tokens =
+      config.data.empty() ? random_tokens(tested) : open_training_data(tested, scratch.path()).training;
+  std::vector<std::string> weights;
+  for (const Parameter& parameter : tested.source.model.parameters()) weights.push_back(parameter.name());
+
+  record_gradients(tested, tokens, weights, scratch / "tested");
+  record_gradients(reference, tokens, weights, scratch / "reference");
+  CheckResult result;
+  for (int64_t step = 1; step <= checked_steps; ++step) {
+    const auto saved = [&](const char* side) { return *latest_checkpoint(scratch / side / std::to_string(step)); };
+    compare_gradients(saved("tested"), saved("reference"), weights, result);
+  }
+  return result;
+}
+
+}  // namespace weft

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "weft/checkpoint/checkpoint.h"
+#include "weft/train/train_config.h"
+
+namespace weft {
+
+struct Difference {
+  int64_t step = 0;
+  /// A weight, for its gradient; or "loss" or "grad_norm".
+  std::string name;
+  /// The norm of the difference over that of one rank's value. Infinite if either is not a number.
+  double error = 0;
+};
+
+struct CheckResult {
+  int64_t compared = 0;
+  Difference largest;
+  /// The first past the tolerance, in the order of the backward pass.
+  std::optional<Difference> first;
+};
+
+/// Well above what a different order of fp32 sums causes, and well below any missing or doubled term.
+inline constexpr double check_tolerance = 1e-3;
+
+/// Trains two steps under the layout and on one rank, starting from memory full of NaN, and compares every gradient.
+/// Without data it draws random tokens.
+CheckResult check_layout(TrainConfig config);
+
+/// Adds one step's comparisons to `result`. Each checkpoint holds the gradients of `weights` as their first moments,
+/// and the loss and the norm as its state.
+void compare_gradients(const Checkpoint& tested, const Checkpoint& reference, std::span<const std::string> weights,
+                       CheckResult& result);
+
+}  // namespace weft

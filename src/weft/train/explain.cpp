@@ -1,0 +1,203 @@
+#include "weft/train/explain.h"
+
+#include <fmt/ranges.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cctype>
+#include <nlohmann/json.hpp>
+
+#include "weft/base/error.h"
+#include "weft/base/text.h"
+#include "weft/compile/backward.h"
+#include "weft/compile/optimizer.h"
+#include "weft/compile/program.h"
+#include "weft/graph/print.h"
+#include "weft/sharding/reshard.h"
+
+namespace weft {
+namespace {
+
+/// A rank's part of a tensor is worth a warning from this size on.
+constexpr size_t large_bytes = size_t{64} << 20;
+
+/// "model.layers.12.mlp" gives "model.layers.*.mlp".
+std::string any_layer(const std::string& name) {
+  std::string general;
+  for (const char letter : name) {
+    const bool in_index = std::isdigit(letter) != 0 && (general.ends_with('.') || general.ends_with(".*"));
+    if (!in_index || !general.ends_with('*')) general += in_index ? '*' : letter;
+  }
+  return general;
+}
+
+/// Rows in the order in which they first came, with equal ones counted.
+class Tally {
+ public:
+  void add(const Json& row, int64_t count = 1) {
+    const auto [entry, is_new] = index_.emplace(row.dump(), rows_.size());
+    if (is_new) rows_.push_back(row);
+    Json& kept = rows_[entry->second];
+    kept["count"] = kept.value("count", int64_t{0}) + count;
+  }
+  const Json& rows() const { return rows_; }
+
+ private:
+  std::map<std::string, size_t> index_;
+  Json rows_ = Json::array();
+};
+
+class Explainer {
+ public:
+  explicit Explainer(const TrainingPlan& plan)
+      : plan_(plan),
+        module_(plan.training.module),
+        mesh_(module_.mesh()),
+        forward_(shard_forward(plan.source.model, plan.layout, micro_batch_block(plan.layout, plan.settings))),
+        graph_(forward_.sharded.graph) {}
+
+  Json mesh() const {
+    Json axes = Json::object();
+    for (const Mesh::Axis& axis : mesh_.axes()) axes[axis.name] = axis.size;
+    return axes;
+  }
+
+  /// Rank 0 has a largest part of everything.
+  Json memory() const {
+    const Program program = compile_program(module_, 0);
+    std::map<BufferKind, size_t> bytes;
+    size_t all_buffers = 0;
+    for (const auto& [name, part] : program.buffers) {
+      bytes[module_.buffers().at(name).kind] += part.bytes();
+      all_buffers += part.bytes();
+    }
+    return {{"weights", bytes[BufferKind::weight]},      {"gradients", bytes[BufferKind::gradient]},
+            {"optimizer", bytes[BufferKind::optimizer]}, {"activations", program.arena_bytes - all_buffers},
+            {"buffers", bytes[BufferKind::other]},       {"arena", program.arena_bytes}};
+  }
+
+  Json tensors(const std::string& pattern) const {
+    Tally tally;
+    std::vector<std::string> names;
+    for (ValueId id = 0; id < graph_.values().size(); ++id) {
+      const std::string& name = names.emplace_back(describe(graph_, id));
+      if (pattern.empty() && forward_.weights.contains(name)) tally.add(tensor(id, any_layer(name)));
+      if (fnmatch(pattern.c_str(), name.c_str(), 0) == 0) tally.add(tensor(id, name));
+    }
+    if (!tally.rows().empty()) return tally.rows();
+    const std::string nearest = nearest_word(pattern, names);
+    refuse("--tensor {}: no tensor has such a name; {}", pattern,
+           nearest.empty() ? "--tensor '*' lists them" : fmt::format("did you mean {}?", nearest));
+  }
+
+  Json collectives() const {
+    Tally tally;
+    for (const Json& entry : schedule()) {
+      const std::string block = entry["block"];
+      const Graph& graph = module_.blocks().at(block).graph;
+      for (const Node& node : graph.nodes()) {
+        const auto* collective = node.as<Collective>();
+        if (collective == nullptr || is_local(collective->kind)) continue;
+        const TensorType& type = graph.value(node.inputs[0]).type;
+        tally.add({{"block", block},
+                   {"kind", collective->name()},
+                   {"axes", axis_names(collective->axes)},
+                   {"bytes", sent_bytes(mesh_, type, collective->from, collective->move())},
+                   {"cause", any_layer(collective->cause)}},
+                  entry["count"]);
+      }
+    }
+    return tally.rows();
+  }
+
+  Json schedule() const {
+    Tally tally;
+    for (const Call& call : plan_.training.schedule) {
+      const Shape& tokens = module_.buffers().at(fmt::format("{}.tokens", call.block)).type.shape;
+      tally.add({{"block", call.block}, {"samples", tokens[0]}});
+    }
+    tally.add({{"block", blocks::update}});
+    return tally.rows();
+  }
+
+  Json warnings() const {
+    std::set<std::string> seen;
+    Json warnings = Json::array();
+    for (ValueId id = 0; id < graph_.values().size(); ++id) {
+      const Value& value = graph_.value(id);
+      if (value.name.empty()) continue;
+      const bool is_weight = forward_.weights.contains(value.name);
+      const Sharding& sharding = is_weight ? stored(value.name) : forward_.sharded.shardings[id];
+      const Axes copies = replicated_axes(mesh_, sharding);
+      const size_t bytes = byte_size(value.type.dtype) * local_box(mesh_, sharding, value.type.shape, 0).size();
+      if (copies.empty() || bytes < large_bytes || !seen.insert(any_layer(value.name)).second) continue;
+      const char* cure = is_weight ? (plan_.config.zero < 3 ? "--zero 3" : "a larger --zero-group, or --shard,")
+                                   : (plan_.config.sp ? "--shard" : "--sp");
+      warnings.push_back(fmt::format("{} ({} a rank) is replicated over {}; {} would split it", any_layer(value.name),
+                                     format_bytes(bytes), fmt::join(axis_names(copies), ", "), cure));
+    }
+    return warnings;
+  }
+
+ private:
+  const Sharding& stored(const std::string& buffer) const { return module_.buffers().at(buffer).sharding; }
+
+  std::vector<std::string> axis_names(const Axes& axes) const {
+    std::vector<std::string> names;
+    for (const AxisRef& axis : axes) names.push_back(mesh_.name_of(axis));
+    return names;
+  }
+
+  Json tensor(ValueId id, const std::string& shown_name) const {
+    const Value& value = graph_.value(id);
+    Json row = {{"name", shown_name},
+                {"shape", value.type.shape},
+                {"dims", value.dim_names},
+                {"sharding", to_string(mesh_, forward_.sharded.shardings[id])},
+                {"origins", origins(id)}};
+    if (forward_.weights.contains(value.name) && plan_.config.zero > 0) {
+      row["stored"] = to_string(mesh_, stored(value.name));
+      row["gradient"] = to_string(mesh_, stored(gradient_name(value.name)));
+      row["optimizer"] = to_string(mesh_, stored(moment_names(value.name)[0]));
+    }
+    return row;
+  }
+
+  /// For each axis that splits the value, the values that it came through, and the annotation at their end.
+  Json origins(ValueId id) const {
+    Json origins = Json::array();
+    const std::vector<Axes>& dims = forward_.sharded.shardings[id].dims;
+    for (size_t dim = 0; dim < dims.size(); ++dim) {
+      for (const AxisRef& axis : dims[dim]) {
+        const std::vector<Arrival> way = forward_.propagation.trace(id, axis);
+        std::vector<std::string> through;
+        for (size_t i = 1; i < way.size(); ++i) through.push_back(describe(graph_, way[i].value));
+        origins.push_back({{"dim", dim},
+                           {"axis", mesh_.name_of(axis)},
+                           {"through", through},
+                           {"annotation", forward_.annotations.values.at(way.back().value).origin}});
+      }
+    }
+    return origins;
+  }
+
+  const TrainingPlan& plan_;
+  const Module& module_;
+  const Mesh& mesh_;
+  ShardedForward forward_;
+  const Graph& graph_;
+};
+
+}  // namespace
+
+Json explain(const TrainingPlan& plan, const std::string& pattern) {
+  const Explainer explainer(plan);
+  return {{"mesh", explainer.mesh()},
+          {"memory", explainer.memory()},
+          {"tensors", explainer.tensors(pattern)},
+          {"collectives", explainer.collectives()},
+          {"schedule", explainer.schedule()},
+          {"warnings", explainer.warnings()}};
+}
+
+}  // namespace weft

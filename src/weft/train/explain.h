@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "weft/train/plan.h"
+
+namespace weft {
+
+/// The mesh, memory, shardings with their origins, collectives with their bytes and causes, schedule and warnings.
+/// With a `pattern`, the shardings are those of the tensors that it matches, each traced back to an annotation.
+/// Without one they are the weights', and layers that are alike share a line.
+Json explain(const TrainingPlan& plan, const std::string& pattern);
+
+/// The result of `explain`, for people.
+std::string explanation_text(const Json& explanation);
+
+}  // namespace weft

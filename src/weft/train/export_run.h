@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "weft/checkpoint/checkpoint.h"
+
+namespace weft {
+
+/// A checkpoint's folder, or a run's, which stands for its last whole checkpoint.
+Checkpoint open_checkpoint(const fs::path& path);
+
+/// Writes a Hugging Face folder. `dtype` is a choice of --export-dtype.
+void export_checkpoint(const Checkpoint& checkpoint, const std::string& dtype, const fs::path& folder);
+
+}  // namespace weft

@@ -1,0 +1,113 @@
+#include "weft/train/generate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "weft/base/error.h"
+#include "weft/base/random.h"
+#include "weft/compile/generation.h"
+#include "weft/train/memory.h"
+#include "weft/train/model_source.h"
+#include "weft/train/rank.h"
+#include "weft/train/tensor_io.h"
+
+namespace weft {
+namespace {
+
+constexpr int64_t most_prefill_tokens = 256;
+
+std::vector<int32_t> encode_prompt(const GenerateConfig& config, ModelSource& source) {
+  const Model& model = source.model;
+  std::vector<int32_t> ids = source.need_tokenizer().encode_prompt(config.prompt);
+  // In training, a document follows the end of the one before.
+  if (const std::vector<int32_t> stops = source.stop_tokens(); ids.empty() && !stops.empty()) ids = {stops.back()};
+  if (ids.empty()) refuse("--prompt: is empty, and the model has no token that starts a text; give one");
+  if (const int32_t id = std::ranges::max(ids); id >= model.vocab || std::ranges::min(ids) < 0) {
+    refuse("--prompt: has token {}, but the model has only {}; use the model's own --tokenizer", id, model.vocab);
+  }
+  // The last new token is never fed back.
+  const int64_t room = model.max_positions - std::ssize(ids) + 1;
+  if (config.tokens <= room) return ids;
+  const std::string problem = fmt::format("--tokens {}: with the prompt's {}, that is past the model's {} positions",
+                                          config.tokens, ids.size(), model.max_positions);
+  if (model.learned_positions)
+    refuse("{}; {}", problem, room > 0 ? fmt::format("give at most {}", room) : "shorten the prompt");
+  warn(problem + ", where it was not meant to work");
+  return ids;
+}
+
+/// Runs a block on the tokens that stand at `start` and after.
+void run_tokens(Executor& executor, std::string_view block, std::span<const int32_t> ids, int64_t start) {
+  std::vector<int32_t> positions(ids.size());
+  std::iota(positions.begin(), positions.end(), start);
+  executor.write(executor.buffer(fmt::format("{}.tokens", block)), std::as_bytes(ids));
+  executor.write(executor.buffer(fmt::format("{}.positions", block)), std::as_bytes(std::span(positions)));
+  executor.run(block);
+}
+
+}  // namespace
+
+int32_t sample_token(std::span<const float> logits, const Sampling& sampling, double uniform) {
+  if (std::ranges::any_of(logits, [](float logit) { return !std::isfinite(logit); })) {
+    fail("the model's output is not finite; its weights are damaged, or come from a run that diverged");
+  }
+  const auto best = std::ranges::max_element(logits);
+  if (sampling.temperature == 0) return static_cast<int32_t>(best - logits.begin());
+
+  std::vector<int32_t> ids(logits.size());
+  std::iota(ids.begin(), ids.end(), 0);
+  if (sampling.top_k > 0 || sampling.top_p < 1) {
+    const int64_t kept = sampling.top_k > 0 ? std::min(sampling.top_k, std::ssize(ids)) : std::ssize(ids);
+    std::ranges::partial_sort(ids, ids.begin() + kept, {}, [&](int32_t id) { return std::pair(-logits[id], id); });
+    ids.resize(kept);
+  }
+  std::vector<double> mass;
+  mass.reserve(ids.size());
+  double total = 0;
+  for (const int32_t id : ids) mass.push_back(total += std::exp((logits[id] - *best) / sampling.temperature));
+  const double nucleus = *std::ranges::lower_bound(mass, sampling.top_p * total);
+  return ids[std::ranges::upper_bound(mass, uniform * nucleus) - mass.begin()];
+}
+
+Generation generate(const GenerateConfig& config, const std::function<void(std::string_view)>& show) {
+  ModelSource source = open_model(config, Weights::required);
+  Generation result{encode_prompt(config, source)};
+  const std::span<const int32_t> prompt = result.prompt_tokens;
+  const std::vector<int32_t> stops = source.stop_tokens();
+
+  // Prefill takes all but the prompt's last token, in equal chunks. The last chunk overlaps the one before.
+  const int64_t known = std::ssize(prompt) - 1;
+  const int64_t chunk = known == 0 ? 1 : ceil_div(known, ceil_div(known, most_prefill_tokens));
+  const Module module = compile_generation(source.model, chunk, known + config.tokens);
+  check_fit(config.model, job_bytes(compile_program(module, 0), 1), "try fewer --tokens or a smaller model");
+  Communicator alone;
+  Rank rank(module, config.threads.value_or(default_cpu_threads(1)), alone);
+  load_pretrained(rank.executor, *source.weights, stored_tensors(source.model));
+  for (int64_t next = 0; next < known; next += chunk) {
+    const int64_t start = std::min(next, known - chunk);
+    run_tokens(rank.executor, blocks::prefill, prompt.subspan(start, chunk), start);
+  }
+
+  StreamDecoder decoder(*source.tokenizer);
+  for (const int32_t id : prompt) decoder.push(id);
+  show(config.prompt);
+  const auto emit = [&](const std::string& piece) {
+    result.text += piece;
+    show(piece);
+  };
+  std::vector<float> logits(source.model.vocab);
+  int32_t token = prompt.back();
+  for (int64_t made = 0; made < config.tokens; ++made) {
+    run_tokens(rank.executor, blocks::decode, {&token, 1}, known + made);
+    rank.executor.read(rank.executor.buffer(std::string(logits_name)), std::as_writable_bytes(std::span(logits)));
+    token = sample_token(logits, config.sampling, random_uniform(config.seed, made));
+    result.tokens.push_back(token);
+    if (std::ranges::count(stops, token) > 0) break;
+    emit(decoder.push(token));
+  }
+  emit(decoder.finish());
+  return result;
+}
+
+}  // namespace weft

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "weft/train/train_config.h"
+
+namespace weft {
+
+struct Sampling {
+  /// 0 takes the likeliest token.
+  double temperature = 1;
+  /// 0 for no limit.
+  int64_t top_k = 0;
+  double top_p = 1;
+};
+
+struct GenerateConfig : InputConfig {
+  std::string prompt;
+  int64_t tokens = 100;
+  Sampling sampling;
+  int64_t seed = 0;
+};
+
+struct Generation {
+  std::vector<int32_t> prompt_tokens;
+  /// New tokens only. One that ends the text is the last, and is not part of `text`.
+  std::vector<int32_t> tokens;
+  std::string text;
+};
+
+/// `uniform` is a random number in [0, 1).
+int32_t sample_token(std::span<const float> logits, const Sampling& sampling, double uniform);
+
+/// `show` gets the prompt, and then the new text piece by piece.
+Generation generate(const GenerateConfig& config, const std::function<void(std::string_view)>& show);
+
+}  // namespace weft

@@ -1,0 +1,148 @@
+#include "weft/train/loop.h"
+
+#include <chrono>
+#include <cmath>
+
+#include "weft/base/error.h"
+#include "weft/base/text.h"
+#include "weft/train/evaluation.h"
+#include "weft/train/memory.h"
+#include "weft/train/progress.h"
+#include "weft/train/trainer.h"
+
+namespace weft {
+namespace {
+
+std::vector<RankUsage> gather_usage(const RankUsage& own, Communicator& communicator) {
+  constexpr int64_t fields = sizeof(RankUsage) / sizeof(int64_t);
+  ExchangeSpec spec{.dtype = DType::i64};
+  for (int rank = 0; rank < communicator.size(); ++rank) {
+    spec.ranks.push_back(rank);
+    spec.sources.push_back({{rank, 0}, {1, fields}});
+    spec.destinations.push_back(Box::whole({communicator.size(), fields}));
+  }
+  std::vector<RankUsage> all(communicator.size());
+  communicator.run(Exchange(spec, communicator.rank()), &own, all.data());
+  return all;
+}
+
+class Loop {
+ public:
+  Loop(const Job& job, Communicator& communicator)
+      : job_(job),
+        config_(job.plan.config),
+        communicator_(communicator),
+        trainer_(job.plan, job.data.training, communicator),
+        peak_flops_(trainer_.rank().device->peak_flops() * communicator.size()),
+        saved_step_(job.start != nullptr ? job.start->step() : 0),
+        progress_(job.last_step) {
+    // The arena is not resident until it is written.
+    Rank& rank = trainer_.rank();
+    const uint64_t planned = resident_bytes() + rank.executor.memory_bytes() + communicator.shared_bytes();
+    usage_ = {.planned_bytes = static_cast<int64_t>(planned),
+              .arena_bytes = static_cast<int64_t>(rank.program.arena_bytes),
+              .live_bytes = static_cast<int64_t>(rank.program.live_bytes),
+              .sent_bytes_per_step = 0};
+  }
+
+  void run() {
+    if (reports()) announce();
+    if (job_.start != nullptr) {
+      trainer_.restore(*job_.start);
+    } else {
+      trainer_.start();
+    }
+    write_usage();
+    if (reports()) log_.emplace(config_.out, saved_step_);
+    for (int64_t step = saved_step_ + 1; step <= job_.last_step; ++step) {
+      train(step);
+      if (config_.validates() && (step % config_.eval_every == 0 || step == config_.steps)) validate(step);
+      const bool due = step == job_.last_step || (config_.save_every > 0 && step % config_.save_every == 0);
+      if (due && !config_.no_save) save(step);
+    }
+    write_usage();
+  }
+
+ private:
+  bool reports() const { return communicator_.rank() == 0; }
+
+  void announce() {
+    int64_t parameters = 0;
+    for (const Parameter& parameter : job_.plan.source.model.parameters())
+      parameters += element_count(parameter.shape());
+    const double epochs = static_cast<double>(config_.steps * config_.batch) /
+                          static_cast<double>(job_.data.training.whole_samples(*config_.seq));
+    progress_.note(fmt::format("{}: {:.1f}M parameters, {} tokens of data, {:.2f} epochs", config_.model,
+                               static_cast<double>(parameters) / 1e6, job_.data.training.size, epochs));
+    progress_.note(fmt::format("ranks {}, threads {}, micro-batch {}, {} a rank", *config_.ranks, *config_.threads,
+                               *config_.micro_batch, format_bytes(usage_.planned_bytes)));
+    if (job_.start != nullptr) progress_.note(fmt::format("resuming from {}", job_.start->folder().string()));
+  }
+
+  void train(int64_t step) {
+    const auto begin = std::chrono::steady_clock::now();
+    const uint64_t sent_before = communicator_.sent_bytes();
+    const StepOutcome outcome = trainer_.step(step);
+    const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
+    usage_.sent_bytes_per_step = static_cast<int64_t>(communicator_.sent_bytes() - sent_before);
+    stop_unless_finite(outcome.loss, "loss", step);
+    stop_unless_finite(outcome.grad_norm, "gradient norm", step);
+    if (!reports()) return;
+    const int64_t tokens = config_.batch * *config_.seq;
+    const StepMetrics metrics{.step = step,
+                              .loss = outcome.loss,
+                              .grad_norm = outcome.grad_norm,
+                              .lr = outcome.lr,
+                              .tokens = step * tokens,
+                              .step_s = seconds,
+                              .tokens_per_s = static_cast<double>(tokens) / seconds,
+                              .mfu = job_.plan.training.step_flops / seconds / peak_flops_};
+    log_->add(metrics);
+    progress_.show(metrics);
+  }
+
+  void stop_unless_finite(double value, std::string_view what, int64_t step) const {
+    if (std::isfinite(value)) return;
+    fail("step {}: the {} is {}; {}; try a lower --lr or a longer --warmup", step, what,
+         std::isnan(value) ? "NaN" : "infinite",
+         saved_step_ > 0 ? fmt::format("the checkpoint of step {} is kept", saved_step_) : "no checkpoint was due yet");
+  }
+
+  void validate(int64_t step) {
+    const double loss = evaluate_tokens(trainer_.rank().executor, job_.data.validation).loss;
+    stop_unless_finite(loss, "validation loss", step);
+    if (!reports()) return;
+    log_->add_validation(step, loss);
+    progress_.note(fmt::format("step {}  validation loss {:.4f}", step, loss));
+  }
+
+  void save(int64_t step) {
+    trainer_.save(config_.out, step, trainer_.state_buffers(), job_.identity, job_.plan.source.files());
+    saved_step_ = step;
+    if (reports()) keep_last_checkpoints(config_.out, step, static_cast<int>(config_.keep_checkpoints));
+  }
+
+  void write_usage() {
+    usage_.peak_rss_bytes = static_cast<int64_t>(peak_resident_bytes());
+    const std::vector<RankUsage> ranks = gather_usage(usage_, communicator_);
+    // A first estimate from the matrix products alone, at the share of the peak that whole steps tend to reach.
+    constexpr double usual_mfu = 0.7;
+    if (reports()) write_run_json(config_, job_.plan.training.step_flops / (usual_mfu * peak_flops_), ranks);
+  }
+
+  const Job& job_;
+  const TrainConfig& config_;
+  Communicator& communicator_;
+  Trainer trainer_;
+  double peak_flops_;
+  int64_t saved_step_;
+  RankUsage usage_;
+  Progress progress_;
+  std::optional<MetricsLog> log_;
+};
+
+}  // namespace
+
+void run_loop(const Job& job, Communicator& communicator) { Loop(job, communicator).run(); }
+
+}  // namespace weft

@@ -1,0 +1,154 @@
+#include "weft/train/model_source.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "weft/base/error.h"
+#include "weft/base/text.h"
+#include "weft/checkpoint/hub.h"
+#include "weft/models/presets.h"
+
+namespace weft {
+namespace {
+
+constexpr std::string_view generation_config_name = "generation_config.json";
+
+Config read_config(const fs::path& path) { return Config::parse(read_text(path), path.string()); }
+
+fs::path find_or_fetch(const std::string& name, HubFiles what, std::string_view option, std::string_view cure) {
+  if (fs::exists(name)) return name;
+  if (!is_hub_name(name)) refuse("{} {}: there is no such file or folder; {}", option, name, cure);
+  try {
+    return fetch_from_hub(name, what);
+  } catch (const InputError& error) {
+    refuse("{} {}: is no file or folder here ({}), and the hub does not give it: {}", option, name, cure, error.what());
+  }
+}
+
+fs::path find_model(const std::string& name, Weights weights) {
+  const std::vector<std::string> presets = preset_names();
+  const std::string cure = fmt::format("the presets are {}", fmt::join(presets, ", "));
+  const fs::path path =
+      find_or_fetch(name, weights == Weights::unused ? HubFiles::config : HubFiles::model, "--model", cure);
+  if (fs::is_directory(path) && !fs::exists(path / "config.json")) {
+    if (fs::exists(path / "model" / "config.json"))
+      refuse("{}: is a run; give its model, {}", name, (path / "model").string());
+    refuse("{}: has no config.json; give a Hugging Face folder, which `weft export` makes from a checkpoint", name);
+  }
+  return path;
+}
+
+/// Masks and tables that old files store, though they follow from the config.
+bool is_derived(const std::string& name) {
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") || name.ends_with("rotary_emb.inv_freq");
+}
+
+void open_weights(ModelSource& source) {
+  Model& model = source.model;
+  const PretrainedWeights& weights = source.weights.emplace(source.folder, model.base_prefix);
+  weights.check(stored_tensors(model));
+  const std::string head(head_name);
+  if (model.tied && weights.contains(head) && !weights.equal(head, model.embedding_name)) {
+    warn(fmt::format("{}: ties the head to the embedding, but {} differs from it; keeping both, untied",
+                     model.config.place(), head));
+    model = make_model(model.config.with_flag("tie_word_embeddings", false));
+    weights.check(stored_tensors(model));
+  }
+  std::vector<std::string> unused = weights.unused(stored_tensors(model));
+  std::erase_if(unused, [&](const std::string& name) { return name == head || is_derived(name); });
+  if (unused.empty()) return;
+  warn(fmt::format("{}: config.json has no place for {} of the tensors, such as {}; they are left out",
+                   source.folder.string(), unused.size(), unused[0]));
+}
+
+/// A preset has no tokenizer of its own, so it takes its special tokens from the one that it is trained with.
+Config fit_preset(const Config& preset, const std::string& name, const Tokenizer& tokenizer) {
+  Config config = lower_case(name) == tiny_preset ? preset.with_count("vocab_size", tokenizer.vocab_size()) : preset;
+  if (const std::optional<int32_t> end = tokenizer.end_of_text(); end && config.ids("eos_token_id")[0] != *end) {
+    config = config.with_count("bos_token_id", *end).with_count("eos_token_id", *end);
+  }
+  return config;
+}
+
+}  // namespace
+
+Tokenizer open_tokenizer(const std::string& name, std::optional<int32_t> model_end_of_text) {
+  if (lower_case(name) == "bytes") return Tokenizer::bytes();
+  fs::path path = find_or_fetch(name, HubFiles::tokenizer, "--tokenizer", "`bytes` needs no file");
+  if (fs::is_directory(path)) path /= "tokenizer.json";
+  if (!fs::exists(path)) {
+    refuse("{}: has no tokenizer.json; AutoTokenizer's save_pretrained writes one from older files", name);
+  }
+  return Tokenizer::load(path, model_end_of_text);
+}
+
+ModelSource open_model(const InputConfig& config, Weights weights) {
+  // A folder that happens to share a preset's name hides it only if it holds a model.
+  const bool is_local = fs::exists(fs::path(config.model) / "config.json");
+  const std::optional<Config> preset = is_local ? std::nullopt : find_preset(config.model);
+  const fs::path path = preset ? fs::path() : find_model(config.model, weights);
+  const bool has_weights = fs::is_directory(path);
+  if (weights == Weights::required && !has_weights) {
+    refuse("--model {}: has no weights; give a Hugging Face folder or hub name, such as a run's model/", config.model);
+  }
+  ModelSource source{make_model(preset ? *preset : read_config(has_weights ? path / "config.json" : path))};
+  if (!preset) source.folder = has_weights ? path : fs::absolute(path).parent_path();
+  if (has_weights && weights != Weights::unused) open_weights(source);
+
+  const std::vector<int32_t> ends = preset ? std::vector<int32_t>() : source.model.config.ids("eos_token_id");
+  const std::optional<int32_t> end = ends.empty() ? std::nullopt : std::optional(ends[0]);
+  if (!config.tokenizer.empty()) {
+    source.tokenizer = open_tokenizer(config.tokenizer, end);
+  } else if (!preset && fs::exists(source.folder / "tokenizer.json")) {
+    source.tokenizer = open_tokenizer(source.folder, end);
+  }
+  if (preset && source.tokenizer) source.model = make_model(fit_preset(*preset, config.model, *source.tokenizer));
+  return source;
+}
+
+const Tokenizer& ModelSource::need_tokenizer() {
+  if (tokenizer) return *tokenizer;
+  tokenizer = Tokenizer::bytes();
+  if (model.vocab != tokenizer->vocab_size()) {
+    warn(
+        fmt::format("{}: comes with no tokenizer.json, so text is read as bytes, though the vocabulary is {}; "
+                    "choose with --tokenizer",
+                    model.config.place(), model.vocab));
+  }
+  return *tokenizer;
+}
+
+std::vector<int32_t> ModelSource::stop_tokens() const {
+  const fs::path path = folder / generation_config_name;
+  const Config generation = fs::exists(path) ? read_config(path) : model.config;
+  std::vector<int32_t> stops = (generation.has("eos_token_id") ? generation : model.config).ids("eos_token_id");
+  if (tokenizer && tokenizer->end_of_text()) stops.push_back(*tokenizer->end_of_text());
+  return stops;
+}
+
+NamedFiles ModelSource::files() const {
+  NamedFiles files = tokenizer ? tokenizer->files() : NamedFiles();
+  files["config.json"] = dump_json(model.config.json(), 2) + "\n";
+  if (weights && fs::exists(folder / generation_config_name)) {
+    files[std::string(generation_config_name)] = read_file(folder / generation_config_name);
+  }
+  return files;
+}
+
+int64_t ModelSource::resolve_seq(std::optional<int64_t> seq) const {
+  if (!seq) return std::min<int64_t>(1024, model.max_positions);
+  if (*seq <= model.max_positions) return *seq;
+  const std::string problem = fmt::format("--seq {}: is past the model's {} positions", *seq, model.max_positions);
+  if (model.learned_positions) refuse("{}; give at most that", problem);
+  warn(problem + ", where it was not meant to work");
+  return *seq;
+}
+
+std::vector<StoredTensor> stored_tensors(const Model& model) {
+  std::vector<StoredTensor> tensors;
+  for (const Parameter& parameter : model.parameters()) tensors.push_back(parameter.stored);
+  return tensors;
+}
+
+}  // namespace weft

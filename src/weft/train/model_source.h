@@ -1,0 +1,44 @@
+// From what users write after --model and --tokenizer to a model, its weights and its tokenizer.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "weft/checkpoint/checkpoint.h"
+#include "weft/checkpoint/pretrained.h"
+#include "weft/data/tokenizer.h"
+#include "weft/models/model.h"
+#include "weft/train/train_config.h"
+
+namespace weft {
+
+enum class Weights : uint8_t { unused, optional, required };
+
+struct ModelSource {
+  Model model;
+  /// None for a preset or a bare config.json.
+  std::optional<PretrainedWeights> weights;
+  /// The one that was given, else the model's.
+  std::optional<Tokenizer> tokenizer;
+  /// Empty for a preset.
+  fs::path folder;
+
+  /// Falls back on bytes, with a warning if the model's vocabulary suggests that this is a mistake.
+  const Tokenizer& need_tokenizer();
+  /// The tokens that end generation.
+  std::vector<int32_t> stop_tokens() const;
+  /// config.json, and the other small files that belong with the weights.
+  NamedFiles files() const;
+  /// The --seq to use. Refuses one that the model has no positions for.
+  int64_t resolve_seq(std::optional<int64_t> seq) const;
+};
+
+/// Checks that the weights fit the config, without reading them.
+ModelSource open_model(const InputConfig& config, Weights weights);
+
+Tokenizer open_tokenizer(const std::string& name, std::optional<int32_t> model_end_of_text = std::nullopt);
+
+std::vector<StoredTensor> stored_tensors(const Model& model);
+
+}  // namespace weft

@@ -1,0 +1,129 @@
+#include "weft/train/option.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "weft/base/error.h"
+#include "weft/base/text.h"
+
+namespace weft {
+namespace {
+
+template <typename Number>
+std::optional<Number> parse_all(const std::string& word) {
+  Number number{};
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
+  return error == std::errc{} && end == word.data() + word.size() ? std::optional(number) : std::nullopt;
+}
+
+struct Setter {
+  const Option& option;
+  std::span<const std::string> words;
+  const std::string& place;
+
+  const std::string& only_word() const {
+    if (words.size() != 1) refuse("{}: takes one value, but got {}", place, words.size());
+    return words[0];
+  }
+
+  double number(const std::string& word, bool whole) const {
+    const std::optional<double> value = parse_all<double>(word);
+    if (value && *value >= option.least && *value <= option.most && (!whole || *value == std::floor(*value))) {
+      return *value;
+    }
+    refuse("{}: cannot be '{}'; give a {}number from {} to {}", place, word, whole ? "whole " : "", option.least,
+           option.most);
+  }
+
+  void operator()(bool* target) const {
+    const std::string word = lower_case(only_word());
+    if (word != "true" && word != "false") refuse("{}: cannot be '{}'; give true or false", place, words[0]);
+    *target = word == "true";
+  }
+  void operator()(double* target) const { *target = number(only_word(), false); }
+  void operator()(int64_t* target) const {
+    const double checked = number(only_word(), true);
+    // A double does not hold every 64-bit seed.
+    *target = parse_all<int64_t>(words[0]).value_or(static_cast<int64_t>(checked));
+  }
+  template <typename Number>
+  void operator()(std::optional<Number>* target) const {
+    (*this)(&target->emplace());
+  }
+  void operator()(std::string* target) const {
+    *target = option.choices.empty() ? only_word() : lower_case(only_word());
+    if (option.choices.empty() || std::ranges::count(option.choices, *target) > 0) return;
+    refuse("{}: cannot be '{}'; this version has {}", place, words[0], fmt::join(option.choices, ", "));
+  }
+  void operator()(std::vector<std::string>* target) const { target->assign(words.begin(), words.end()); }
+  void operator()(std::vector<double>* target) const {
+    if (words.size() != target->size()) refuse("{}: takes {} numbers, but got {}", place, target->size(), words.size());
+    for (size_t i = 0; i < words.size(); ++i) (*target)[i] = number(words[i], false);
+  }
+};
+
+struct Getter {
+  template <typename Number>
+  Json operator()(std::optional<Number>* target) const {
+    return *target ? Json(**target) : Json();
+  }
+  template <typename Value>
+  Json operator()(Value* target) const {
+    return *target;
+  }
+};
+
+}  // namespace
+
+bool Option::is_list() const {
+  return std::holds_alternative<std::vector<std::string>*>(target) ||
+         std::holds_alternative<std::vector<double>*>(target);
+}
+
+bool Option::is_set() const {
+  const Json json = value();
+  return !json.empty() && json != "" && json != false;
+}
+
+void Option::set(std::span<const std::string> words, const std::string& place) const {
+  std::visit(Setter{*this, words, place}, target);
+}
+
+Json Option::value() const { return std::visit(Getter{}, target); }
+
+std::string Option::description() const {
+  std::string text = help;
+  if (!choices.empty()) text += fmt::format(" One of: {}.", fmt::join(choices, ", "));
+  if (required) return text + " Required.";
+  if (!is_set()) return text;
+  std::vector<std::string> words;
+  for (const Json& item : value()) words.push_back(item.is_string() ? item.get<std::string>() : item.dump());
+  return fmt::format("{} Default: {}.", text, fmt::join(words, " "));
+}
+
+void refuse_unknown_option(const Options& options, const std::string& name, const std::string& place,
+                           std::string_view prefix) {
+  std::vector<std::string> names;
+  for (const Option& option : options) {
+    if (!option.positional) names.push_back(option.name);
+  }
+  const std::string nearest = nearest_word(name, names);
+  refuse("{}: unknown option {}{}; {}", place, prefix, name,
+         nearest.empty() ? "--help lists the options" : fmt::format("did you mean {}{}?", prefix, nearest));
+}
+
+Json options_to_json(const Options& options) {
+  Json json = Json::object();
+  for (const Option& option : options) {
+    std::string key = option.name;
+    std::ranges::replace(key, '-', '_');
+    json[key] = option.value();
+  }
+  return json;
+}
+
+}  // namespace weft

@@ -1,0 +1,51 @@
+// One table of options drives the flags, the run file, --help, the reference page and run.json.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "weft/base/json.h"
+
+namespace weft {
+
+/// Where an option's value lives. An empty optional is one that Weft works out.
+using OptionTarget = std::variant<bool*, int64_t*, std::optional<int64_t>*, double*, std::optional<double>*,
+                                  std::string*, std::vector<std::string>*, std::vector<double>*>;
+
+struct Option {
+  std::string name;
+  /// The value's name in help, such as "N".
+  std::string placeholder;
+  OptionTarget target;
+  std::string help;
+  double least = 0;
+  double most = std::numeric_limits<int32_t>::max();
+  std::vector<std::string> choices;
+  bool required = false;
+  bool positional = false;
+
+  bool is_switch() const { return std::holds_alternative<bool*>(target); }
+  bool is_list() const;
+  bool is_set() const;
+
+  /// Parses and checks the words. A list of numbers keeps its length. `place` says where they came from.
+  void set(std::span<const std::string> words, const std::string& place) const;
+  Json value() const;
+  /// The help, with the choices and with the present value as the default.
+  std::string description() const;
+};
+
+using Options = std::vector<Option>;
+
+/// Refuses, and suggests the nearest name, after `prefix`.
+[[noreturn]] void refuse_unknown_option(const Options& options, const std::string& name, const std::string& place,
+                                        std::string_view prefix);
+
+Json options_to_json(const Options& options);
+
+}  // namespace weft

@@ -1,0 +1,79 @@
+#include "weft/train/plan.h"
+
+#include <algorithm>
+
+#include "weft/base/error.h"
+#include "weft/device/cpu/cpu_device.h"
+#include "weft/train/memory.h"
+
+namespace weft {
+namespace {
+
+LayoutOptions layout_options(const TrainConfig& config) {
+  return {.dp = static_cast<int>(*config.dp),
+          .tp = static_cast<int>(config.tp),
+          .sequence_parallel = config.sp,
+          .zero = static_cast<int>(config.zero),
+          .zero_group = static_cast<int>(config.zero_group.value_or(0)),
+          .overrides = config.shard};
+}
+
+TrainingSettings training_settings(const TrainConfig& config) {
+  return {
+      .batch = config.batch,
+      .seq = *config.seq,
+      .micro_batch = config.micro_batch.value_or(default_micro_batch(ceil_div(config.batch, *config.dp), *config.seq)),
+      .seed = static_cast<uint64_t>(config.seed),
+      .adamw = {config.betas[0], config.betas[1], config.eps, config.weight_decay, config.clip},
+      .evaluates = config.validates()};
+}
+
+Model with_dropout(const Model& model, double probability) {
+  Config config = model.config;
+  for (const std::string& key : model.dropout_keys) config = config.with_number(key, probability);
+  return make_model(config);
+}
+
+std::string memory_cure(const TrainingPlan& plan) {
+  const bool replicates = *plan.config.dp > 1 && plan.config.zero < 3;
+  return fmt::format("try {}{}a lower --seq or a smaller model", replicates ? "--zero 3, " : "",
+                     plan.settings.micro_batch > 1 ? "--micro-batch 1, " : "");
+}
+
+/// Halves a micro-batch that the user did not choose until the job fits.
+void fit_into_memory(TrainingPlan& plan) {
+  const auto needed = [&] { return job_bytes(compile_program(plan.training.module, 0), *plan.config.ranks); };
+  uint64_t bytes = needed();
+  while (bytes > available_memory() && !plan.config.micro_batch && plan.settings.micro_batch > 1) {
+    plan.settings.micro_batch /= 2;
+    plan.training = compile_training(plan.source.model, plan.layout, plan.settings);
+    bytes = needed();
+  }
+  check_fit(plan.config.model, bytes, memory_cure(plan));
+}
+
+}  // namespace
+
+int64_t default_micro_batch(int64_t rank_samples, int64_t seq) {
+  // Enough rows to pay for packing each weight, and few enough that activations stay small beside the weights.
+  constexpr int64_t tokens = 512;
+  return ceil_div(rank_samples, ceil_div(rank_samples, std::max<int64_t>(1, tokens / seq)));
+}
+
+TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
+  resolve_options(config);
+  ModelSource source = open_model(config, purpose == Purpose::run_here ? Weights::optional : Weights::unused);
+  if (config.dropout) source.model = with_dropout(source.model, *config.dropout);
+  config.seq = source.resolve_seq(config.seq);
+  if (!config.threads) config.threads = default_cpu_threads(static_cast<int>(*config.ranks));
+
+  const Layout layout(layout_options(config), source.model.parameters());
+  const TrainingSettings settings = training_settings(config);
+  TrainingModule training = compile_training(source.model, layout, settings);
+  TrainingPlan plan{std::move(config), std::move(source), layout, settings, std::move(training)};
+  if (purpose == Purpose::run_here) fit_into_memory(plan);
+  plan.config.micro_batch = plan.settings.micro_batch;
+  return plan;
+}
+
+}  // namespace weft

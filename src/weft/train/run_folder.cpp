@@ -1,0 +1,102 @@
+#include "weft/train/run_folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "weft/base/error.h"
+#include "weft/checkpoint/checkpoint.h"
+
+namespace weft {
+namespace {
+
+constexpr int run_json_version = 1;
+
+fs::path metrics_path(const fs::path& out) { return out / "metrics.jsonl"; }
+
+/// Visits each whole record. A line that a crash cut short is not one.
+void read_metrics(const fs::path& out, const std::function<void(const Json&, const std::string& line)>& visit) {
+  std::ifstream file(metrics_path(out));
+  for (std::string line; std::getline(file, line);) {
+    const Json record = Json::parse(line, nullptr, false);
+    if (record.contains("step") && record["step"].is_number()) visit(record, line);
+  }
+}
+
+File reopen_metrics(const fs::path& out, int64_t last_step) {
+  std::string kept;
+  read_metrics(out, [&](const Json& record, const std::string& line) {
+    if (record["step"] <= last_step) kept += line + "\n";
+  });
+  write_file(metrics_path(out), kept);
+  return File::append_to(metrics_path(out));
+}
+
+int open_writable_folder(const fs::path& out) {
+  std::error_code error;
+  fs::create_directories(out, error);
+  const bool usable = !error && ::access(out.c_str(), W_OK) == 0;
+  const int descriptor = usable ? ::open(out.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+  if (descriptor >= 0) return descriptor;
+  refuse("--out {}: cannot write there: {}; name another folder", out.string(),
+         error ? error.message() : system_reason());
+}
+
+}  // namespace
+
+RunLock::RunLock(const fs::path& out, bool resume) : descriptor_(open_writable_folder(out)) {
+  // A file system without locks fails otherwise, and then the run goes on without one.
+  const bool taken = ::flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  const bool holds_run = fs::exists(metrics_path(out)) || !checkpoint_steps(out).empty();
+  if (!taken && (resume || !holds_run)) return;
+  ::close(descriptor_);
+  if (taken) refuse("--out {}: another job is writing there; stop it, or name another folder", out.string());
+  refuse("--out {}: already holds a run; add --resume to go on with it, or name another folder", out.string());
+}
+
+RunLock::~RunLock() { ::close(descriptor_); }
+
+MetricsLog::MetricsLog(const fs::path& out, int64_t last_step) : file_(reopen_metrics(out, last_step)) {}
+
+void MetricsLog::add(const StepMetrics& metrics) {
+  const Json record = {{"step", metrics.step},
+                       {"loss", metrics.loss},
+                       {"grad_norm", metrics.grad_norm},
+                       {"lr", metrics.lr},
+                       {"tokens", metrics.tokens},
+                       {"step_s", metrics.step_s},
+                       {"tokens_per_s", metrics.tokens_per_s},
+                       {"mfu", metrics.mfu}};
+  file_.write(dump_json(record) + "\n");
+}
+
+void MetricsLog::add_validation(int64_t step, double loss) {
+  file_.write(dump_json({{"step", step}, {"val_loss", loss}}) + "\n");
+}
+
+Json MetricsLog::summary(const fs::path& out) {
+  Json summary = Json::object();
+  read_metrics(out, [&](const Json& record, const std::string& /*line*/) { summary.update(record); });
+  return summary;
+}
+
+void write_run_json(TrainConfig config, double predicted_step_s, std::span<const RankUsage> ranks) {
+  Json usage = Json::array();
+  for (const RankUsage& rank : ranks) {
+    usage.push_back({{"planned_bytes", rank.planned_bytes},
+                     {"peak_rss_bytes", rank.peak_rss_bytes},
+                     {"arena_bytes", rank.arena_bytes},
+                     {"live_bytes", rank.live_bytes},
+                     {"sent_bytes_per_step", rank.sent_bytes_per_step}});
+  }
+  write_json(fs::path(config.out) / "run.json", {{"version", run_json_version},
+                                                 {"config", options_to_json(train_options(config))},
+                                                 {"predicted_step_s", predicted_step_s},
+                                                 {"ranks", usage}});
+}
+
+}  // namespace weft

@@ -1,0 +1,62 @@
+// The files that a run keeps under --out, other than checkpoints and the model.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "weft/base/file.h"
+#include "weft/train/train_config.h"
+
+namespace weft {
+
+/// Creates the folder, and keeps other jobs out of it while it lives. Refuses one that holds a run, unless resuming.
+class RunLock {
+ public:
+  RunLock(const fs::path& out, bool resume);
+  RunLock(const RunLock&) = delete;
+  RunLock& operator=(const RunLock&) = delete;
+  ~RunLock();
+
+ private:
+  int descriptor_;
+};
+
+struct StepMetrics {
+  int64_t step = 0;
+  double loss = 0;
+  double grad_norm = 0;
+  double lr = 0;
+  /// All that the run has trained on so far.
+  int64_t tokens = 0;
+  double step_s = 0;
+  double tokens_per_s = 0;
+  double mfu = 0;
+};
+
+/// metrics.jsonl. Each line reaches the file as it is added.
+class MetricsLog {
+ public:
+  /// Drops what an earlier attempt logged after `last_step`, since those steps will run again.
+  MetricsLog(const fs::path& out, int64_t last_step);
+
+  void add(const StepMetrics& metrics);
+  void add_validation(int64_t step, double loss);
+
+  /// The last value of each field in the run's log.
+  static Json summary(const fs::path& out);
+
+ private:
+  File file_;
+};
+
+struct RankUsage {
+  int64_t planned_bytes = 0;
+  int64_t peak_rss_bytes = 0;
+  int64_t arena_bytes = 0;
+  int64_t live_bytes = 0;
+  int64_t sent_bytes_per_step = 0;
+};
+
+void write_run_json(TrainConfig config, double predicted_step_s, std::span<const RankUsage> ranks);
+
+}  // namespace weft

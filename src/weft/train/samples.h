@@ -1,0 +1,64 @@
+// From a stream of tokens to a block's inputs.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "weft/runtime/executor.h"
+#include "weft/train/model_source.h"
+
+namespace weft {
+
+/// Some run of tokens. Sample i is its tokens from i·seq to (i + 1)·seq: the inputs, and the targets one further on.
+struct Tokens {
+  std::function<void(int64_t start, std::span<int32_t> into)> read;
+  int64_t size = 0;
+
+  Tokens part(int64_t start, int64_t count) const;
+  int64_t whole_samples(int64_t seq) const { return (size - 1) / seq; }
+};
+
+/// Tokenizes what is text, in files under `scratch`, and checks every id against the model's vocabulary.
+/// Sets `fingerprint`, if given, to a hash of the tokens.
+Tokens open_tokens(const std::vector<std::string>& paths, const std::string& field, int64_t threads,
+                   ModelSource& source, const fs::path& scratch, uint64_t* fingerprint = nullptr);
+
+struct Sample {
+  int64_t index = 0;
+  /// Selects its dropout masks.
+  uint32_t key = 0;
+};
+
+/// Fills this rank's part of one block's inputs, and allocates nothing to do so.
+class Feeder {
+ public:
+  Feeder(Executor& executor, std::string_view block);
+
+  /// Over all ranks.
+  int64_t samples() const { return tokens_.global.shape[0]; }
+  int64_t seq() const { return tokens_.global.shape[1]; }
+
+  /// `sample_of` says which sample is in each of the block's rows. Each target weighs `weight`, or nothing if it lies
+  /// past the end of the tokens.
+  template <typename SampleOf>
+  void feed(const Tokens& tokens, float weight, SampleOf sample_of) {
+    for (int64_t row = 0; row < tokens_.box.shape[0]; ++row) {
+      feed_row(tokens, weight, row, sample_of(tokens_.box.origin[0] + row));
+    }
+  }
+
+ private:
+  void feed_row(const Tokens& tokens, float weight, int64_t row, Sample sample);
+
+  Executor& executor_;
+  const Operand& tokens_;
+  const Operand& targets_;
+  const Operand& weights_;
+  const Operand& keys_;
+  std::vector<int32_t> ids_;
+  std::vector<float> row_weights_;
+};
+
+}  // namespace weft

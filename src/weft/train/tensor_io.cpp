@@ -1,0 +1,55 @@
+#include "weft/train/tensor_io.h"
+
+#include <algorithm>
+
+namespace weft {
+namespace {
+
+using ReadBox = std::function<void(const Box&, std::span<float>)>;
+
+void fill_buffer(Executor& executor, const Operand& buffer, const ReadBox& read) {
+  if (buffer.box.size() == 0) return;
+  constexpr int64_t slab_elements = 1 << 18;
+  const int64_t rows = buffer.box.shape[0];
+  const int64_t row_size = buffer.box.size() / rows;
+  const int64_t slab_rows = std::max<int64_t>(1, slab_elements / row_size);
+  std::vector<float> values;
+  for (int64_t row = 0; row < rows; row += slab_rows) {
+    Box slab = buffer.box;
+    slab.origin[0] += row;
+    slab.shape[0] = std::min(slab_rows, rows - row);
+    values.resize(slab.size());
+    read(slab, values);
+    executor.write(buffer, std::as_bytes(std::span(values)), row * row_size * sizeof(float));
+  }
+}
+
+}  // namespace
+
+void load_pretrained(Executor& executor, const PretrainedWeights& weights, std::span<const StoredTensor> tensors) {
+  for (const StoredTensor& tensor : tensors) {
+    fill_buffer(executor, executor.buffer(tensor.name),
+                [&](const Box& box, std::span<float> values) { weights.read(tensor, box, values); });
+  }
+}
+
+void load_buffers(Executor& executor, const Checkpoint& checkpoint, std::span<const std::string> names) {
+  for (const std::string& name : names) {
+    fill_buffer(executor, executor.buffer(name),
+                [&](const Box& box, std::span<float> values) { checkpoint.read(name, box, values); });
+  }
+}
+
+std::vector<Piece> own_pieces(Executor& executor, const Module& module, std::span<const std::string> names) {
+  std::vector<Piece> pieces;
+  for (const std::string& name : names) {
+    const Operand& buffer = executor.buffer(name);
+    const Axes replicas = replicated_axes(module.mesh(), module.buffers().at(name).sharding);
+    if (buffer.box.size() == 0 || module.mesh().part_of(executor.program().rank, replicas) != 0) continue;
+    pieces.push_back({name, buffer.global.shape, buffer.box,
+                      [&](uint64_t offset, std::span<std::byte> into) { executor.read(buffer, into, offset); }});
+  }
+  return pieces;
+}
+
+}  // namespace weft

@@ -1,0 +1,19 @@
+// Moves tensors between files and one rank's buffers, a slab at a time, so that no rank holds more than its own part.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "weft/checkpoint/checkpoint.h"
+#include "weft/checkpoint/pretrained.h"
+#include "weft/runtime/executor.h"
+
+namespace weft {
+
+void load_pretrained(Executor& executor, const PretrainedWeights& weights, std::span<const StoredTensor> tensors);
+void load_buffers(Executor& executor, const Checkpoint& checkpoint, std::span<const std::string> names);
+
+/// The pieces of these buffers that are this rank's to save: of each set of replicas, the first saves.
+std::vector<Piece> own_pieces(Executor& executor, const Module& module, std::span<const std::string> names);
+
+}  // namespace weft

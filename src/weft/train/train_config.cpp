@@ -1,0 +1,143 @@
+#include "weft/train/train_config.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "weft/base/error.h"
+#include "weft/models/presets.h"
+
+namespace weft {
+namespace {
+
+constexpr double most_ranks = 1 << 20;
+constexpr double most_samples = 1 << 24;
+constexpr double any_float = 1e38;
+
+void resolve_ranks(TrainConfig& config) {
+  const int64_t ranks = config.ranks.value_or(config.dp.value_or(1) * config.tp);
+  const int64_t dp = config.dp.value_or(std::max<int64_t>(1, ranks / config.tp));
+  if (dp * config.tp != ranks) {
+    refuse("--ranks {}: is not --dp {} times --tp {}; try --ranks {} --dp {} --tp {}", ranks, dp, config.tp,
+           dp * config.tp, dp, config.tp);
+  }
+  if (static_cast<double>(ranks) > most_ranks) refuse("--dp {}: makes more than {} ranks; lower it", dp, most_ranks);
+  config.ranks = ranks;
+  config.dp = dp;
+}
+
+}  // namespace
+
+Options input_options(InputConfig& config, const std::vector<std::string>& names) {
+  const Options all = {
+      {.name = "model",
+       .placeholder = "MODEL",
+       .target = &config.model,
+       .help = fmt::format("A Hugging Face folder or hub name, for its weights; or, for random weights, a config.json "
+                           "or a preset: {}.",
+                           fmt::join(preset_names(), ", ")),
+       .required = true},
+      {"tokenizer", "TOKENIZER", &config.tokenizer,
+       "A tokenizer.json, a folder, a hub name or `bytes`. Default: the model's, else `bytes`."},
+      {.name = "data",
+       .placeholder = "PATH...",
+       .target = &config.data,
+       .help = "Text, JSONL, gzip or zstd of these, folders, or Megatron prefixes.",
+       .required = true},
+      {"field", "KEY", &config.field, "Where a JSONL record has its text."},
+      {"seq", "N", &config.seq, "Tokens in a sample. Default: the model's context, up to 1024.", 1, most_samples},
+      {"threads", "N", &config.threads, "Threads of each rank. Default: its share of the cores.", 1, 1024},
+  };
+  Options chosen;
+  for (const std::string& name : names) chosen.push_back(*std::ranges::find(all, name, &Option::name));
+  return chosen;
+}
+
+Option export_dtype_option(std::string& target) {
+  return {.name = "export-dtype",
+          .placeholder = "TYPE",
+          .target = &target,
+          .help = "The type of the exported weights.",
+          .choices = {"fp32", "bf16", "fp16"}};
+}
+
+Options train_options(TrainConfig& config) {
+  Options options = input_options(config, {"model", "tokenizer", "data", "field", "seq", "threads"});
+  const auto choice = [](const char* name, std::string& target, const char* help, std::vector<std::string> choices) {
+    return Option{.name = name, .placeholder = "NAME", .target = &target, .help = help, .choices = std::move(choices)};
+  };
+  const Options more = {
+      {"val-data", "PATH...", &config.val_data, "Data to validate on, in place of a part of --data."},
+      {"val-fraction", "X", &config.val_fraction, "The share of --data, at its end, that is held out. 0 for none.", 0,
+       0.99},
+      {"eval-every", "N", &config.eval_every, "Validate every N steps and after the last. 0 for never."},
+      {"eval-batches", "N", &config.eval_batches, "Validate on at most N batches.", 1},
+
+      {"steps", "N", &config.steps, "Optimizer steps.", 1},
+      {"batch", "N", &config.batch, "Samples in a step, over all ranks.", 1, most_samples},
+      {"micro-batch", "N", &config.micro_batch, "Samples that a rank takes at once. Default: chosen to fit.", 1},
+      {"seed", "N", &config.seed, "Selects initial weights, sample order and dropout.", 0, 9e18},
+      {"no-shuffle", "", &config.no_shuffle, "Take the samples in the order of the data."},
+
+      {"lr", "X", &config.lr, "The peak learning rate.", 0, any_float},
+      {"min-lr", "X", &config.min_lr, "The learning rate of the last step. Default: a tenth of --lr.", 0, any_float},
+      {"warmup", "N", &config.warmup, "Steps in which the learning rate rises. Default: a twentieth of --steps."},
+      choice("schedule", config.schedule, "How the learning rate falls. wsd holds it, then falls in the last fifth.",
+             {"constant", "linear", "cosine", "wsd"}),
+      {"betas", "B1 B2", &config.betas, "AdamW's decay rates.", 0, 0.9999999},
+      {"eps", "X", &config.eps, "AdamW's epsilon.", 1e-30, any_float},
+      {"weight-decay", "X", &config.weight_decay, "AdamW's decay. Norms and biases have none.", 0, any_float},
+      {"clip", "X", &config.clip, "The largest global norm of the gradient. 0 for no limit.", 0, any_float},
+      {"dropout", "X", &config.dropout, "Replaces each dropout probability of config.json.", 0, 0.99},
+
+      choice("precision", config.precision, "The type of activations.", {"fp32"}),
+      choice("device", config.device, "Where kernels run.", {"cpu"}),
+      {"ranks", "N", &config.ranks, "Processes to start. Default: --dp times --tp.", 1, most_ranks},
+      {"dp", "N", &config.dp, "Data-parallel ranks. Default: those that --tp leaves.", 1, most_ranks},
+      {"tp", "N", &config.tp, "Tensor-parallel ranks, which split heads, MLP and vocabulary.", 1, most_ranks},
+      {"sp", "", &config.sp, "Split the sequence over the tensor ranks, outside attention and the MLP."},
+      {"zero", "STAGE", &config.zero,
+       "Split over the data ranks: 1 the optimizer's state, 2 also gradients, 3 also weights.", 0, 3},
+      {"zero-group", "N", &config.zero_group, "Split within groups of N data ranks, and replicate across them.", 1},
+      {"shard", "RULE...", &config.shard,
+       "Your own sharding of named tensors, such as `*.up_proj.weight: mlp=tp, embed=dp`."},
+
+      {"out", "DIR", &config.out, "The run's folder."},
+      {"save-every", "N", &config.save_every, "Save every N steps and after the last. 0 for only the last."},
+      {"keep-checkpoints", "N", &config.keep_checkpoints, "Remove all but the last N checkpoints.", 1},
+      {"no-save", "", &config.no_save, "Write no checkpoint and no model."},
+      {"stop-after", "N", &config.stop_after, "Save and exit after step N.", 1},
+      {"resume", "", &config.resume, "Go on from the last checkpoint in --out, or start if there is none."},
+      export_dtype_option(config.export_dtype),
+  };
+  options.insert(options.end(), more.begin(), more.end());
+  return options;
+}
+
+void resolve_options(TrainConfig& config) {
+  resolve_ranks(config);
+  config.min_lr = config.min_lr.value_or(config.lr / 10);
+  config.warmup = config.warmup.value_or(config.steps / 20);
+  if (*config.min_lr > config.lr) refuse("--min-lr {}: is above --lr {}; lower it", *config.min_lr, config.lr);
+  if (config.no_save && config.stop_after)
+    refuse("--stop-after: saves a checkpoint, which --no-save forbids; drop one");
+  if (config.out.empty()) refuse("--out: is empty; name a folder");
+  if (!config.val_data.empty()) {
+    if (config.eval_every == 0) refuse("--val-data: is never used with --eval-every 0; drop one");
+    config.val_fraction = 0;
+  }
+}
+
+double learning_rate(const TrainConfig& config, int64_t step) {
+  const int64_t peak = std::max<int64_t>(1, *config.warmup);
+  if (step <= peak) return config.lr * (static_cast<double>(step) / static_cast<double>(peak));
+  const int64_t fall_from = config.schedule == "wsd" ? std::max(peak, config.steps - (config.steps + 4) / 5) : peak;
+  if (config.schedule == "constant" || step <= fall_from) return config.lr;
+  const double done = static_cast<double>(step - fall_from) / static_cast<double>(config.steps - fall_from);
+  const double left = config.schedule == "cosine" ? (1 + std::cos(std::numbers::pi * done)) / 2 : 1 - done;
+  return std::lerp(*config.min_lr, config.lr, left);
+}
+
+}  // namespace weft

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "weft/train/option.h"
+
+namespace weft {
+
+/// Options that several commands share.
+struct InputConfig {
+  std::string model;
+  std::string tokenizer;
+  std::vector<std::string> data;
+  std::string field = "text";
+  std::optional<int64_t> seq;
+  std::optional<int64_t> threads;
+};
+
+/// The rows of the option table for an InputConfig, by name.
+Options input_options(InputConfig& config, const std::vector<std::string>& names);
+
+/// The table in train_options says what each field means.
+struct TrainConfig : InputConfig {
+  std::vector<std::string> val_data;
+  double val_fraction = 0.01;
+  int64_t eval_every = 100;
+  int64_t eval_batches = 50;
+
+  int64_t steps = 1000;
+  int64_t batch = 8;
+  std::optional<int64_t> micro_batch;
+  int64_t seed = 0;
+  bool no_shuffle = false;
+
+  double lr = 3e-4;
+  std::optional<double> min_lr;
+  std::optional<int64_t> warmup;
+  std::string schedule = "cosine";
+  std::vector<double> betas = {0.9, 0.95};
+  double eps = 1e-8;
+  double weight_decay = 0.1;
+  double clip = 1;
+  std::optional<double> dropout;
+
+  std::string precision = "fp32";
+  std::string device = "cpu";
+  std::optional<int64_t> ranks;
+  std::optional<int64_t> dp;
+  int64_t tp = 1;
+  bool sp = false;
+  int64_t zero = 0;
+  std::optional<int64_t> zero_group;
+  std::vector<std::string> shard;
+
+  std::string out = "runs/default";
+  int64_t save_every = 500;
+  int64_t keep_checkpoints = 3;
+  bool no_save = false;
+  std::optional<int64_t> stop_after;
+  bool resume = false;
+  std::string export_dtype = "fp32";
+
+  bool validates() const { return eval_every > 0 && (val_fraction > 0 || !val_data.empty()); }
+};
+
+Options train_options(TrainConfig& config);
+Option export_dtype_option(std::string& target);
+
+/// Fills in what follows from other options, and refuses options that contradict each other. What depends on the model
+/// or the machine is left to plan_training.
+void resolve_options(TrainConfig& config);
+
+/// The learning rate of a step, counted from 1, under resolved options.
+double learning_rate(const TrainConfig& config, int64_t step);
+
+}  // namespace weft

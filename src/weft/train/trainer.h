@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "weft/data/sampler.h"
+#include "weft/train/plan.h"
+#include "weft/train/rank.h"
+#include "weft/train/samples.h"
+
+namespace weft {
+
+struct StepOutcome {
+  float loss = 0;
+  float grad_norm = 0;
+  double lr = 0;
+};
+
+/// One rank's part in training. All ranks make the same calls.
+class Trainer {
+ public:
+  /// With `poison`, memory starts as NaN.
+  Trainer(const TrainingPlan& plan, Tokens tokens, Communicator& communicator, bool poison = false);
+
+  /// Starts from the model's own weights, or from random ones if it has none.
+  void start();
+  void restore(const Checkpoint& checkpoint);
+  /// Steps count from 1. Allocates nothing.
+  StepOutcome step(int64_t step);
+
+  /// Writes a checkpoint of these buffers, and returns when it is whole.
+  void save(const fs::path& run, int64_t step, std::span<const std::string> buffers, const Json& state,
+            const NamedFiles& files);
+  /// The buffers that a run needs to go on: weights and moments.
+  std::vector<std::string> state_buffers() const;
+
+  Rank& rank() { return rank_; }
+
+ private:
+  const TrainingPlan& plan_;
+  Tokens tokens_;
+  SampleOrder order_;
+  Communicator& communicator_;
+  Rank rank_;
+  std::map<std::string_view, Feeder> feeders_;
+  const Operand& adamw_step_;
+  const Operand& loss_;
+  const Operand& squared_norm_;
+};
+
+}  // namespace weft
