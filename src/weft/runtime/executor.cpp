@@ -29,6 +29,19 @@ KernelCall make_call(const Instruction& instruction, std::byte* arena, Accumulat
   return call;
 }
 
+/// Stacks the members' parts along a new first dimension, so that each can ask for another's.
+void shift_along_ring(ExchangeSpec& spec, int64_t steps) {
+  const int64_t members = std::ssize(spec.ranks);
+  const auto stack = [](Box& box, int64_t layer) {
+    box.origin.insert(box.origin.begin(), layer);
+    box.shape.insert(box.shape.begin(), 1);
+  };
+  for (int64_t member = 0; member < members; ++member) {
+    stack(spec.sources[member], member);
+    stack(spec.destinations[(member + steps) % members], member);
+  }
+}
+
 ExchangeSpec make_exchange(const Collective& collective, const TensorType& type, const Mesh& mesh, int rank) {
   ExchangeSpec spec{.ranks = mesh.group_of(rank, collective.axes), .dtype = type.dtype};
   for (const int member : spec.ranks) {
@@ -38,6 +51,7 @@ ExchangeSpec make_exchange(const Collective& collective, const TensorType& type,
   if (collective.kind == MoveKind::all_reduce || collective.kind == MoveKind::reduce_scatter) {
     spec.reduction = collective.from.reduction;
   }
+  if (collective.shift != 0) shift_along_ring(spec, collective.shift);
   return spec;
 }
 

@@ -7,6 +7,7 @@
 #include "weft/graph/print.h"
 #include "weft/graph/rewrite.h"
 #include "weft/ops/elementwise.h"
+#include "weft/sharding/manual.h"
 #include "weft/sharding/op_sharding.h"
 #include "weft/sharding/reshard.h"
 
@@ -19,6 +20,7 @@ class ReshardInserter {
       : wanted_(wanted), mesh_(mesh), weights_(weights) {}
 
   ShardedGraph run() {
+    check_manual_computations(wanted_, mesh_);
     // A rewrite numbers the inputs first, in their order.
     for (const ValueId id : wanted_.graph.inputs()) result_.shardings.push_back(wanted_.shardings[id]);
     for (const Output& output : wanted_.graph.outputs()) {

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "weft/graph/rewrite.h"
+#include "weft/sharding/manual.h"
 #include "weft/sharding/reshard.h"
 
 namespace weft {
@@ -39,11 +40,20 @@ class ReshardLowering {
       results = {move(inputs[0], reshard->to, reshard->cause)};
     } else {
       for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = load(node.inputs[i], inputs[i], node.place);
-      results = result_.graph.add(node.op, inputs);
+      results = result_.graph.add(runnable_op(node), inputs);
       for (size_t i = 0; i < results.size(); ++i) result_.set(results[i], source_.shardings[node.outputs[i]]);
     }
     for (size_t i = 0; i < results.size(); ++i) store(node.outputs[i], results[i]);
     return results;
+  }
+
+  std::shared_ptr<const Op> runnable_op(const Node& node) const {
+    const auto* ring = node.as<RingShift>();
+    if (ring == nullptr) return node.op;
+    const Sharding& sharding = source_.shardings[node.inputs[0]];
+    Collective permute(sharding, {MoveKind::permute, {ring->axis}, sharding}, "a manual computation's ring shift");
+    permute.shift = ring->steps;
+    return std::make_shared<Collective>(std::move(permute));
   }
 
   Tensor load(ValueId source_id, Tensor value, const Place& place) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <set>
 
 #include "weft/base/error.h"
@@ -187,13 +188,13 @@ class Propagator {
     if (std::ranges::count(directions, Direction::none) == std::ssize(directions)) return;
     std::vector<ValueId> values = node.inputs;
     values.insert(values.end(), node.outputs.begin(), node.outputs.end());
-    const int mesh = common_mesh(values);
-    if (mesh < 0) return;
+    const std::optional<int> mesh = common_mesh(values);
+    if (!mesh) return;
     std::vector<StepTensor> tensors;
     tensors.reserve(values.size());
     for (const ValueId value : values) tensors.push_back({&graph_.value(value).type, &sharding_of(value)});
     const std::vector<Growth> growths = propagate_across(mesh_, rules_[id], tensors, directions, strategy_);
-    for (const Growth& growth : growths) apply(growth, id, values, mesh);
+    for (const Growth& growth : growths) apply(growth, id, values, *mesh);
   }
 
   std::vector<Direction> directions_of(NodeId node, Round round) const {
@@ -211,12 +212,12 @@ class Propagator {
     return directions;
   }
 
-  /// -1 if no value has a mesh yet, or if two differ.
-  int common_mesh(const std::vector<ValueId>& values) {
+  /// Nothing if two values differ in it.
+  std::optional<int> common_mesh(const std::vector<ValueId>& values) {
     int common = -1;
     for (const ValueId value : values) {
       const int mesh = sharding_of(value).mesh;
-      if (mesh >= 0 && common >= 0 && mesh != common) return -1;
+      if (mesh >= 0 && common >= 0 && mesh != common) return std::nullopt;
       common = std::max(common, mesh);
     }
     return common;
@@ -238,6 +239,7 @@ class Propagator {
   }
 
   /// The neighbour that offered an axis: one that has it on a factor of the dimension that received it.
+  /// None has offered a manual axis.
   ValueId holder_of(const AxisRef& axis, const std::vector<ValueId>& neighbours, NodeId node, size_t receiver,
                     size_t receiving_dim) const {
     const DimFactors& factors = factors_of_tensor(rules_[node], receiver)[receiving_dim];
@@ -248,7 +250,7 @@ class Propagator {
         if (same_factor && clash(arrival.axis, axis)) return arrival.value;
       }
     }
-    fail("propagation: an axis crossed {} from nowhere", graph_.nodes()[node].op->name());
+    return -1;
   }
 
   void wake_around(ValueId value) {

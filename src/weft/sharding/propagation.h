@@ -18,7 +18,7 @@ struct Arrival {
   ValueId value;
   size_t dim;
   AxisRef axis;
-  /// The neighbour that it came from, or -1 if `value` is annotated with it.
+  /// The neighbour that it came from, or -1 if `value` is annotated with it or it is a manual axis of `node`.
   ValueId from = -1;
   /// The node that it came through. None for an annotation, and between the members of a group.
   NodeId node = no_node;

@@ -50,6 +50,7 @@ class Step {
       proposals_.push_back(std::move(proposal.axes));
     }
     if (strategy == Strategy::bytes && conflict) propose_cheapest();
+    impose_manual_axes();
     return grow_all();
   }
 
@@ -70,6 +71,16 @@ class Step {
       if (direction != Direction::both) proposal.can_grow = false;
     }
     return proposal;
+  }
+
+  /// A manual axis splits its own factor, and crosses along no other.
+  void impose_manual_axes() {
+    for (size_t factor = 0; factor < proposals_.size(); ++factor) {
+      if (rule_.factors[factor].manual_axis < 0) continue;
+      const Axes manual{mesh_.whole(rule_.factors[factor].manual_axis)};
+      for (Axes& proposal : proposals_) cut_before(proposal, manual);
+      proposals_[factor] = manual;
+    }
   }
 
   void propose_cheapest() {

@@ -39,6 +39,8 @@ struct Collective final : ShardingChange {
 
   MoveKind kind;
   Axes axes;
+  /// For a ring shift: each part goes to the rank this much further along `axes`.
+  int64_t shift = 0;
 };
 
 }  // namespace weft

@@ -15,11 +15,15 @@ struct FlatValue {
   bool is_constant = false;
   /// Whether a call, loop, branch or manual computation hands it over.
   bool is_handed_over = false;
+  /// Set at the borders of calls and manual computations, which cannot pass uneven parts.
+  bool splits_evenly = false;
 };
 
 enum class FlatKind : uint8_t {
   plain,
+  concatenation,
   copy,          // its operands must arrive in its result's sharding
+  call_result,   // a copy out of a function
   constraint,    // a copy whose annotation may also be given to its operand
   manual_input,  // likewise, into a manual computation
   group,         // has no result

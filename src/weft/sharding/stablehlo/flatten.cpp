@@ -217,7 +217,8 @@ class Flattener {
     const bool cheap = results.size() == 1 && keeps_constants(op, *rule);
     if (cheap) value(results[0]).is_constant = all_constant(operands);
     costly_ops_ += cheap ? 0 : 1;
-    add_op({&op, std::move(*rule), operands, results}).collective_axes = collective_axes(op);
+    const FlatKind kind = op.name == "stablehlo.concatenate" ? FlatKind::concatenation : FlatKind::plain;
+    add_op({&op, std::move(*rule), operands, results, kind}).collective_axes = collective_axes(op);
   }
 
   bool all_constant(const Ids& ids) {
@@ -239,7 +240,9 @@ class Flattener {
     expect_count(op, "operands", operands.size(), 1);
     expect_count(op, "results", results.size(), 1);
     FlatOp& marker = add_copy(op, operands, results[0], OpRole::elementwise);
-    ++costly_ops_;
+    const bool is_constraint = op.name == "sdy.sharding_constraint";
+    value(results[0]).is_constant = !is_constraint && all_constant(operands);
+    costly_ops_ += is_constraint ? 1 : 0;
     if (op.name == "sdy.propagation_barrier") {
       Cursor direction = required_attribute(op, "allowed_direction");
       marker.rule.role = OpRole::handover;
@@ -251,10 +254,10 @@ class Flattener {
     Cursor cursor(op.tokens, *op.place);
     cursor.expect_sigil('%', "an operand");
     value(results[0]).annotation = meshes_.read_sharding(cursor.expect("<"), op.results[0]);
-    if (op.name == "sdy.reshard") {
-      marker.rule.allowed = Direction::none;
-    } else {
+    if (is_constraint) {
       marker.kind = FlatKind::constraint;
+    } else {
+      marker.rule.allowed = Direction::none;
     }
   }
 
@@ -269,14 +272,16 @@ class Flattener {
     Ids arguments;
     for (const Declaration& argument : callee.body.arguments) {
       arguments.push_back(declare(argument));
+      value(arguments.back()).splits_evenly = true;
       add_copy(op, {operands[arguments.size() - 1]}, arguments.back());
     }
     const Ids returned = add_function_body(callee, arguments);
     const bool is_constant = costly_ops_ == costly_before && all_constant(operands);
     for (size_t i = 0; i < results.size(); ++i) {
-      add_copy(op, {returned[i]}, results[i]);
+      add_copy(op, {returned[i]}, results[i]).kind = FlatKind::call_result;
       if (!value(results[i]).annotation) value(results[i]).annotation = annotation_of(callee.results[i]);
       value(results[i]).is_constant = is_constant;
+      value(results[i]).splits_evenly = true;
     }
     for (size_t id = first_value; is_constant && id < program_.values.size(); ++id) {
       program_.values[id].is_constant = true;
@@ -339,6 +344,7 @@ class Flattener {
       add_copy(op, {operands[i]}, global).kind = FlatKind::manual_input;
       arguments.push_back(program_.add_value({body.arguments[i].type, &body.arguments[i], border.local}));
       expect_shape(*body.arguments[i].place, arguments[i], border.local_shape);
+      value(global).splits_evenly = value(arguments[i]).splits_evenly = true;
       add_op({&op, entry_rule(border.local_shape, border.manual_dims), {global}, {arguments[i]}});
     }
     const size_t outer_axes = manual_axes_.size();
@@ -349,6 +355,7 @@ class Flattener {
       const ManualBorder border = manual_border(op, outs[i], op.results[i].type.shape, manual);
       expect_shape(*body.operations.back().place, returned[i], border.local_shape);
       value(results[i]).annotation = border.global;
+      value(results[i]).splits_evenly = true;
       add_op({&op, exit_rule(border.local_shape, border.manual_dims), {returned[i]}, {results[i]}});
     }
   }

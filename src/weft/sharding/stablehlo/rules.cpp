@@ -59,6 +59,7 @@ FactorRule along(RuleBuilder& rule, const Shape& special, FactorKind kind, bool 
 FactorRule reverse(RuleBuilder& rule) { return along(rule, rule.op().integers({"dims", "dimensions"}), permutation); }
 
 FactorRule concatenate(RuleBuilder& rule) {
+  rule.expect_counts(rule.operand_count(), 1);
   const int64_t dim = rule.op().integer({"dim", "dimension"});
   FactorRule joined = along(rule, {dim}, need_replication);
   joined.factors[0].size = rule.size(rule.tensor_count() - 1, dim);

@@ -4,6 +4,7 @@
 
 #include "weft/sharding/axes.h"
 #include "weft/sharding/op_sharding.h"
+#include "weft/sharding/stablehlo/settle.h"
 
 namespace weft::stablehlo {
 namespace {
@@ -20,7 +21,7 @@ struct ForeignOp final : Op {
 };
 
 std::string name_of(const FlatValue& value) {
-  return value.declaration == nullptr ? "a value" : value.declaration->name;
+  return value.declaration == nullptr ? "a value at its border" : value.declaration->name;
 }
 
 /// Returns the graph's id of each of the program's values.
@@ -40,17 +41,6 @@ std::vector<ValueId> build_graph(const FlatProgram& program, Graph& graph) {
   }
   for (ValueId id = 0; id < ids.size(); ++id) graph.label(tensor_of(id).id, name_of(program.values[id]), {});
   return ids;
-}
-
-/// JAX can pass an argument only in equal parts along whole axes. What the annotation asks for stays.
-void make_passable(const Mesh& mesh, const FlatValue& argument, Sharding& sharding) {
-  for (size_t dim = 0; dim < sharding.dims.size(); ++dim) {
-    Axes axes = dividing_prefix(sharding.dims[dim], argument.type.shape[dim]);
-    axes.erase(std::ranges::find_if(axes, [&](const AxisRef& axis) { return axis != mesh.whole(axis.axis); }),
-               axes.end());
-    const Axes asked = argument.annotation ? argument.annotation->sharding().dims[dim] : Axes();
-    sharding.dims[dim] = starts_with(axes, asked) ? axes : asked;
-  }
 }
 
 MoveKind kind_of_collective(std::string_view name) {
@@ -96,29 +86,29 @@ class CollectivePlanner {
     const Axes carried = carried_axes(op);
     const std::vector<ShardedTensor> operands = tensors(op.inputs, carried);
     const std::vector<ShardedTensor> results = tensors(op.outputs, carried);
-    const OpSharding chosen = op.kind == FlatKind::plain
+    const OpSharding chosen = op.kind == FlatKind::plain || op.kind == FlatKind::concatenation
                                   ? choose_op_sharding(mesh_, op.rule, operands, results)
                                   : OpSharding{{operands.size(), results[0].sharding}, {results[0].sharding}};
     for (size_t i = 0; i < operands.size(); ++i) {
       std::vector<Sharding>& made = copies_[{op.inputs[i], op.block}];
       if (std::ranges::count(made, chosen.operands[i]) > 0) continue;
       made.push_back(chosen.operands[i]);
-      add_reshard(op, op.inputs[i], "needs", operands[i].sharding, chosen.operands[i]);
+      add_reshard(op, op.inputs[i], "reads", operands[i].sharding, chosen.operands[i]);
     }
     for (size_t i = 0; !op.collective_axes.empty() && i < operands.size(); ++i) {
       const Move move{kind_of_collective(op.source->name), op.collective_axes, chosen.operands[i]};
       add_move(op, operands[i].type, chosen.operands[i], move, "is called by the program");
     }
     for (size_t i = 0; i < results.size(); ++i) {
-      add_reshard(op, op.outputs[i], "must leave", chosen.results[i], results[i].sharding);
+      add_reshard(op, op.outputs[i], "makes", chosen.results[i], results[i].sharding);
     }
   }
 
   void add_reshard(const FlatOp& op, ValueId id, std::string_view verb, Sharding from, const Sharding& to) {
     if (from == to) return;
     const FlatValue& value = program_.values[id];
-    const std::string cause =
-        fmt::format("{} {} as {}, not {}", verb, name_of(value), to_string(mesh_, to), to_string(mesh_, from));
+    const std::string cause = fmt::format("{} {}, which goes from {} to {}", verb, name_of(value),
+                                          to_string(mesh_, from), to_string(mesh_, to));
     for (const Move& move : plan_reshard(mesh_, value.type, from, to)) {
       if (!is_local(move.kind)) add_move(op, value.type, from, move, cause);
       from = move.result;
@@ -155,7 +145,7 @@ std::vector<Sharding> propagate_program(const FlatProgram& program, Strategy str
   const Propagation propagation = propagate(graph, program.mesh, annotations, strategy);
   std::vector<Sharding> shardings;
   for (const ValueId id : ids) shardings.push_back(propagation.shardings[id]);
-  for (const ValueId id : program.arguments) make_passable(program.mesh, program.values[id], shardings[id]);
+  settle(program, shardings);
   return shardings;
 }
 
