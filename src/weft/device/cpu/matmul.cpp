@@ -1,5 +1,5 @@
 // Each thread takes one rectangle of C. It packs a block of B, which stays in its L2 cache, and passes strips of A over
-// it. While one strip is multiplied, the next strip's A and C and the next block's B are fetched from memory.
+// it. While one strip is multiplied, what the next strip needs and the next block's B are fetched from memory.
 #include "weft/device/cpu/matmul.h"
 
 #include <array>
@@ -8,16 +8,19 @@ namespace weft {
 namespace {
 
 constexpr int64_t line_floats = 16;
-/// The most steps of k that are summed before adding to C. Alone of these constants, it changes the result's bits.
-constexpr int64_t block_depth = 384;
-/// 384 KiB: a packed block and the unpacked next one fit in a 1 MiB L2 cache, beside two strips.
-constexpr int64_t block_floats = int64_t{96} * 1024;
-/// Whole register tiles, and whole cache lines of a transposed A.
-constexpr int64_t strip_rows = 48;
+/// The most steps of k that are summed before adding to C. Alone of these constants, they change the result's bits.
+/// A deep block touches C seldom. A transposed A is copied again for each block, so its blocks are shallow and wide.
+constexpr int64_t row_major_depth = 576, transposed_depth = 192;
+/// 432 KiB: a packed block and the unpacked next one fit in a 1 MiB L2 cache.
+constexpr int64_t block_floats = row_major_depth * 192;
+/// Whole cache lines of a transposed A.
+constexpr int64_t strip_rows = 64;
 /// The next block of B is fetched during this many strips, late enough that it is still cached when it is packed.
-constexpr int64_t fetching_strips = 4;
+constexpr int64_t fetching_strips = 3;
+/// Of a transposed strip once it is copied. An odd number of cache lines spreads its rows over the cache's sets.
+constexpr int64_t strip_stride = transposed_depth + line_floats;
 constexpr int64_t few_rows = 4;
-static_assert(block_floats + strip_rows * block_depth <= Processor::packing_floats);
+static_assert(block_floats + strip_rows * strip_stride <= Processor::packing_floats);
 
 /// The part of a product that gives m × n elements of C, starting at (row, column).
 Product part_of(const Product& p, int64_t row, int64_t m, int64_t column, int64_t n) {
@@ -34,9 +37,11 @@ Product strip_of(const Product& block, int64_t index) {
 class Blocks {
  public:
   Blocks(const Product& whole, int64_t panel_width)
-      : whole_(whole), panel_width_(panel_width), deep_(ceil_div(whole.k, block_depth)) {
-    // A shallow block is no wider than one of half the full depth, which bounds a strip of C.
-    const int64_t depth = std::max(block_depth / 2, depth_point(1));
+      : whole_(whole),
+        panel_width_(panel_width),
+        deep_(ceil_div(whole.k, whole.a.row_major() ? row_major_depth : transposed_depth)) {
+    // A shallow block is no wider than one of the transposed depth, which bounds a strip of C.
+    const int64_t depth = std::max(transposed_depth, depth_point(1));
     wide_ = ceil_div(whole.n, block_floats / depth / panel_width * panel_width);
   }
 
@@ -60,64 +65,50 @@ class Blocks {
   int64_t panel_width_, deep_, wide_;
 };
 
-/// Collects a PrefetchList. What does not fit is left to the hardware.
+/// What to fetch during one strip.
 class Lookahead {
  public:
-  void clear() { size_ = 0; }
-  PrefetchList list() const { return {addresses_.data(), size_}; }
+  std::span<const Region> regions() const { return {regions_.data(), size_}; }
 
   /// Adds one of `parts` equal parts of a matrix, in the order of memory.
   void add(Matrix matrix, int64_t rows, int64_t columns, int64_t parts = 1, int64_t part = 0) {
     if (!matrix.row_major()) return add(matrix.transposed(), columns, rows, parts, part);
     const int64_t first = split_point(rows, parts, part);
-    const int64_t room = static_cast<int64_t>(addresses_.size() - size_) / ceil_div(columns, prefetch_floats);
-    const int64_t end = std::min(split_point(rows, parts, part + 1), first + room);
-    const float** next = addresses_.data() + size_;
-    for (int64_t row = first; row < end; ++row) {
-      for (int64_t column = 0; column < columns; column += prefetch_floats) *next++ = matrix.from(row, column).data;
-    }
-    size_ = next - addresses_.data();
+    regions_[size_++] = {matrix.from(first, 0).data, matrix.row_stride, split_point(rows, parts, part + 1) - first,
+                         columns};
   }
 
+  /// The hardware follows the rows of a row-major A by itself.
   void add_operands(const Product& strip) {
-    add(strip.a, strip.m, strip.k);
+    if (!strip.a.row_major()) add(strip.a, strip.m, strip.k);
     if (strip.addend && strip.addend != strip.c) add({strip.addend, strip.c_stride}, strip.m, strip.n);
     add({strip.c, strip.c_stride}, strip.m, strip.n);
   }
 
  private:
-  std::array<const float*, 4096> addresses_;
+  std::array<Region, 4> regions_;
   size_t size_ = 0;
 };
 
-void pack_panels(const Simd& simd, const Product& block, float* panels) {
-  for (int64_t column = 0; column < block.n; column += simd.panel_width) {
-    const int64_t width = std::min(simd.panel_width, block.n - column);
-    simd.copy(block.b.from(0, column), block.k, width, panels + column * block.k, simd.panel_width);
-  }
-}
-
 /// `next` is the block that follows, if any.
 void multiply_block(const Simd& simd, const Product& block, const Product* next, float* buffer) {
-  pack_panels(simd, block, buffer);
+  simd.pack_panels(block, buffer);
   const int64_t strips = ceil_div(block.m, strip_rows);
-  // The last strip may be a short one, so it fetches none of B.
-  const int64_t parts = std::min(fetching_strips, strips - 1);
-  Lookahead ahead;
+  const int64_t parts = std::min(fetching_strips, strips);
   for (int64_t index = 0; index < strips; ++index) {
-    ahead.clear();
+    Lookahead ahead;
     const int64_t later = strips - 1 - index;
     if (later > 0 || next) ahead.add_operands(later > 0 ? strip_of(block, index + 1) : strip_of(*next, 0));
-    if (next && later > 0 && later <= parts) ahead.add(next->b, next->k, next->n, parts, parts - later);
+    if (next && later < parts) ahead.add(next->b, next->k, next->n, parts, parts - 1 - later);
 
     Product strip = strip_of(block, index);
     strip.b = {buffer};
     if (!strip.a.row_major()) {
       // In place, each step of k would read a distant cache line, and those lines would compete for a few sets.
-      simd.copy(strip.a.transposed(), strip.k, strip.m, buffer + block_floats, strip_rows);
-      strip.a = {buffer + block_floats, 1, strip_rows};
+      simd.copy(strip.a, strip.m, strip.k, buffer + block_floats, strip_stride);
+      strip.a = {buffer + block_floats, strip_stride};
     }
-    simd.multiply_panels(strip, ahead.list());
+    simd.multiply_panels(strip, ahead.regions());
   }
 }
 

@@ -33,9 +33,11 @@ struct Product {
   int64_t c_stride = 0;
 };
 
-/// Addresses to fetch into the L2 cache during some arithmetic. Each stands for `prefetch_floats` floats.
-using PrefetchList = std::span<const float* const>;
-inline constexpr int64_t prefetch_floats = 32;
+/// Rows of memory to fetch into the L2 cache during some arithmetic.
+struct Region {
+  const float* data = nullptr;
+  int64_t stride = 0, rows = 0, columns = 0;
+};
 
 /// The row length of attention's scratch matrices, which have one column for each query of a tile.
 inline constexpr int64_t query_tile = 64;
@@ -77,9 +79,11 @@ struct Simd {
   int64_t panel_width;
   /// To a row-major matrix.
   void (*copy)(const Matrix& from, int64_t rows, int64_t columns, float* to, int64_t to_stride);
-  /// `b.data` holds panels, [ceil(n / panel_width), k, panel_width]. What pads the last one does not reach C.
-  void (*multiply_panels)(const Product& product, PrefetchList ahead);
-  /// The same with panels that are `query_tile` wide.
+  /// Copies B into the order in which it is multiplied, which takes k · round_up(n, panel_width) floats.
+  void (*pack_panels)(const Product& product, float* panels);
+  /// A is row-major, and `b.data` holds panels. The regions are fetched in order, as far as time allows.
+  void (*multiply_panels)(const Product& product, std::span<const Region> ahead);
+  /// B's rows are `query_tile` apart, and are read in whole vectors. What lies past column n does not reach C.
   void (*multiply_query_tile)(const Product& product);
   /// Reads B where it lies, once. A and B are not both transposed.
   void (*multiply_few_rows)(const Product& product);
