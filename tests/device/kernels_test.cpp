@@ -215,7 +215,7 @@ TEST(OpTable, ReachesEveryOp) {
     for (const Node& node : built.graph.nodes()) reached.emplace(node.op->name());
   }
   std::set<std::string> declared;
-  for (const fs::directory_entry& file : fs::directory_iterator(fs::path(WEFT_FIXTURES) / "../../src/weft/ops")) {
+  for (const fs::directory_entry& file : fs::directory_iterator(fs::path(WEFT_ROOT) / "src/weft/ops")) {
     const std::string text = read_file(file.path());
     for (size_t at = 0; (at = text.find(" name() const override", at)) != std::string::npos;) {
       const size_t start = text.find('"', at) + 1;

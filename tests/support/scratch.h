@@ -20,7 +20,7 @@ class Scratch : public TemporaryFolder {
   }
 };
 
-inline fs::path fixture(const fs::path& name) { return fs::path(WEFT_FIXTURES) / name; }
+inline fs::path fixture(const fs::path& name) { return fs::path(WEFT_ROOT) / "tests/fixtures" / name; }
 
 /// The message of the InputError that `action` throws.
 template <typename Action>

@@ -8,6 +8,7 @@
 #include "weft/ops/elementwise.h"
 #include "weft/ops/fill.h"
 #include "weft/ops/reduce.h"
+#include "weft/sharding/reshard.h"
 
 namespace weft {
 namespace {
@@ -27,7 +28,7 @@ Tensor squared_norm_of(ShardedGraph& update, std::span<const Tensor> gradients) 
   }
   Tensor total;
   for (const auto& [split, sum] : sums) total = total.graph == nullptr ? sum : scalar(total + sum);
-  return label(total, "squared_norm", {});
+  return scalar(apply_op(Reshard({}, {}, "the gradient's norm"), {total})[0]);
 }
 
 }  // namespace

@@ -5,9 +5,9 @@
 namespace weft {
 namespace {
 
-std::string_view phase_mark(Phase phase) {
+std::string place_text(const Place& place) {
   constexpr std::string_view marks[] = {"", " (input gradient)", " (weight gradient)"};
-  return marks[static_cast<size_t>(phase)];
+  return fmt::format("{}{}{}", place.scope.empty() ? "" : " in ", place.scope, marks[static_cast<size_t>(place.phase)]);
 }
 
 }  // namespace
@@ -24,8 +24,7 @@ std::string to_string(const Graph& graph, const std::function<std::string(ValueI
     text += fmt::format("{} = {}", fmt::join(results, ", "), node.op->name());
     if (const std::string settings = node.op->attributes(); !settings.empty()) text += fmt::format("<{}>", settings);
     text += node.inputs.empty() ? "()" : fmt::format("(%{})", fmt::join(node.inputs, ", %"));
-    if (!node.place.scope.empty()) text += " in " + node.place.scope;
-    text += fmt::format("{}\n", phase_mark(node.place.phase));
+    text += place_text(node.place) + "\n";
   }
   for (const Output& output : graph.outputs()) {
     text += fmt::format("{} {} %{}\n", output.name, output.accumulates ? "+=" : "=", output.value);
@@ -37,7 +36,7 @@ std::string describe(const Graph& graph, ValueId id) {
   const Value& value = graph.value(id);
   if (!value.name.empty()) return value.name;
   const Node& node = graph.nodes()[value.producer];
-  return fmt::format("{}{}{}", node.op->name(), node.place.scope.empty() ? "" : " in ", node.place.scope);
+  return fmt::format("{}{}", node.op->name(), place_text(node.place));
 }
 
 }  // namespace weft

@@ -1,5 +1,6 @@
 #include "weft/train/check.h"
 
+#include <cfloat>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -95,8 +96,9 @@ void compare_gradients(const Checkpoint& tested, const Checkpoint& reference, st
   const auto record_scalar = [&](const char* key) {
     record(key, std::abs(state_number(tested, key) / state_number(reference, key) - 1));
   };
-  // Some gradients, such as that of the keys' bias, are zero but for rounding.
-  const double floor = 1e-4 * state_number(reference, "grad_norm");
+  // Some gradients, such as that of the keys' bias, are zero but for rounding. So a difference also passes if it is
+  // within a few units in the last place of the whole gradient.
+  const double floor = 8 * FLT_EPSILON * state_number(reference, "grad_norm") / check_tolerance;
   record_scalar("loss");
   for (size_t i = weights.size(); i-- > 0;) {
     record(weights[i], tensor_error(tested, reference, moment_names(weights[i])[0], floor));

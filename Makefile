@@ -1,0 +1,62 @@
+JOBS ?= $(shell nproc)
+# Python environments are large, so they stay outside the checkout, where clones share them.
+ENVIRONMENTS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weft
+LINTERS := $(ENVIRONMENTS)/linters
+# The Python of `make conformance` and `make bench`. Name your own to spare the download of PyTorch.
+PYTHON ?= $(ENVIRONMENTS)/peers/bin/python
+
+.PHONY: all configure run test test-asan lint conformance bench reference clean
+
+all: configure
+	cmake --build --preset release -j $(JOBS) --target weft
+
+configure:
+	@scripts/install-packages build
+	@cmake --preset release --log-level=WARNING $(CMAKE_FLAGS) >/dev/null
+
+run: all
+	rm -rf runs/demo
+	build/weft train examples/demo.toml
+	build/weft generate --model runs/demo/model --prompt "/// The " --tokens 300 --temperature 0.6
+
+test: configure
+	cmake --build --preset release -j $(JOBS)
+	ctest --preset release -j $(JOBS)
+
+test-asan:
+	@scripts/install-packages build
+	cmake --preset asan
+	cmake --build --preset asan -j $(JOBS)
+	ctest --preset asan -j $(JOBS)
+
+lint: $(LINTERS)/bin/python
+	@scripts/install-packages build bench lint
+	find src tests bench -name '*.h' -o -name '*.cpp' | xargs clang-format-14 --dry-run --Werror
+	$(LINTERS)/bin/ruff check .
+	$(LINTERS)/bin/ruff format --check .
+	$(LINTERS)/bin/mypy
+	@cmake --preset lint >/dev/null
+	run-clang-tidy-14 -p build-lint -quiet -j $(JOBS) -config "$$(cat .clang-tidy)"
+
+conformance: all $(filter $(ENVIRONMENTS)/%,$(PYTHON))
+	$(PYTHON) -m pytest tests/conformance
+
+bench: CMAKE_FLAGS += -DWEFT_BENCH=ON
+bench: $(filter $(ENVIRONMENTS)/%,$(PYTHON))
+	@scripts/install-packages bench
+	$(MAKE) all CMAKE_FLAGS="$(CMAKE_FLAGS)"
+	cmake --build --preset release -j $(JOBS) --target bench_matmul bench_ops
+	build/bench/bench_matmul
+	$(PYTHON) bench/train.py tiny smol
+
+reference: all
+	build/weft --reference > docs/reference.md
+
+clean:
+	rm -rf build build-asan build-lint
+
+$(ENVIRONMENTS)/%/bin/python: scripts/%.txt
+	@scripts/install-packages python
+	rm -rf $(ENVIRONMENTS)/$*
+	python3 -m venv --copies $(ENVIRONMENTS)/$*
+	$@ -m pip install --quiet -r $< || { rm -rf $(ENVIRONMENTS)/$*; exit 1; }

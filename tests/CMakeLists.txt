@@ -1,0 +1,32 @@
+find_package(GTest REQUIRED)
+
+add_library(weft_test_support INTERFACE)
+target_include_directories(weft_test_support INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(weft_test_support INTERFACE WEFT_ROOT="${PROJECT_SOURCE_DIR}")
+target_link_libraries(weft_test_support INTERFACE GTest::gmock GTest::gmock_main)
+
+# One test program for each folder.
+function(weft_tests folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(${folder}_tests ${sources})
+  target_link_libraries(${folder}_tests PRIVATE weft_test_support ${ARGN})
+  # Optimising test bodies would double the build time and gain nothing.
+  target_compile_options(${folder}_tests PRIVATE -O0)
+  gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+endfunction()
+
+include(GoogleTest)
+weft_tests(base weft_base)
+weft_tests(graph weft_ops)
+weft_tests(models weft_models)
+weft_tests(sharding weft_runtime)
+weft_tests(compile weft_compile)
+weft_tests(device weft_device)
+weft_tests(transfer weft_runtime)
+weft_tests(runtime weft_runtime)
+weft_tests(data weft_data)
+weft_tests(checkpoint weft_checkpoint)
+weft_tests(train weft_train)
+weft_tests(cli weft_checkpoint)
+add_dependencies(cli_tests weft)
+target_compile_definitions(cli_tests PRIVATE WEFT_BINARY="$<TARGET_FILE:weft>")

@@ -1,0 +1,57 @@
+// Weft against PyTorch in float64, whose results the fixtures hold.
+
+#include "cli/weft_process.h"
+
+namespace weft {
+namespace {
+
+Json expected_for(const std::string& model) { return read_json(fixture("training") / model / "expected.json"); }
+
+class Parity : public WeftTest, public testing::WithParamInterface<std::tuple<const char*, const char*>> {};
+
+TEST_P(Parity, TrainingFollowsPyTorch) {
+  const auto [model, layout] = GetParam();
+  const Json expected = expected_for(model);
+  std::string arguments = fmt::format("train --model {} --data text.txt --out run {}", model, layout);
+  for (const Json& flag : expected["flags"]) arguments += " " + flag.get<std::string>();
+  weft(arguments);
+
+  const std::vector<Json> steps = metrics("run");
+  ASSERT_EQ(steps.size(), expected["steps"].size());
+  for (size_t step = 0; step < steps.size(); ++step) {
+    for (const char* key : {"loss", "grad_norm"}) {
+      EXPECT_NEAR(steps[step][key].get<double>() / expected["steps"][step][key].get<double>(), 1, 1e-5) << key;
+    }
+  }
+  // The updates are near 0.05.
+  EXPECT_LT(largest_difference(here / "run/model", fixture("training") / model / "end"), 5e-6);
+}
+
+INSTANTIATE_TEST_SUITE_P(Layouts, Parity,
+                         testing::Combine(testing::Values("llama3", "llama_tied", "gpt2"),
+                                          testing::Values("", "--micro-batch 2", "--ranks 3 --micro-batch 1",
+                                                          "--ranks 7", "--ranks 2 --tp 2", "--ranks 3 --tp 3 --sp",
+                                                          "--ranks 3 --zero 1", "--ranks 2 --zero 2 --micro-batch 2",
+                                                          "--ranks 4 --zero 3 --zero-group 2",
+                                                          "--ranks 4 --tp 2 --sp --zero 3 --micro-batch 1")));
+
+class Inference : public WeftTest, public testing::WithParamInterface<const char*> {};
+
+TEST_P(Inference, EvalGivesPyTorchsLoss) {
+  const Json expected = expected_for(GetParam())["eval"];
+  const Json result = weft(fmt::format("eval --model {} --data text.txt --seq {}", GetParam(), expected["seq"].dump()));
+  EXPECT_NEAR(result["loss"], expected["loss"], 1e-5);
+  EXPECT_EQ(result["tokens"], expected["tokens"]);
+}
+
+TEST_P(Inference, GreedyGenerationGivesPyTorchsTokens) {
+  const Json expected = expected_for(GetParam())["greedy"];
+  const Json result = weft(fmt::format("generate --model {} --prompt {} --temperature 0 --tokens {}", GetParam(),
+                                       expected["prompt"].dump(), expected["tokens"].size()));
+  EXPECT_EQ(result["tokens"], expected["tokens"]);
+}
+
+INSTANTIATE_TEST_SUITE_P(Models, Inference, testing::Values("llama3", "llama_tied", "gpt2"));
+
+}  // namespace
+}  // namespace weft

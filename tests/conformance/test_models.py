@@ -1,0 +1,74 @@
+"""Compares Weft with live PyTorch and transformers. $WEFT_TEXT may name another text for the pretrained models."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import tokenizers
+import torch
+import training
+from huggingface_hub import hf_hub_download
+
+WEFT = os.environ.get("WEFT", "build/weft")
+LAYOUTS = ["", "--ranks 3 --micro-batch 1", "--ranks 4 --tp 2 --sp --zero 3"]
+WIDER = {"vocab_size": 301, "num_hidden_layers": 3}
+CONFIGS = {
+    **{name: config | WIDER for name, config in training.CONFIGS.items()},
+    "llama_gelu": training.CONFIGS["llama3"] | {"hidden_act": "gelu", "hidden_size": 72, "intermediate_size": 130},
+    "gpt2_untied": training.CONFIGS["gpt2"] | {"tie_word_embeddings": False, "activation_function": "relu"},
+}
+PRETRAINED = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+
+
+def weft(*words):
+    done = subprocess.run([WEFT, *map(str, words), "--json"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", CONFIGS)
+def test_training_follows_pytorch(name, layout, tmp_path):
+    start, text, out = tmp_path / "start", tmp_path / "text.txt", tmp_path / "run"
+    training.save_random_model(CONFIGS[name], start, seed=1)
+    text.write_text(training.TEXT)
+    weft("train", "--model", start, "--data", text, "--out", out, *training.FLAGS, *layout.split())
+
+    reference = training.load_model(start)
+    steps = training.train(reference, list(training.TEXT.encode()))
+    for line, step in zip((out / "metrics.jsonl").read_text().splitlines(), steps, strict=True):
+        assert {key: json.loads(line)[key] for key in step} == pytest.approx(step, rel=1e-5)
+    exported = training.load_model(out / "model")
+    torch.testing.assert_close(exported.state_dict(), reference.state_dict(), rtol=0, atol=5e-6)
+    # The exported config must mean the same as well.
+    ids = list(training.TEXT.encode())
+    assert training.mean_loss(exported, ids, 20) == pytest.approx(training.mean_loss(reference, ids, 20), rel=1e-5)
+
+
+@pytest.mark.parametrize("name", PRETRAINED)
+def test_a_pretrained_model_evaluates_generates_and_fine_tunes(name, tmp_path):
+    seq = 256
+    text = tmp_path / "text.txt"
+    text.write_text(Path(os.environ.get("WEFT_TEXT", "docs/architecture.md")).read_text()[:50_000])
+    tokenizer = tokenizers.Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
+    model = training.load_model(name, torch.float32)
+    ids = [*tokenizer.encode(text.read_text(), add_special_tokens=False).ids, model.config.eos_token_id]
+
+    before = weft("eval", "--model", name, "--data", text, "--seq", seq)
+    expected = training.mean_loss(model, ids, seq)
+    print(f"{name}: loss {before['loss']:.7f}, transformers {expected:.7f}")
+    assert before["tokens"] == len(ids) - 1
+    assert before["loss"] == pytest.approx(expected, abs=1e-4)
+
+    # The long prompt enters the cache in several chunks.
+    for prompt in (text.read_text()[:60], text.read_text()[:2000]):
+        made = weft("generate", "--model", name, "--prompt", prompt, "--tokens", 30, "--temperature", 0)
+        assert made["tokens"] == training.greedy_tokens(model, tokenizer.encode(prompt).ids, 30)
+
+    flags = ["--steps", 20, "--batch", 2, "--seq", 128, "--lr", 1e-4, "--val-fraction", 0]
+    tuned = weft("train", "--model", name, "--data", text, "--out", tmp_path / "run", *flags)["model"]
+    after = training.mean_loss(training.load_model(tuned, torch.float32), ids, seq)
+    print(f"{name}: loss {after:.7f} in transformers after fine-tuning")
+    assert after < before["loss"]

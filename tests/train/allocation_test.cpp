@@ -1,0 +1,57 @@
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+
+#include "weft/base/error.h"
+#include "weft/runtime/launcher.h"
+#include "weft/train/trainer.h"
+
+namespace {
+
+std::atomic<int64_t> allocations = 0;
+
+}  // namespace
+
+void* operator new(size_t bytes) {
+  ++allocations;
+  if (void* memory = std::malloc(bytes)) return memory;
+  throw std::bad_alloc();
+}
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  ++allocations;
+  return std::malloc(bytes);
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
+
+namespace weft {
+namespace {
+
+TEST(Trainer, AStepAllocatesNothing) {
+  TrainConfig config;
+  config.model = "tiny";
+  config.seq = 20;
+  config.batch = 5;
+  config.micro_batch = 1;
+  config.dropout = 0.1;
+  config.threads = 2;
+  config.dp = config.tp = 2;
+  config.zero = 3;
+  const TrainingPlan plan = plan_training(config, Purpose::run_here);
+  const Tokens sevens{[](int64_t, std::span<int32_t> into) { std::ranges::fill(into, 7); }, 1000};
+  EXPECT_NO_THROW(run_ranks(static_cast<int>(*plan.config.ranks), [&](Communicator& communicator) {
+    const int64_t at_launch = allocations;
+    Trainer trainer(plan, sevens, communicator);
+    trainer.start();
+    const int64_t before = allocations;
+    if (before == at_launch) fail("allocations are not being counted");
+    trainer.step(1);
+    trainer.step(2);
+    if (allocations != before) fail("two steps made {} allocations", allocations - before);
+  }));
+}
+
+}  // namespace
+}  // namespace weft

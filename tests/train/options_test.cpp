@@ -1,0 +1,75 @@
+#include "support/scratch.h"
+#include "weft/train/run_file.h"
+#include "weft/train/train_config.h"
+
+namespace weft {
+namespace {
+
+using testing::DoubleNear;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Pointwise;
+
+TrainConfig from_run_file(const std::string& content) {
+  const Scratch scratch;
+  TrainConfig config;
+  read_run_file(scratch.write("run.toml", content), train_options(config));
+  return config;
+}
+
+std::string as_utf16(const std::string& ascii) {
+  std::string bytes = "\xFF\xFE";
+  for (const char letter : ascii) bytes += {letter, '\0'};
+  return bytes;
+}
+
+TEST(RunFile, ReadsTheSameHoweverItWasSaved) {
+  const std::string clean = "lr = 1e-3\nmicro-batch = 2\ndata = ['a', 'b']\nsp = true\nbetas = [0.5, 0.75]\n";
+  const std::string windows =
+      "\r\nLR = 0.001\r\n\r\nMicro_Batch = 2.0\r\ndata = ['a', 'b']\r\n[layout]\r\nsp = true\r\nbetas = [0.5, 0.75]";
+  for (const std::string& content : {clean, windows, "\xEF\xBB\xBF" + windows, as_utf16(windows)}) {
+    const TrainConfig config = from_run_file(content);
+    EXPECT_EQ(config.lr, 1e-3);
+    EXPECT_EQ(config.micro_batch, 2);
+    EXPECT_THAT(config.data, ElementsAre("a", "b"));
+    EXPECT_THAT(config.betas, ElementsAre(0.5, 0.75));
+    EXPECT_TRUE(config.sp);
+  }
+}
+
+TEST(RunFile, AMistakeIsNamedWithItsLine) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"lr = 1\nwarmpu = 3", "run.toml:2: unknown option warmpu; did you mean warmup?"},
+      {"steps = 1.5", "run.toml:1: steps: cannot be '1.5'; give a whole number"},
+      {"lr = nan", "cannot be 'nan'"},
+      {"\nmodel = tiny", "run.toml:2:"},
+      {"betas = [0.9]", "takes 2 numbers"},
+      {"seq = 1\n[data]\nseq = 2", "is set twice"},
+      {"schedule = 'step'", "constant, linear, cosine, wsd"},
+      {"version = 2", "upgrade"},
+  };
+  for (const auto& entry : cases) EXPECT_THAT(refusal([&] { from_run_file(entry.first); }), HasSubstr(entry.second));
+}
+
+std::vector<double> learning_rates(const std::string& schedule, int64_t warmup) {
+  TrainConfig config;
+  config.schedule = schedule;
+  config.steps = 6;
+  config.warmup = warmup;
+  config.lr = 10;
+  config.min_lr = 2;
+  std::vector<double> rates;
+  for (int64_t step = 1; step <= config.steps; ++step) rates.push_back(learning_rate(config, step));
+  return rates;
+}
+
+TEST(LearningRate, PeaksAtTheEndOfWarmupAndEndsAtTheMinimum) {
+  const auto near = [](const std::vector<double>& rates) { return Pointwise(DoubleNear(1e-12), rates); };
+  EXPECT_THAT(learning_rates("constant", 2), near({5, 10, 10, 10, 10, 10}));
+  EXPECT_THAT(learning_rates("linear", 2), near({5, 10, 8, 6, 4, 2}));
+  EXPECT_THAT(learning_rates("cosine", 3), near({10.0 / 3, 20.0 / 3, 10, 8, 4, 2}));
+  EXPECT_THAT(learning_rates("wsd", 0), near({10, 10, 10, 10, 6, 2}));
+}
+
+}  // namespace
+}  // namespace weft
