@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "weft/sharding/axes.h"
 #include "weft/sharding/manual_rule.h"
 #include "weft/sharding/stablehlo/flat_program.h"
+#include "weft/sharding/stablehlo/manual_border.h"
 #include "weft/sharding/stablehlo/rules.h"
 
 namespace weft::stablehlo {
@@ -15,12 +15,6 @@ constexpr size_t deepest_blocks = 200;
 
 using Ids = std::vector<ValueId>;
 
-Cursor required_attribute(const Operation& op, std::string_view name) {
-  const std::optional<Cursor> cursor = find_attribute(op.tokens, name);
-  if (!cursor) refuse_at(*op.place, "{} lacks the attribute {}; add it", op.name, name);
-  return *cursor;
-}
-
 void expect_count(const Operation& op, std::string_view what, size_t found, size_t wanted) {
   if (found != wanted) refuse_at(*op.place, "{} needs {} {}, but has {}", op.name, wanted, what, found);
 }
@@ -28,36 +22,6 @@ void expect_count(const Operation& op, std::string_view what, size_t found, size
 bool keeps_constants(const Operation& op, const FactorRule& rule) {
   constexpr std::string_view cheap[] = {"constant", "iota", "broadcast_in_dim", "reshape", "slice"};
   return rule.role == OpRole::elementwise || std::ranges::count(cheap, op.name.substr(op.name.find('.') + 1)) > 0;
-}
-
-/// One tensor at the border of a manual computation.
-struct ManualBorder {
-  Annotation global;
-  Annotation local;
-  std::vector<Axes> manual_dims;
-  Shape local_shape;
-};
-
-ManualBorder manual_border(const Operation& op, const Annotation& annotation, const Shape& shape, const Axes& manual) {
-  ManualBorder border{annotation, annotation, {}, shape};
-  for (size_t dim = 0; dim < shape.size(); ++dim) {
-    Axes& free = border.local.dims[dim].axes;
-    const auto end = std::ranges::find_if(free, [&](const AxisRef& at) { return std::ranges::count(manual, at) == 0; });
-    const int64_t parts = part_count(border.manual_dims.emplace_back(free.begin(), end));
-    free.erase(free.begin(), end);
-    if (clash(free, manual) || shape[dim] % parts != 0) {
-      refuse_at(*op.place, "the manual axes of dimension {} of {} must be whole, come first and divide it; correct {}",
-                dim, to_string(shape), annotation.origin);
-    }
-    border.local_shape[dim] /= parts;
-  }
-  const Sharding named = annotation.sharding();
-  for (const AxisRef& axis : manual) {
-    if (clash(axis, splitting_axes(named)) || clash(axis, named.partial) || clash(axis, annotation.replicated))
-      continue;
-    border.global.replicated.push_back(axis);
-  }
-  return border;
 }
 
 class Flattener {
@@ -244,7 +208,7 @@ class Flattener {
     value(results[0]).is_constant = !is_constraint && all_constant(operands);
     costly_ops_ += is_constraint ? 1 : 0;
     if (op.name == "sdy.propagation_barrier") {
-      Cursor direction = required_attribute(op, "allowed_direction");
+      Cursor direction = op.attribute("allowed_direction");
       marker.rule.role = OpRole::handover;
       marker.rule.allowed = direction.accept("FORWARD") ? Direction::forward : Direction::backward;
       if (direction.accept("NONE")) marker.rule.allowed = Direction::none;
@@ -330,11 +294,10 @@ class Flattener {
     const Block& body = op.regions[0];
     expect_count(op, "operands", operands.size(), body.arguments.size());
     ++costly_ops_;
-    const std::vector ins = meshes_.read_shardings(required_attribute(op, "in_shardings").expect("["), body.arguments);
-    const std::vector outs = meshes_.read_shardings(required_attribute(op, "out_shardings").expect("["), op.results);
+    const std::vector ins = meshes_.read_shardings(op.attribute("in_shardings").expect("["), body.arguments);
+    const std::vector outs = meshes_.read_shardings(op.attribute("out_shardings").expect("["), op.results);
     if (ins.empty() && outs.empty()) return;
-    Axes manual =
-        meshes_.read_axes(required_attribute(op, "manual_axes").expect("{"), (ins.empty() ? outs : ins)[0].mesh);
+    Axes manual = meshes_.read_axes(op.attribute("manual_axes").expect("{"), (ins.empty() ? outs : ins)[0].mesh);
     std::erase_if(manual, [](const AxisRef& axis) { return axis.size == 1; });
     Ids arguments;
     for (size_t i = 0; i < operands.size(); ++i) {

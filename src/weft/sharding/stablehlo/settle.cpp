@@ -11,18 +11,23 @@ void split_evenly(const Shape& shape, Sharding& sharding) {
   for (size_t dim = 0; dim < shape.size(); ++dim) sharding.dims[dim] = dividing_prefix(sharding.dims[dim], shape[dim]);
 }
 
-/// JAX can pass an argument only along whole axes. What the annotation asks for stays in any case.
+/// JAX can pass an argument only in equal parts, and along whole axes unless a closed dimension says otherwise.
 void settle_argument(const Mesh& mesh, const FlatValue& argument, Sharding& sharding) {
   split_evenly(argument.type.shape, sharding);
+  const auto is_sub_axis = [&](const AxisRef& axis) { return axis != mesh.whole(axis.axis); };
   for (size_t dim = 0; dim < sharding.dims.size(); ++dim) {
     Axes& axes = sharding.dims[dim];
-    const Axes asked = argument.annotation ? argument.annotation->sharding().dims[dim] : Axes();
-    if (starts_with(asked, axes)) {
-      axes = asked;
-      continue;
-    }
-    const auto is_sub_axis = [&](const AxisRef& axis) { return axis != mesh.whole(axis.axis); };
-    axes.erase(std::find_if(axes.begin() + std::ssize(asked), axes.end(), is_sub_axis), axes.end());
+    if (argument.annotation && !argument.annotation->dims[dim].open) continue;
+    axes.erase(std::ranges::find_if(axes, is_sub_axis), axes.end());
+  }
+}
+
+/// Unlike Shardy, never takes away what an argument's annotation asks for.
+void restore_annotated_axes(const FlatValue& argument, Sharding& sharding) {
+  if (!argument.annotation) return;
+  const Sharding asked = argument.annotation->sharding();
+  for (size_t dim = 0; dim < asked.dims.size(); ++dim) {
+    if (!starts_with(sharding.dims[dim], asked.dims[dim])) sharding.dims[dim] = asked.dims[dim];
   }
 }
 
@@ -95,6 +100,7 @@ void settle(const FlatProgram& program, std::vector<Sharding>& shardings) {
     const auto agrees = [&](ValueId id) { return given[id] == given[op.outputs[0]]; };
     if (!std::ranges::all_of(op.inputs, agrees)) shardings[op.outputs[0]] = settle_concatenation(program, given, op);
   }
+  for (const ValueId id : program.arguments) restore_annotated_axes(program.values[id], shardings[id]);
 }
 
 }  // namespace weft::stablehlo

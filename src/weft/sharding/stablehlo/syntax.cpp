@@ -1,6 +1,7 @@
 #include "weft/sharding/stablehlo/syntax.h"
 
 #include <algorithm>
+#include <cctype>
 
 #include "weft/sharding/stablehlo/types.h"
 
@@ -198,6 +199,10 @@ void parse_top_level(const Token& bracket, Module& module) {
   }
 }
 
+[[noreturn]] void refuse_missing(const Operation& op, std::string_view attribute) {
+  refuse_at(*op.place, "{} lacks the attribute {}; add it", op.name, attribute);
+}
+
 void collect_integers(Tokens tokens, Shape& integers) {
   for (const Token& token : tokens) {
     if (token.is_integer()) integers.push_back(to_integer(token));
@@ -218,9 +223,15 @@ std::optional<Cursor> find_attribute(Tokens tokens, std::string_view name) {
   return std::nullopt;
 }
 
+Cursor Operation::attribute(std::string_view key) const {
+  const std::optional<Cursor> cursor = find_attribute(tokens, key);
+  if (!cursor) refuse_missing(*this, key);
+  return *cursor;
+}
+
 std::optional<Shape> Operation::find_integers(std::initializer_list<std::string_view> names) const {
-  for (const std::string_view attribute : names) {
-    std::optional<Cursor> cursor = find_attribute(tokens, attribute);
+  for (const std::string_view key : names) {
+    std::optional<Cursor> cursor = find_attribute(tokens, key);
     if (!cursor) continue;
     if (!cursor->accept("array")) cursor->accept("dense");
     const Token& value = cursor->next("integers");
@@ -236,7 +247,7 @@ std::optional<Shape> Operation::find_integers(std::initializer_list<std::string_
 
 Shape Operation::integers(std::initializer_list<std::string_view> names) const {
   std::optional<Shape> found = find_integers(names);
-  if (!found) refuse_at(*place, "{} lacks the attribute {}; add it", name, *names.begin());
+  if (!found) refuse_missing(*this, *names.begin());
   return std::move(*found);
 }
 

@@ -38,6 +38,8 @@ struct Operation {
   Tokens tokens;
 
   bool is_return() const { return name == "return" || name.ends_with(".return"); }
+  /// The tokens from an attribute's value on.
+  Cursor attribute(std::string_view key) const;
   /// The integers of the attribute that has one of these names, such as `dims = [0, 1]` or `dim = 1 : i64`.
   std::optional<Shape> find_integers(std::initializer_list<std::string_view> names) const;
   Shape integers(std::initializer_list<std::string_view> names) const;
