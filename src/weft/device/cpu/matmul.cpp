@@ -1,8 +1,11 @@
-// Each thread takes one rectangle of C. It packs a block of B, which stays in its L2 cache, and passes strips of A over
-// it. While one strip is multiplied, what the next strip needs and the next block's B are fetched from memory.
+// C is cut into one rectangle for each thread. The thread packs a block of B, which stays in its L2 cache, and passes
+// strips of A over it. While one strip is multiplied, what the next strip needs and the next block's B are fetched from
+// memory. A strip is one task, so a thread that is done helps with another's rectangle: cores that share their units
+// with other work can differ in speed by half.
 #include "weft/device/cpu/matmul.h"
 
 #include <array>
+#include <utility>
 
 namespace weft {
 namespace {
@@ -13,14 +16,14 @@ constexpr int64_t line_floats = 16;
 constexpr int64_t row_major_depth = 576, transposed_depth = 192;
 /// 432 KiB: a packed block and the unpacked next one fit in a 1 MiB L2 cache.
 constexpr int64_t block_floats = row_major_depth * 192;
-/// Whole cache lines of a transposed A.
-constexpr int64_t strip_rows = 64;
+/// Whole register tiles, and whole cache lines of a transposed A.
+constexpr int64_t strip_rows = 48;
 /// The next block of B is fetched during this many strips, late enough that it is still cached when it is packed.
-constexpr int64_t fetching_strips = 3;
+constexpr int64_t fetching_strips = 4;
 /// Of a transposed strip once it is copied. An odd number of cache lines spreads its rows over the cache's sets.
 constexpr int64_t strip_stride = transposed_depth + line_floats;
 constexpr int64_t few_rows = 4;
-static_assert(block_floats + strip_rows * strip_stride <= Processor::packing_floats);
+static_assert(block_floats + strip_rows * strip_stride <= MatmulScratch::floats);
 
 /// The part of a product that gives m × n elements of C, starting at (row, column).
 Product part_of(const Product& p, int64_t row, int64_t m, int64_t column, int64_t n) {
@@ -33,23 +36,53 @@ Product strip_of(const Product& block, int64_t index) {
   return part_of(block, index * strip_rows, std::min(strip_rows, block.m - index * strip_rows), 0, block.n);
 }
 
-/// A product cut along n and k into products whose B fits the packing buffer. Those that share a C are adjacent.
+/// How many of the rectangles lie one above another. A thread reads its rows of A, and both reads and packs its
+/// columns of B.
+int64_t rectangles_down(const Product& p, int64_t threads) {
+  const auto cost = [&](int64_t down) { return ceil_div(p.m, down) + 2 * ceil_div(p.n, threads / down); };
+  int64_t best = 1;
+  for (int64_t down = 2; down <= threads; ++down) {
+    if (threads % down == 0 && cost(down) <= cost(best)) best = down;
+  }
+  return best;
+}
+
+/// One of down × across parts of a product. The first is a largest one.
+Product rectangle_of(const Product& p, int64_t down, int64_t across, int64_t index) {
+  const auto row = [&](int64_t i) { return unit_split_point(p.m, line_floats, down, index / across + i); };
+  const auto column = [&](int64_t i) { return unit_split_point(p.n, line_floats, across, index % across + i); };
+  return part_of(p, row(0), row(1) - row(0), column(0), column(1) - column(0));
+}
+
+/// Cuts each rectangle along n and k into products whose B fits the packing buffer. Those that share a C are adjacent.
+/// All rectangles have as many blocks and strips as the first, so some may be empty.
 class Blocks {
  public:
-  Blocks(const Product& whole, int64_t panel_width)
+  Blocks(const Product& whole, int64_t threads, int64_t panel_width)
       : whole_(whole),
         panel_width_(panel_width),
+        down_(rectangles_down(whole, threads)),
+        across_(threads / down_),
         deep_(ceil_div(whole.k, whole.a.row_major() ? row_major_depth : transposed_depth)) {
+    const Product first = rectangle_of(whole, down_, across_, 0);
     // A shallow block is no wider than one of the transposed depth, which bounds a strip of C.
     const int64_t depth = std::max(transposed_depth, depth_point(1));
-    wide_ = ceil_div(whole.n, block_floats / depth / panel_width * panel_width);
+    wide_ = ceil_div(first.n, block_floats / depth / panel_width * panel_width);
+    strips_ = ceil_div(first.m, strip_rows);
   }
 
-  int64_t size() const { return deep_ * wide_; }
+  int64_t per_rectangle() const { return deep_ * wide_; }
+  int64_t strips() const { return strips_; }
 
-  Product operator[](int64_t index) const {
-    const int64_t column = width_point(index / deep_), start = depth_point(index % deep_);
-    Product block = part_of(whole_, 0, whole_.m, column, width_point(index / deep_ + 1) - column);
+  /// Empty past the rectangle's last block.
+  Product at(int64_t rectangle_index, int64_t index) const {
+    if (index == per_rectangle()) return {};
+    const Product rectangle = rectangle_of(whole_, down_, across_, rectangle_index);
+    const auto column = [&](int64_t i) {
+      return unit_split_point(rectangle.n, panel_width_, wide_, index / deep_ + i);
+    };
+    Product block = part_of(rectangle, 0, rectangle.m, column(0), column(1) - column(0));
+    const int64_t start = depth_point(index % deep_);
     block.k = depth_point(index % deep_ + 1) - start;
     block.a = block.a.from(0, start);
     block.b = block.b.from(start, 0);
@@ -59,10 +92,9 @@ class Blocks {
 
  private:
   int64_t depth_point(int64_t index) const { return unit_split_point(whole_.k, line_floats, deep_, index); }
-  int64_t width_point(int64_t index) const { return unit_split_point(whole_.n, panel_width_, wide_, index); }
 
   Product whole_;
-  int64_t panel_width_, deep_, wide_;
+  int64_t panel_width_, down_, across_, deep_, wide_, strips_;
 };
 
 /// What to fetch during one strip.
@@ -90,46 +122,52 @@ class Lookahead {
   size_t size_ = 0;
 };
 
-/// `next` is the block that follows, if any.
-void multiply_block(const Simd& simd, const Product& block, const Product* next, float* buffer) {
-  simd.pack_panels(block, buffer);
-  const int64_t strips = ceil_div(block.m, strip_rows);
+void multiply_strip(const Simd& simd, const MatmulScratch& scratch, int64_t index) {
+  const Product &block = scratch.block, &next = scratch.next_block;
+  const int64_t strips = ceil_div(block.m, strip_rows), later = strips - 1 - index;
+  if (later < 0 || block.n == 0) return;
+  Lookahead ahead;
+  if (later > 0 || next.n > 0) ahead.add_operands(later > 0 ? strip_of(block, index + 1) : strip_of(next, 0));
   const int64_t parts = std::min(fetching_strips, strips);
-  for (int64_t index = 0; index < strips; ++index) {
-    Lookahead ahead;
-    const int64_t later = strips - 1 - index;
-    if (later > 0 || next) ahead.add_operands(later > 0 ? strip_of(block, index + 1) : strip_of(*next, 0));
-    if (next && later < parts) ahead.add(next->b, next->k, next->n, parts, parts - 1 - later);
+  if (next.n > 0 && later < parts) ahead.add(next.b, next.k, next.n, parts, parts - 1 - later);
 
-    Product strip = strip_of(block, index);
-    strip.b = {buffer};
-    if (!strip.a.row_major()) {
-      // In place, each step of k would read a distant cache line, and those lines would compete for a few sets.
-      simd.copy(strip.a, strip.m, strip.k, buffer + block_floats, strip_stride);
-      strip.a = {buffer + block_floats, strip_stride};
+  Product strip = strip_of(block, index);
+  strip.b = {scratch.buffer};
+  if (!strip.a.row_major()) {
+    // In place, each step of k would read a distant cache line, and those lines would compete for a few sets.
+    simd.copy(strip.a, strip.m, strip.k, scratch.buffer + block_floats, strip_stride);
+    strip.a = {scratch.buffer + block_floats, strip_stride};
+  }
+  simd.multiply_panels(strip, ahead.regions());
+}
+
+void multiply_packed(Processor& cpu, const Product& p) {
+  const Blocks blocks(p, cpu.pool.size(), cpu.simd.panel_width);
+  for (MatmulScratch& scratch : cpu.matmul_scratch) {
+    scratch.block_id = -1;
+    scratch.strips_done.store(0, std::memory_order_relaxed);
+  }
+  cpu.pool.for_each(cpu.pool.size() * blocks.per_rectangle() * blocks.strips(), [&](int64_t task, int thread) {
+    const int64_t id = task / blocks.strips();
+    const int64_t rectangle = id / blocks.per_rectangle(), block = id % blocks.per_rectangle();
+    MatmulScratch& mine = cpu.matmul_scratch[thread];
+    if (std::exchange(mine.block_id, id) != id) {
+      mine.block = blocks.at(rectangle, block);
+      mine.next_block = blocks.at(rectangle, block + 1);
+      if (mine.block.m > 0) cpu.simd.pack_panels(mine.block, mine.buffer);
     }
-    simd.multiply_panels(strip, ahead.regions());
-  }
+    // A block adds to what the one before it wrote. The pool hands a rectangle's strips out in order, so any that this
+    // waits for are running.
+    std::atomic<int64_t>& done = cpu.matmul_scratch[rectangle].strips_done;
+    while (done < block * blocks.strips()) std::this_thread::yield();
+    multiply_strip(cpu.simd, mine, task % blocks.strips());
+    ++done;
+  });
 }
 
-void multiply_rectangle(const Simd& simd, const Product& rectangle, float* buffer) {
-  const Blocks blocks(rectangle, simd.panel_width);
-  for (int64_t index = 0; index + 1 < blocks.size(); ++index) {
-    const Product next = blocks[index + 1];
-    multiply_block(simd, blocks[index], &next, buffer);
-  }
-  multiply_block(simd, blocks[blocks.size() - 1], nullptr, buffer);
-}
-
-/// How many of the threads' rectangles lie one above another. A thread reads its rows of A, and both reads and packs
-/// its columns of B.
-int64_t rectangles_down(const Product& p, int64_t threads) {
-  const auto cost = [&](int64_t down) { return ceil_div(p.m, down) + 2 * ceil_div(p.n, threads / down); };
-  int64_t best = 1;
-  for (int64_t down = 2; down <= threads; ++down) {
-    if (threads % down == 0 && cost(down) <= cost(best)) best = down;
-  }
-  return best;
+void multiply_unpacked(Processor& cpu, const Product& p) {
+  cpu.pool.for_each(cpu.pool.size(),
+                    [&](int64_t task, int) { cpu.simd.multiply_few_rows(rectangle_of(p, 1, cpu.pool.size(), task)); });
 }
 
 void write_empty_sums(Processor& cpu, const Product& p) {
@@ -145,19 +183,8 @@ void write_empty_sums(Processor& cpu, const Product& p) {
 void matmul(Processor& cpu, const Product& p) {
   if (p.m == 0 || p.n == 0) return;
   if (p.k == 0) return write_empty_sums(cpu, p);
-  const bool unpacked = p.m <= few_rows && (p.a.row_major() || p.b.row_major());
-  const int64_t threads = cpu.pool.size();
-  const int64_t down = unpacked ? 1 : rectangles_down(p, threads), across = threads / down;
-  cpu.pool.for_each(threads, [&](int64_t task, int thread) {
-    const int64_t row = unit_split_point(p.m, line_floats, down, task / across);
-    const int64_t column = unit_split_point(p.n, line_floats, across, task % across);
-    const int64_t m = unit_split_point(p.m, line_floats, down, task / across + 1) - row;
-    const int64_t n = unit_split_point(p.n, line_floats, across, task % across + 1) - column;
-    if (m == 0 || n == 0) return;
-    const Product rectangle = part_of(p, row, m, column, n);
-    unpacked ? cpu.simd.multiply_few_rows(rectangle)
-             : multiply_rectangle(cpu.simd, rectangle, cpu.packing_buffer(thread));
-  });
+  if (p.m <= few_rows && (p.a.row_major() || p.b.row_major())) return multiply_unpacked(cpu, p);
+  multiply_packed(cpu, p);
 }
 
 }  // namespace weft

@@ -8,18 +8,33 @@
 
 namespace weft {
 
-/// What kernels run on: an instruction set, threads, and each thread's buffer for packed matrices.
+/// One thread's state during a matmul.
+struct alignas(64) MatmulScratch {
+  static constexpr int64_t floats = int64_t{128} * 1024;
+
+  /// For packed operands. It is not part of a kernel's workspace, so that it keeps its address and stays cached.
+  float* buffer = nullptr;
+  int64_t block_id = -1;  // Whose B is in the buffer.
+  Product block, next_block;
+  /// Counts for the thread's rectangle of C, whoever works on it.
+  std::atomic<int64_t> strips_done{0};
+};
+
+/// What kernels run on: an instruction set and threads.
 class Processor {
  public:
-  /// The buffers are not part of any kernel's workspace, so that they keep their addresses and stay in the L2 cache.
-  static constexpr int64_t packing_floats = int64_t{128} * 1024;
   /// Work on this many floats takes some microseconds: well above the cost of claiming a task.
   static constexpr int64_t task_floats = int64_t{16} * 1024;
 
   Processor(const Simd& simd, const std::vector<CpuList>& seats)
-      : simd(simd), pool(seats), packing_(allocate_huge_pages(seats.size() * packing_floats * sizeof(float))) {}
-
-  float* packing_buffer(int thread) const { return reinterpret_cast<float*>(packing_.get()) + thread * packing_floats; }
+      : simd(simd),
+        pool(seats),
+        matmul_scratch(seats.size()),
+        buffers_(allocate_huge_pages(round_up(pool.size() * MatmulScratch::floats * sizeof(float), huge_page_bytes))) {
+    for (int thread = 0; thread < pool.size(); ++thread) {
+      matmul_scratch[thread].buffer = reinterpret_cast<float*>(buffers_.get()) + thread * MatmulScratch::floats;
+    }
+  }
 
   /// Calls `body(begin, end)` on ranges that cover `count` items of `item_floats` floats each.
   template <typename Body>
@@ -39,9 +54,10 @@ class Processor {
 
   const Simd& simd;
   ThreadPool pool;
+  std::vector<MatmulScratch> matmul_scratch;
 
  private:
-  DeviceMemory packing_;
+  DeviceMemory buffers_;
 };
 
 /// Where run `index` starts when `size` items are cut into `parts` nearly equal runs of whole units.

@@ -72,8 +72,10 @@ void ThreadPool::Signal::wait_past(uint32_t seen) {
   constexpr std::chrono::microseconds spin_time(300);
   const auto deadline = std::chrono::steady_clock::now() + spin_time;
   while (std::chrono::steady_clock::now() < deadline) {
-    if (count_ != seen) return;
-    hwy::Pause();
+    for (int spin = 0; spin < 64; ++spin) {
+      if (count_ != seen) return;
+      hwy::Pause();
+    }
   }
   ++sleepers_;
   while (count_ == seen) syscall(SYS_futex, &count_, FUTEX_WAIT_PRIVATE, seen, nullptr, nullptr, 0);

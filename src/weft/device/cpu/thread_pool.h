@@ -22,7 +22,8 @@ class ThreadPool {
 
   /// Calls `body(task, thread)` for each task below `tasks`, and returns when all are done. Each thread starts on its
   /// own run of tasks, in order, so that successive kernels find their rows in the same cache, and then helps the
-  /// others. `body` must not throw or use the pool.
+  /// others with theirs, in order too. The runs are equal if the threads divide the tasks. `body` must not throw or use
+  /// the pool.
   template <typename Body>
   void for_each(int64_t tasks, const Body& body) {
     run(tasks, &body,

@@ -48,6 +48,7 @@ inline void adamw(const AdamWFactors& factors, const AdamWArrays& arrays, int64_
   const AdamWFactors f = factors;
   const AdamWArrays a = arrays;
   for_chunks(begin, end, [&](Chunk at) WEFT_LAMBDA {
+    at.fetch_ahead(a.weight, a.first, a.second, a.gradient);
     const Vec gradient = at(a.gradient) * splat(f.gradient_scale);
     const Vec first = hn::MulAdd(at(a.first), splat(f.beta1), gradient * splat(f.one_minus_beta1));
     const Vec second = hn::MulAdd(at(a.second), splat(f.beta2), gradient * gradient * splat(f.one_minus_beta2));

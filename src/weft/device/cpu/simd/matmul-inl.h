@@ -257,7 +257,10 @@ inline void pack_panels(const Product& p, float* panels) {
 }
 
 inline double dot(const float* a, const float* b, int64_t n) {
-  return sum_chunks(n, [&](Chunk at) WEFT_LAMBDA { return at(a) * at(b); });
+  return sum_chunks(n, [&](Chunk at) WEFT_LAMBDA {
+    at.fetch_ahead(b);
+    return at(a) * at(b);
+  });
 }
 
 /// For a transposed B, whose columns are contiguous.

@@ -59,6 +59,11 @@ struct Chunk {
 
   HWY_INLINE Vec operator()(const float* array) const { return load(array + start, count); }
   HWY_INLINE void put(float* array, Vec value) const { store(value, array + start, count); }
+  /// For long arrays that come from memory: hardware prefetchers stop at each 4 KiB page.
+  template <typename... Arrays>
+  HWY_INLINE void fetch_ahead(Arrays... arrays) const {
+    (__builtin_prefetch(arrays + start + 512, 0, 2), ...);
+  }
   /// Replaces the lanes past the array's end.
   HWY_INLINE Vec pad(Vec value, Vec padding) const {
     return count >= lanes ? value : hn::IfThenElse(hn::FirstN(Floats(), count), value, padding);
