@@ -95,7 +95,7 @@ void check_agreement(const Product& p, const Contestant& ours, const Contestant&
 /// The best of a burst of calls. The pause first lets the other contestant's threads stop spinning.
 double burst_seconds(const Contestant& contestant) {
   using Clock = std::chrono::steady_clock;
-  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  std::this_thread::sleep_for(std::chrono::milliseconds(30));
   Clock::duration best = Clock::duration::max();
   for (const auto end = Clock::now() + std::chrono::milliseconds(30); Clock::now() < end;) {
     const auto start = Clock::now();

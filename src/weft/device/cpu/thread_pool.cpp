@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <climits>
 
@@ -82,10 +83,10 @@ void ThreadPool::Signal::wait_past(uint32_t seen) {
   --sleepers_;
 }
 
-ThreadPool::ThreadPool(const std::vector<CpuList>& seats) : shares_(seats.size()), callers_cpus_(current_cpus()) {
-  CpuList all_seats;
-  for (const CpuList& seat : seats) all_seats.insert(all_seats.end(), seat.begin(), seat.end());
-  stay_on(all_seats);
+ThreadPool::ThreadPool(const std::vector<CpuList>& seats)
+    : shares_(seats.size()), callers_cpus_(current_cpus()), callers_seat_(seats.at(0)) {
+  for (const CpuList& seat : seats) all_seats_.insert(all_seats_.end(), seat.begin(), seat.end());
+  stay_on(all_seats_);
   for (int thread = 1; thread < size(); ++thread) {
     workers_.emplace_back([this, thread, seat = seats[thread]] {
       stay_on(seat);
@@ -101,12 +102,20 @@ ThreadPool::~ThreadPool() {
   stay_on(callers_cpus_);
 }
 
+/// While some other program keeps the caller's seat busy, the scheduler wakes the caller on a worker's.
+void ThreadPool::return_to_seat() const {
+  if (callers_seat_.empty() || std::count(callers_seat_.begin(), callers_seat_.end(), sched_getcpu()) > 0) return;
+  stay_on(callers_seat_);
+  stay_on(all_seats_);
+}
+
 void ThreadPool::run(int64_t tasks, const void* body, Call call) {
   const FlushDenormals flush;
   if (tasks <= 1 || size() == 1) {
     for (int64_t task = 0; task < tasks; ++task) call(body, task, 0);
     return;
   }
+  return_to_seat();
   // A thread reads the job only while it holds an unfinished task, so one that wakes late, or never, delays nobody.
   body_ = body;
   call_ = call;

@@ -13,8 +13,8 @@ namespace weft {
 /// Tasks run with denormal numbers flushed to zero, since x86 takes over 100 cycles for each one it meets.
 class ThreadPool {
  public:
-  /// One thread for each entry of `seats`, kept on those CPUs unless the entry is empty. The caller is kept on all the
-  /// seats together, because any other thread that it starts inherits its CPUs.
+  /// One thread for each entry of `seats`, kept on those CPUs unless the entry is empty. The caller may use all the
+  /// seats between jobs, because any other thread that it starts inherits its CPUs.
   explicit ThreadPool(const std::vector<CpuList>& seats);
   ~ThreadPool();
 
@@ -52,6 +52,7 @@ class ThreadPool {
   };
 
   void run(int64_t tasks, const void* body, Call call);
+  void return_to_seat() const;
   void work(int thread);
   void serve(int thread);
 
@@ -62,7 +63,7 @@ class ThreadPool {
   std::atomic<bool> stopping_{false};
   Signal started_;
   Signal finished_;
-  CpuList callers_cpus_;
+  CpuList callers_cpus_, callers_seat_, all_seats_;
   std::vector<std::thread> workers_;
 };
 
