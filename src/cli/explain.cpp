@@ -7,6 +7,19 @@
 #include "command.h"
 
 namespace weft {
+namespace {
+
+std::string micro_batch_graphs(const Pipeline& pipeline) {
+  std::string text;
+  for (const Module& module : pipeline.modules) {
+    for (const auto& [name, block] : module.blocks()) {
+      if (name.starts_with(blocks::micro_batch)) text += fmt::format("# {}\n{}", name, to_string(module.mesh(), block));
+    }
+  }
+  return text;
+}
+
+}  // namespace
 
 Command explain_command() {
   struct ExplainConfig : TrainConfig {
@@ -21,10 +34,8 @@ Command explain_command() {
   options.push_back({"graph", "", &config->graph, "Also print a micro-batch's whole graph."});
   const auto run = [config](bool json) {
     const TrainingPlan plan = plan_training(*config, Purpose::look_at);
-    const Module& module = plan.training.module;
     Json explanation = explain(plan, config->tensor);
-    const std::string graph =
-        config->graph ? to_string(module.mesh(), module.blocks().at(std::string(blocks::micro_batch))) : "";
+    const std::string graph = config->graph ? micro_batch_graphs(plan.training.pipeline) : "";
     if (!json) return fmt::print("{}{}{}", explanation_text(explanation), config->graph ? "\nGraph\n" : "", graph);
     if (config->graph) explanation["graph"] = graph;
     fmt::print("{}\n", dump_json(explanation));

@@ -64,7 +64,11 @@ std::string reference_page(const std::vector<Command>& commands) {
     if (inherits) text += "\nIt takes the options of `train`.\n";
     const auto own = std::span(command.options).subspan(inherits ? train.size() : 0);
     if (!own.empty()) text += "\n| Option | Meaning |\n|---|---|\n";
-    for (const Option& option : own) text += fmt::format("| `{}` | {} |\n", spelling(option), option.description());
+    for (const Option& option : own) {
+      std::string term = spelling(option);
+      if (const size_t bar = term.find('|'); bar != std::string::npos) term.insert(bar, "\\");
+      text += fmt::format("| `{}` | {} |\n", term, option.description());
+    }
   }
   return text;
 }

@@ -89,7 +89,8 @@ TEST_F(Layouts, OverriddenShardingsStillTrainCorrectly) {
             "[{tp:(1)2}, {tp:(2)2}]");
   for (const char* rule : {"*.weight: embed=dp", "*embed_tokens.weight: embed=tp+dp", "*.q_proj.weight: replicated",
                            "*.up_proj.weight: mlp=dp, embed=tp", "*.down_proj: embed=tp, seq=dp"}) {
-    expect_same_as_one_rank(fmt::format("--model llama_tied --seq 9 --ranks 4 --tp 2 --zero 2 --shard '{}'", rule));
+    expect_same_as_one_rank(
+        fmt::format("--model llama_tied --seq 9 --ranks 8 --tp 2 --pp 2 --pipeline zb-h1 --zero 2 --shard '{}'", rule));
   }
 }
 
@@ -109,7 +110,8 @@ TEST_F(Layouts, RandomLayoutsGiveTheGradientsOfOneRank) {
   std::mt19937 random(7);
   const auto draw = [&](int least, int most) { return least + static_cast<int>(random() % (most - least + 1)); };
   const char* models[] = {"llama3", "llama_tied", "gpt2"};
-  for (int round = 0; round < 30; ++round) {
+  const char* pipelines[] = {"afab", "1f1b", "interleaved", "zb-h1", "zb-h2", "zb-v", "dualpipe", "dualpipe-v", "auto"};
+  for (int round = 0; round < 36; ++round) {
     const int tp = draw(1, 3);
     const int dp = draw(1, tp == 1 ? 4 : 2);
     const int zero = draw(0, 3);
@@ -120,6 +122,9 @@ TEST_F(Layouts, RandomLayoutsGiveTheGradientsOfOneRank) {
     flags += fmt::format(" --micro-batch {}", draw(1, 3));
     if (tp > 1 && draw(0, 1) == 1) flags += " --sp";
     if (dp == 4 && zero > 0) flags += " --zero-group 2";
+    const std::string pipeline = pipelines[round / 3 % std::size(pipelines)];
+    const int pp = pipeline == "dualpipe" ? 2 : draw(1, 3);
+    if (round < 27) flags += fmt::format(" --pp {} --pipeline {}", pp, pipeline);
     expect_same_as_one_rank(flags);
   }
 }

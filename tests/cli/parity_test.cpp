@@ -35,6 +35,15 @@ INSTANTIATE_TEST_SUITE_P(Layouts, Parity,
                                                           "--ranks 4 --zero 3 --zero-group 2",
                                                           "--ranks 4 --tp 2 --sp --zero 3 --micro-batch 1")));
 
+INSTANTIATE_TEST_SUITE_P(Pipelines, Parity,
+                         testing::Combine(testing::Values("llama_tied"),
+                                          testing::Values("--pp 2 --pipeline afab", "--pp 2 --pipeline 1f1b",
+                                                          "--pp 2 --pipeline interleaved", "--pp 2 --pipeline zb-h1",
+                                                          "--pp 2 --pipeline zb-h2", "--pp 2 --pipeline zb-v",
+                                                          "--pp 2 --pipeline dualpipe", "--pp 2 --pipeline dualpipe-v",
+                                                          "--pp 2 --pipeline auto", "--pp 3 --micro-batch 2",
+                                                          "--ranks 8 --pp 2 --tp 2 --sp --zero 3")));
+
 class Inference : public WeftTest, public testing::WithParamInterface<const char*> {};
 
 TEST_P(Inference, EvalGivesPyTorchsLoss) {

@@ -20,6 +20,8 @@ TEST_F(Refusals, BadOptionsAreNamedWithACure) {
       {"--batch 40", "has 196 tokens to train on, but one step of --batch 40 and --seq 8 takes 321"},
       {"--out text.txt/run", "cannot write there"},
       {"--ranks 3 --tp 2", "try --ranks 2 --dp 1 --tp 2"},
+      {"--pp 2 --cut 1 2", "must deal the model's 2 layers to the schedule's 2 stages; try --cut 2 0"},
+      {"--pp 2 --pipeline zb-h3", "zb-h1"},
       {"--ranks 4 --tp 4", "more than the model's 3 attention heads; try --tp 2 --dp 2"},
       {"--ranks 4 --zero 1 --zero-group 3", "try --zero-group 2"},
       {"--sp", "--tp is 1"},

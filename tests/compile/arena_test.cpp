@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <random>
 
 namespace weft {
@@ -15,8 +16,9 @@ TEST(Arena, ConcurrentLifetimesNeverShareMemory) {
       const size_t first = random() % 40;
       lifetime = {random() % 4 == 0 ? 0 : random() % 1000, first, first + random() % 12};
     }
-    const Placement placement = place_lifetimes(lifetimes);
-    EXPECT_GE(placement.total_bytes, placement.live_bytes);
+    std::ranges::sort(lifetimes, {}, &Lifetime::first);
+    const Placement placement = (round % 2 == 0 ? place_longest_first : place_as_they_come)(lifetimes);
+    EXPECT_GE(placement.total_bytes, most_live_at_once(lifetimes));
     for (size_t a = 0; a < lifetimes.size(); ++a) {
       const size_t end = placement.offsets[a] + lifetimes[a].bytes;
       ASSERT_EQ(placement.offsets[a] % arena_alignment, 0);
@@ -32,9 +34,8 @@ TEST(Arena, ConcurrentLifetimesNeverShareMemory) {
 
 TEST(Arena, NestedLifetimesLeaveNoGap) {
   const std::vector<Lifetime> lifetimes = {{128, 2, 3}, {64, 0, 9}, {640, 1, 4}, {768, 5, 8}};
-  const Placement placement = place_lifetimes(lifetimes);
-  EXPECT_EQ(placement.live_bytes, 832);
-  EXPECT_EQ(placement.total_bytes, 832);
+  EXPECT_EQ(most_live_at_once(lifetimes), 832);
+  EXPECT_EQ(place_longest_first(lifetimes).total_bytes, 832);
 }
 
 }  // namespace

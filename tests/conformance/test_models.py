@@ -12,7 +12,7 @@ import training
 from huggingface_hub import hf_hub_download
 
 WEFT = os.environ.get("WEFT", "build/weft")
-LAYOUTS = ["", "--ranks 3 --micro-batch 1", "--ranks 4 --tp 2 --sp --zero 3"]
+LAYOUTS = ["", "--ranks 3 --micro-batch 1", "--ranks 4 --tp 2 --sp --zero 3", "--pp 2 --pipeline zb-v"]
 WIDER = {"vocab_size": 301, "num_hidden_layers": 3}
 CONFIGS = {
     **{name: config | WIDER for name, config in training.CONFIGS.items()},

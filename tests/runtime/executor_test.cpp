@@ -44,10 +44,11 @@ TEST_F(OneBlock, AnAccumulatorNeedsNoClearing) {
   graph.output("sum", multiply(x, x), true);
   graph.output("sum", x, true);
   compile({{"x", {2, 3}}});
-  executor->run("block", Accumulation::begin);
-  executor->run("block", Accumulation::go_on);
+  executor->run("block");
+  executor->run("block");
   EXPECT_THAT(read("sum"), ElementsAre(12, 24));
-  executor->run("block", Accumulation::begin);
+  executor->begin_accumulation();
+  executor->run("block");
   EXPECT_THAT(read("sum"), ElementsAre(6, 12));
 }
 

@@ -5,7 +5,6 @@
 #include <cstdlib>
 
 #include "weft/base/error.h"
-#include "weft/runtime/launcher.h"
 #include "weft/train/trainer.h"
 
 namespace {
@@ -37,13 +36,13 @@ TEST(Trainer, AStepAllocatesNothing) {
   config.micro_batch = 1;
   config.dropout = 0.1;
   config.threads = 2;
-  config.dp = config.tp = 2;
+  config.dp = config.tp = config.pp = 2;
+  config.pipeline = "zb-v";
   config.zero = 3;
   const TrainingPlan plan = plan_training(config, Purpose::run_here);
   const Tokens sevens{[](int64_t, std::span<int32_t> into) { std::ranges::fill(into, 7); }, 1000};
-  EXPECT_NO_THROW(run_ranks(static_cast<int>(*plan.config.ranks), [&](Communicator& communicator) {
-    const int64_t at_launch = allocations;
-    Trainer trainer(plan, sevens, communicator);
+  const int64_t at_launch = allocations;
+  EXPECT_NO_THROW(run_trainers(plan, sevens, false, [&](Trainer& trainer) {
     trainer.start();
     const int64_t before = allocations;
     if (before == at_launch) fail("allocations are not being counted");

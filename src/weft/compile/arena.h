@@ -23,11 +23,18 @@ struct Lifetime {
 struct Placement {
   std::vector<size_t> offsets;
   size_t total_bytes = 0;
-  /// The most that is needed at once, which no placement can go below.
-  size_t live_bytes = 0;
 };
 
-/// Gives offsets such that no two lifetimes that overlap in time overlap in memory.
-Placement place_lifetimes(std::span<const Lifetime> lifetimes);
+/// The most that is needed at once, which no placement can go below.
+size_t most_live_at_once(std::span<const Lifetime> lifetimes);
+
+// Both give offsets such that no two lifetimes that overlap in time overlap in memory.
+
+/// For a block's values. Saved activations nest: the earlier one is made, the later it is read. Taking the longest
+/// first stacks them without gaps, and the short-lived fill in above.
+Placement place_longest_first(std::span<const Lifetime> lifetimes);
+
+/// For slots, which come in the order of their start, and in few sizes. If there is one size, nothing is lost.
+Placement place_as_they_come(std::span<const Lifetime> lifetimes);
 
 }  // namespace weft

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -21,6 +22,15 @@ struct LayoutOptions {
   int zero_group = 0;
   /// As parse_override reads them. A later one wins.
   std::vector<std::string> overrides;
+
+  // The pipeline stays out of the mesh, and so out of propagation.
+  int pp = 1;
+  /// A schedule's name or file.
+  std::string pipeline = "1f1b";
+  std::optional<int> vpp;
+  std::optional<double> max_activations;
+  /// Layers on each stage. Empty to cut by cost.
+  std::vector<int64_t> cut;
 };
 
 /// The three shardings of a parameter. ZeRO stage n splits the first n further, over data-parallel ranks.

@@ -1,24 +1,19 @@
-// From a module to one rank's Program: gives every value its local shape and its place in the arena.
+#include "weft/compile/lower.h"
 
 #include <algorithm>
-#include <set>
 
-#include "weft/compile/arena.h"
-#include "weft/compile/program.h"
 #include "weft/compile/steps.h"
 
 namespace weft {
 namespace {
-
-Operand local_part(const Mesh& mesh, int rank, const TensorType& type, const Sharding& sharding) {
-  return {type, local_box(mesh, sharding, type.shape, rank)};
-}
 
 /// Memory that one value after another may use: a buffer, or a temporary.
 struct Storage {
   Lifetime lifetime;
   const Operand* buffer = nullptr;
   bool reusable = true;
+  size_t offset = 0;
+  bool in_slot = false;
 };
 
 class BlockLowering {
@@ -27,7 +22,8 @@ class BlockLowering {
       : program_(program), steps_(make_steps(block, program.mesh, program.rank)) {
     const size_t count = block.graph.values().size();
     for (ValueId id = 0; id < count; ++id) {
-      parts_.push_back(local_part(program.mesh, program.rank, block.graph.value(id).type, block.shardings[id]));
+      const TensorType& type = block.graph.value(id).type;
+      parts_.push_back({type, local_box(program.mesh, block.shardings[id], type.shape, program.rank)});
     }
     find_last_reads();
     storage_of_.resize(count);
@@ -40,20 +36,31 @@ class BlockLowering {
     for (size_t index = 0; index < steps_.size(); ++index) assign_storage(index);
   }
 
-  /// Places the temporaries from `start` on.
-  Placement place(size_t start) {
-    std::vector<Lifetime> lifetimes;
-    for (const Storage& storage : storages_) lifetimes.push_back(storage.buffer ? Lifetime{} : storage.lifetime);
-    Placement placement = place_lifetimes(lifetimes);
+  LoweredBlock place(Pauses pauses, size_t temporaries_start) {
+    const size_t backward = first_step_of(Phase::input_gradient);
+    const size_t weights = first_step_of(Phase::weight_gradient);
+    std::vector<Lifetime> all;
+    std::vector<Lifetime> temporaries(storages_.size());
+    std::vector<Lifetime> kept(storages_.size());
     for (size_t index = 0; index < storages_.size(); ++index) {
-      offsets_.push_back(storages_[index].buffer ? storages_[index].buffer->offset : start + placement.offsets[index]);
+      Storage& storage = storages_[index];
+      if (storage.buffer != nullptr) continue;
+      const auto spans = [&](size_t step) { return storage.lifetime.first < step && step <= storage.lifetime.last; };
+      storage.in_slot = (pauses.after_forward && spans(backward)) || (pauses.before_weight_gradient && spans(weights));
+      (storage.in_slot ? kept : temporaries)[index] = all.emplace_back(storage.lifetime);
     }
-    return placement;
+    const Placement shared = place_longest_first(temporaries);
+    const Placement slot = place_longest_first(kept);
+    for (size_t index = 0; index < storages_.size(); ++index) {
+      Storage& storage = storages_[index];
+      storage.offset = storage.in_slot ? slot.offsets[index] : temporaries_start + shared.offsets[index];
+      if (storage.buffer != nullptr) storage.offset = storage.buffer->offset;
+    }
+    return {{}, shared.total_bytes, slot.total_bytes, most_live_at_once(all), most_live_at_once(kept)};
   }
 
-  std::vector<Instruction> instructions() const {
+  std::vector<Instruction> instructions(std::map<std::string, size_t>& accumulators) const {
     std::vector<Instruction> instructions;
-    std::set<std::string> opened;
     for (const Step& step : steps_) {
       if (step.op->is_view()) continue;
       Instruction& instruction = instructions.emplace_back(Instruction{.op = step.op, .place = step.place});
@@ -62,15 +69,26 @@ class BlockLowering {
         const Operand output = result.buffer.empty() ? operand(result.value) : program_.buffers.at(result.buffer);
         instruction.outputs.push_back(output);
         std::optional<Addend>& addend = instruction.addends.emplace_back();
-        if (result.addend) addend = Addend{operand(*result.addend).offset};
-        if (result.accumulates) addend = Addend{output.offset, opened.insert(result.buffer).second};
+        if (result.addend) addend = Addend{operand(*result.addend)};
+        if (result.accumulates) {
+          addend = Addend{output, accumulators.emplace(result.buffer, accumulators.size()).first->second};
+        }
       }
     }
     return instructions;
   }
 
  private:
-  Operand operand(ValueId id) const { return {parts_[id].global, parts_[id].box, offsets_[storage_of_[id]]}; }
+  Operand operand(ValueId id) const {
+    const Storage& storage = storages_[storage_of_[id]];
+    return {parts_[id].global, parts_[id].box, storage.offset, storage.in_slot};
+  }
+
+  /// Views do not count, since they leave no instruction for a call to start at.
+  size_t first_step_of(Phase phase) const {
+    const auto reached = [&](const Step& step) { return step.place.phase >= phase && !step.op->is_view(); };
+    return std::ranges::find_if(steps_, reached) - steps_.begin();
+  }
 
   void find_last_reads() {
     last_read_.resize(parts_.size());
@@ -128,27 +146,16 @@ class BlockLowering {
   std::vector<size_t> last_read_;
   std::vector<size_t> storage_of_;
   std::vector<Storage> storages_;
-  std::vector<size_t> offsets_;
 };
 
 }  // namespace
 
-Program compile_program(const Module& module, int rank) {
-  Program program{.mesh = module.mesh(), .rank = rank};
-  size_t buffer_bytes = 0;
-  for (const auto& [name, buffer] : module.buffers()) {
-    Operand& part = program.buffers[name] = local_part(module.mesh(), rank, buffer.type, buffer.sharding);
-    part.offset = buffer_bytes;
-    buffer_bytes += aligned_size(part.bytes());
-  }
-  for (const auto& [name, block] : module.blocks()) {
-    BlockLowering lowering(module, block, program);
-    const Placement placement = lowering.place(buffer_bytes);
-    program.blocks[name] = lowering.instructions();
-    program.arena_bytes = std::max(program.arena_bytes, buffer_bytes + placement.total_bytes);
-    program.live_bytes = std::max(program.live_bytes, buffer_bytes + placement.live_bytes);
-  }
-  return program;
+LoweredBlock lower_block(const Module& module, const ShardedGraph& block, Pauses pauses, const Program& program,
+                         size_t temporaries_start, std::map<std::string, size_t>& accumulators) {
+  BlockLowering lowering(module, block, program);
+  LoweredBlock lowered = lowering.place(pauses, temporaries_start);
+  lowered.instructions = lowering.instructions(accumulators);
+  return lowered;
 }
 
 }  // namespace weft

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/compile/pipeline/schedule.h"
 #include "weft/sharding/sharded_graph.h"
 
 namespace weft {
@@ -16,26 +17,62 @@ struct Buffer {
   TensorType type;
   Sharding sharding;
   BufferKind kind = BufferKind::other;
+  /// An earlier rank of the pipeline holds the same values.
+  bool is_copy = false;
 };
 
-/// What all ranks run: named graphs ("blocks") that share named buffers. Shapes are global, and collectives explicit.
+/// How a message travels in one call.
+struct Port {
+  int mailbox = 0;
+  uint32_t tag = 0;
+};
+
+/// One run of a block, or of one pass of it, within a sequence.
+struct Call {
+  std::string block;
+  Work work = Work::forward;
+  int micro_batch = 0;
+  /// What the names of the block's data inputs start with, or "" if it has none.
+  std::string samples;
+  /// By message.
+  std::map<int, Port> ports;
+};
+
+/// What all ranks of one mesh run: named graphs ("blocks") that share named buffers, and sequences of calls to them.
+/// Shapes are global, and collectives explicit.
 class Module {
  public:
-  explicit Module(Mesh mesh = {}) : mesh_(std::move(mesh)) {}
+  explicit Module(Mesh mesh = {}, int pipeline_rank = 0) : mesh_(std::move(mesh)), pipeline_rank_(pipeline_rank) {}
 
   void declare(const std::string& name, Buffer buffer);
   /// Takes a graph whose reshards are explicit. An input or output that is not yet declared gets a buffer that is
   /// split as the value is. That of an output is partial only if it accumulates.
   void add_block(const std::string& name, const ShardedGraph& block);
+  void add_sequence(std::string_view name, std::vector<Call> calls) {
+    sequences_[std::string(name)] = std::move(calls);
+  }
 
+  int pipeline_rank() const { return pipeline_rank_; }
+  const std::map<std::string, std::vector<Call>>& sequences() const { return sequences_; }
   const Mesh& mesh() const { return mesh_; }
   const std::map<std::string, Buffer>& buffers() const { return buffers_; }
   const std::map<std::string, ShardedGraph>& blocks() const { return blocks_; }
 
  private:
   Mesh mesh_;
+  int pipeline_rank_;
+  std::map<std::string, std::vector<Call>> sequences_;
   std::map<std::string, Buffer> buffers_;
   std::map<std::string, ShardedGraph> blocks_;
+};
+
+/// What a whole job runs: a module for each rank of the pipeline, each on a mesh of its own.
+struct Pipeline {
+  std::vector<Module> modules;
+  /// Each place in the mesh has its own set of these.
+  std::vector<size_t> mailbox_bytes;
+
+  int mesh_size() const { return static_cast<int>(modules.front().mesh().size()); }
 };
 
 }  // namespace weft

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "weft/base/hash.h"
 #include "weft/compile/backward.h"
+#include "weft/compile/forward.h"
+#include "weft/compile/stage_ops.h"
 #include "weft/ops/elementwise.h"
 #include "weft/ops/fill.h"
 #include "weft/ops/reduce.h"
@@ -26,9 +29,16 @@ Tensor squared_norm_of(ShardedGraph& update, std::span<const Tensor> gradients) 
     if (const auto [sum, is_first] = sums.emplace(split, squares); !is_first)
       sum->second = scalar(sum->second + squares);
   }
+  if (sums.empty()) return scalar(fill(update.graph, {}, 0));
   Tensor total;
   for (const auto& [split, sum] : sums) total = total.graph == nullptr ? sum : scalar(total + sum);
   return scalar(apply_op(Reshard({}, {}, "the gradient's norm"), {total})[0]);
+}
+
+Tensor sum_over(const std::vector<int>& ranks, ShardedGraph& update, Tensor value, const std::string& cause) {
+  if (ranks.size() == 1) return value;
+  const Sharding sharding = update.of(value);
+  return update.set(apply_op(StageSum(ranks, cause), {value})[0], sharding);
 }
 
 }  // namespace
@@ -37,51 +47,71 @@ std::array<std::string, 2> moment_names(const std::string& weight) {
   return {"first_moment." + weight, "second_moment." + weight};
 }
 
-ShardedGraph random_weights_graph(std::span<const ShardedParameter> parameters, uint64_t seed) {
+ShardedGraph random_weights_graph(std::span<const HeldParameter> parameters, uint64_t seed) {
   ShardedGraph start;
-  for (const auto& [parameter, sharding] : parameters) {
+  for (const auto& [parameter, shardings, holders] : parameters) {
     const Initial& initial = parameter.initial;
     const Tensor weight = initial.deviation > 0 ? random_normal(start.graph, parameter.shape(), initial.deviation,
                                                                 hash_bytes(parameter.name(), seed))
                                                 : fill(start.graph, parameter.shape(), initial.constant);
-    start.graph.output(parameter.name(), start.set(weight, sharding));
+    start.graph.output(parameter.name(), start.set(weight, shardings.stored));
   }
   return start;
 }
 
-ShardedGraph zero_moments_graph(std::span<const ShardedParameter> parameters) {
+ShardedGraph zero_moments_graph(std::span<const HeldParameter> parameters) {
   ShardedGraph start;
-  for (const auto& [parameter, sharding] : parameters) {
+  for (const auto& [parameter, shardings, holders] : parameters) {
     for (const std::string& name : moment_names(parameter.name())) {
-      start.graph.output(name, start.set(fill(start.graph, parameter.shape(), 0), sharding));
+      start.graph.output(name, start.set(fill(start.graph, parameter.shape(), 0), shardings.optimizer));
     }
   }
   return start;
 }
 
-ShardedGraph update_graph(std::span<const ShardedParameter> parameters, const AdamWSettings& settings) {
+ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamWSettings& settings,
+                          PipelinePlace place) {
   ShardedGraph update;
   Graph& graph = update.graph;
   graph.enter({"optimizer"});
-  const auto input = [&](const std::string& name, const ShardedParameter& like) {
-    return update.set(graph.input(name, {DType::f32, like.parameter.shape()}), like.sharding);
+  const auto input = [&](const std::string& name, const HeldParameter& like) {
+    return update.set(graph.input(name, {DType::f32, like.parameter.shape()}), like.shardings.optimizer);
   };
   const Tensor step = update.set(graph.input(std::string(adamw_step_name), {DType::f32, {3}}), Sharding::replicated(1));
+
+  // A rank reduces the gradients that are its own while other stages still compute, and only then meets them.
   std::vector<Tensor> gradients;
-  for (const ShardedParameter& entry : parameters)
+  std::vector<Tensor> own;
+  for (const HeldParameter& entry : parameters) {
     gradients.push_back(input(gradient_name(entry.parameter.name()), entry));
-  const Tensor squared_norm = squared_norm_of(update, gradients);
+    if (entry.holders.size() == 1) own.push_back(gradients.back());
+  }
+  Tensor squared_norm = squared_norm_of(update, own);
+  std::vector<Tensor> shared;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const std::vector<int>& holders = parameters[i].holders;
+    gradients[i] = sum_over(holders, update, gradients[i], "sharing " + gradient_name(parameters[i].parameter.name()));
+    if (holders.size() > 1 && holders.front() == place.rank) shared.push_back(gradients[i]);
+  }
+  if (!shared.empty()) squared_norm = update.set(squared_norm + squared_norm_of(update, shared), {});
+
+  std::vector<int> all_ranks(place.ranks);
+  std::iota(all_ranks.begin(), all_ranks.end(), 0);
+  squared_norm = sum_over(all_ranks, update, squared_norm, "the gradient's norm");
   graph.output(std::string(squared_norm_name), squared_norm);
+  const Tensor loss =
+      update.set(place.computes_loss ? graph.input(std::string(loss_sum_name), {}) : fill(graph, {}, 0), {});
+  graph.output(std::string(step_loss_name), sum_over(all_ranks, update, loss, "the loss"));
 
   for (size_t i = 0; i < parameters.size(); ++i) {
-    const ShardedParameter& entry = parameters[i];
+    const HeldParameter& entry = parameters[i];
     const auto [first, second] = moment_names(entry.parameter.name());
     const std::array names = {entry.parameter.name(), first, second};
     AdamW op(settings);
     if (!entry.parameter.decays) op.settings.weight_decay = 0;
     const std::vector<Tensor> updated = apply_op(
         op, {input(names[0], entry), input(first, entry), input(second, entry), gradients[i], step, squared_norm});
-    for (size_t j = 0; j < names.size(); ++j) graph.output(names[j], update.set(updated[j], entry.sharding));
+    for (size_t j = 0; j < names.size(); ++j) graph.output(names[j], update.set(updated[j], entry.shardings.optimizer));
   }
   return update;
 }

@@ -6,27 +6,38 @@
 #include <span>
 #include <string>
 
-#include "weft/models/builder.h"
+#include "weft/compile/layout.h"
 #include "weft/ops/adamw.h"
 #include "weft/sharding/sharded_graph.h"
 
 namespace weft {
 
-struct ShardedParameter {
+/// A parameter on one rank of the pipeline.
+struct HeldParameter {
   Parameter parameter;
-  Sharding sharding;
+  ParameterShardings shardings;
+  /// All pipeline ranks that have it. They add up their gradients, so their copies stay equal.
+  std::vector<int> holders;
 };
 
-/// The input of the update that holds an AdamWStep, and its output.
+struct PipelinePlace {
+  int rank = 0;
+  int ranks = 1;
+  bool computes_loss = true;
+};
+
+/// The input of the update that holds an AdamWStep, and its outputs, which every rank gets.
 inline constexpr std::string_view adamw_step_name = "adamw_step";
 inline constexpr std::string_view squared_norm_name = "squared_norm";
+inline constexpr std::string_view step_loss_name = "step_loss";
 
 /// The buffers of Adam's first and second moments.
 std::array<std::string, 2> moment_names(const std::string& weight);
 
-ShardedGraph random_weights_graph(std::span<const ShardedParameter> parameters, uint64_t seed);
-ShardedGraph zero_moments_graph(std::span<const ShardedParameter> parameters);
+ShardedGraph random_weights_graph(std::span<const HeldParameter> parameters, uint64_t seed);
+ShardedGraph zero_moments_graph(std::span<const HeldParameter> parameters);
 /// Reshards are still implicit in the result.
-ShardedGraph update_graph(std::span<const ShardedParameter> parameters, const AdamWSettings& settings);
+ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamWSettings& settings,
+                          PipelinePlace place);
 
 }  // namespace weft

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,38 +17,67 @@ struct Operand {
   TensorType global;
   Box box;
   size_t offset = 0;
+  /// Whether the offset counts from the slot of the call's micro-batch.
+  bool in_slot = false;
 
   size_t bytes() const { return byte_size(global.dtype) * box.size(); }
 };
 
 /// A tensor that is added to a result as it is written.
 struct Addend {
-  size_t offset = 0;
-  /// The first run of an accumulation leaves it out, which spares clearing the accumulator.
-  bool opens_accumulator = false;
+  Operand operand;
+  /// Numbers the accumulators. The first write to one in a step leaves the addend out, which spares clearing it.
+  std::optional<size_t> accumulator;
 };
 
-/// A transfer if the op is a Collective; otherwise a kernel.
+/// A transfer if the op is a Collective or one of stage_ops.h; otherwise a kernel.
 struct Instruction {
   std::shared_ptr<const Op> op;
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
   std::vector<std::optional<Addend>> addends;  // one for each output
   Place place;
+
+  template <typename OpType>
+  const OpType* as() const {
+    return dynamic_cast<const OpType*>(op.get());
+  }
 };
 
+struct ProgramCall : Call {
+  /// The block's instructions that do this call's work.
+  size_t begin = 0;
+  size_t end = 0;
+  /// Where the micro-batch keeps what it needs from one of its calls to the next, while others run in between.
+  size_t slot = 0;
+
+  const Port& port_of(const Instruction& message) const;
+};
+
+/// The arena holds the buffers, then the temporaries of whichever block is running, then the slots.
 struct Program {
   Mesh mesh;
+  /// The place in the mesh.
   int rank = 0;
-  /// They lie at the start of the arena. The blocks, of which one runs at a time, share the rest.
+  int pipeline_rank = 0;
   std::map<std::string, Operand> buffers;
-  std::map<std::string, std::vector<Instruction>> blocks;
+  std::map<std::string, std::vector<Instruction>, std::less<>> blocks;
+  std::map<std::string, std::vector<ProgramCall>, std::less<>> sequences;
+  size_t accumulators = 0;
   size_t arena_bytes = 0;
   /// The most that is in use at once. The arena is larger by what is lost to gaps.
   size_t live_bytes = 0;
+
+  /// A job's ranks are one mesh after another along the pipeline.
+  int job_rank() const { return pipeline_rank * static_cast<int>(mesh.size()) + rank; }
+  /// The job's ranks that run this collective together. None for other instructions.
+  std::vector<int> group_of(const Instruction& instruction) const;
+  std::span<const Instruction> instructions_of(const ProgramCall& call) const {
+    return std::span(blocks.at(call.block)).subspan(call.begin, call.end - call.begin);
+  }
 };
 
-/// Pure: it needs no weights and no device.
+/// Pure: it needs no weights and no device. `rank` is the place in the mesh.
 Program compile_program(const Module& module, int rank);
 
 }  // namespace weft

@@ -3,16 +3,35 @@
 #include <algorithm>
 
 #include "weft/compile/backward.h"
+#include "weft/compile/calls.h"
 #include "weft/compile/optimizer.h"
 #include "weft/sharding/explicit_reshards.h"
 
 namespace weft {
 namespace {
 
-ShardedGraph compile_block(const Model& model, const Layout& layout, const SampleBlock& block) {
+/// A block's graph for the whole model, with explicit reshards.
+struct WholeBlock {
+  std::string name;
+  ShardedGraph sharded;
+  std::set<std::string> weights;
+};
+
+WholeBlock compile_block(const Model& model, const Layout& layout, const SampleBlock& block) {
   const ShardedForward forward = shard_forward(model, layout, block);
   ShardedGraph graph = insert_reshards(forward.sharded, layout.mesh(), forward.weights);
-  return block.training ? with_gradients(std::move(graph), layout.mesh(), forward.weights) : graph;
+  if (block.training) graph = with_gradients(std::move(graph), layout.mesh(), forward.weights);
+  return {block.name, std::move(graph), forward.weights};
+}
+
+StagedBlock stage_block(const WholeBlock& block, const Mesh& mesh, const Cut& cut, const Schedule& schedule) {
+  std::vector<bool> defers_weights(schedule.stages);
+  for (const std::vector<StageCall>& calls : schedule.ranks) {
+    for (const StageCall& call : calls) {
+      if (call.work == Work::weight_gradient) defers_weights[call.stage] = true;
+    }
+  }
+  return {block.name, split_into_stages(block.sharded, mesh, cut, block.weights, defers_weights)};
 }
 
 double flops_of(const Graph& graph) {
@@ -21,24 +40,83 @@ double flops_of(const Graph& graph) {
   return flops;
 }
 
-/// For each accumulator, a sharding that takes all its terms without a transfer.
-std::map<std::string, Sharding> accumulator_shardings(const ShardedGraph& block, const Mesh& mesh) {
-  std::map<std::string, Sharding> shardings;
+/// A gradient's accumulator is partial over all the axes that any of its terms is, so that none needs a transfer.
+std::map<std::string, ParameterShardings> shard_parameters(std::span<const Parameter> parameters, const Layout& layout,
+                                                           const ShardedGraph& block) {
+  std::map<std::string, Sharding> accumulators;
   for (const Output& output : block.graph.outputs()) {
     const Sharding& term = block.shardings[output.value];
-    Sharding& all = shardings.emplace(output.name, term).first->second;
-    all.partial = partial_union(mesh, all, term);
+    Sharding& all = accumulators.emplace(output.name, term).first->second;
+    all.partial = partial_union(layout.mesh(), all, term);
+  }
+  std::map<std::string, ParameterShardings> shardings;
+  for (const Parameter& parameter : parameters) {
+    const Sharding& used = accumulators.at(gradient_name(parameter.name()));
+    shardings[parameter.name()] = layout.parameter_shardings(parameter.shape(), used);
   }
   return shardings;
 }
 
-void declare_weight(Module& module, const Parameter& parameter, const ParameterShardings& shardings) {
-  const TensorType type{DType::f32, parameter.shape()};
-  module.declare(parameter.name(), {type, shardings.stored, BufferKind::weight});
-  module.declare(gradient_name(parameter.name()), {type, shardings.gradient, BufferKind::gradient});
-  for (const std::string& name : moment_names(parameter.name())) {
-    module.declare(name, {type, shardings.optimizer, BufferKind::optimizer});
+/// For each input of the stages, the pipeline ranks that read it, in rising order.
+std::map<std::string, std::vector<int>> find_holders(const Schedule& schedule, const Stages& stages) {
+  std::map<std::string, std::vector<int>> holders;
+  for (int rank = 0; rank < schedule.ranks.size(); ++rank) {
+    std::set<int> own_stages;
+    for (const StageCall& call : schedule.ranks[rank]) own_stages.insert(call.stage);
+    for (const int stage : own_stages) {
+      const Graph& graph = stages.graphs[stage].graph;
+      for (const ValueId id : graph.inputs()) {
+        std::vector<int>& ranks = holders[graph.value(id).name];
+        if (ranks.empty() || ranks.back() != rank) ranks.push_back(rank);
+      }
+    }
   }
+  return holders;
+}
+
+void declare_state(Module& module, const HeldParameter& held) {
+  const std::string& name = held.parameter.name();
+  const TensorType type{DType::f32, held.parameter.shape()};
+  const bool is_copy = held.holders.front() != module.pipeline_rank();
+  module.declare(name, {type, held.shardings.stored, BufferKind::weight, is_copy});
+  module.declare(gradient_name(name), {type, held.shardings.gradient, BufferKind::gradient});
+  for (const std::string& moment : moment_names(name)) {
+    module.declare(moment, {type, held.shardings.optimizer, BufferKind::optimizer, is_copy});
+  }
+}
+
+/// Adds the stages that each rank calls, and returns the calls.
+std::vector<std::vector<Call>> add_stages(Pipeline& pipeline, const Schedule& schedule, const Timeline& timeline,
+                                          const BlockOfMicroBatch& block_of) {
+  for (Module& module : pipeline.modules) {
+    for (const StageCall& call : schedule.ranks[module.pipeline_rank()]) {
+      const StagedBlock& block = block_of(call.micro_batch);
+      const std::string name = block.block_name(call.stage);
+      if (!module.blocks().contains(name)) module.add_block(name, block.stages.graphs[call.stage]);
+    }
+  }
+  return derive_calls(schedule, timeline, block_of, pipeline.mailbox_bytes);
+}
+
+/// Evaluation takes the way of the first micro-batch's forward pass. Each of its messages has a mailbox of its own.
+void add_evaluation(Pipeline& pipeline, const WholeBlock& whole, const Cut& cut, Schedule schedule) {
+  schedule.micro_batches = 1;
+  Timeline all_at_once;
+  for (std::vector<StageCall>& calls : schedule.ranks) {
+    std::erase_if(calls, [](const StageCall& call) { return call.work != Work::forward || call.micro_batch != 0; });
+    all_at_once.ranks.emplace_back(calls.size(), CallTime{0, 1});
+  }
+  const StagedBlock block = stage_block(whole, pipeline.modules[0].mesh(), cut, schedule);
+  const auto calls = add_stages(pipeline, schedule, all_at_once, [&](int) -> const StagedBlock& { return block; });
+  for (Module& module : pipeline.modules) module.add_sequence(sequences::evaluate, calls[module.pipeline_rank()]);
+}
+
+Schedule schedule_for(const LayoutOptions& options, int64_t micro_batches, const Cut& cut) {
+  return make_schedule(options.pipeline, {.pp = options.pp,
+                                          .micro_batches = static_cast<int>(micro_batches),
+                                          .vpp = options.vpp,
+                                          .times = cut.times,
+                                          .max_activations = options.max_activations});
 }
 
 }  // namespace
@@ -48,58 +126,68 @@ SampleBlock micro_batch_block(const Layout& layout, const TrainingSettings& sett
   return {std::string(blocks::micro_batch), samples, settings.seq, true};
 }
 
-TrainingModule compile_training(const Model& model, const Layout& layout, const TrainingSettings& settings) {
-  TrainingModule training{Module(layout.mesh())};
-  Module& module = training.module;
-  const auto add_block = [&](std::string_view name, const ShardedGraph& graph) {
-    module.add_block(std::string(name), graph);
-  };
-  const SampleBlock whole = micro_batch_block(layout, settings);
-  const ShardedGraph micro_batch = compile_block(model, layout, whole);
+CompiledTraining compile_training(const Model& model, const Layout& layout, const TrainingSettings& settings) {
+  const LayoutOptions& options = layout.options();
+  const Mesh& mesh = layout.mesh();
+  const std::vector<Parameter> parameters = model.parameters();
+  const SampleBlock full = micro_batch_block(layout, settings);
+  const WholeBlock whole = compile_block(model, layout, full);
+
+  CompiledTraining training;
   training.step_flops =
-      flops_of(micro_batch.graph) * static_cast<double>(settings.batch) / static_cast<double>(whole.samples);
+      flops_of(whole.sharded.graph) * static_cast<double>(settings.batch) / static_cast<double>(full.samples);
+  training.shardings = shard_parameters(parameters, layout, whole.sharded);
+  training.cut = cut_model(whole.sharded.graph, stage_count(options.pipeline, options.pp, options.vpp), options.cut);
+  const Schedule& schedule = training.schedule =
+      schedule_for(options, ceil_div(settings.batch, full.samples), training.cut);
 
-  const std::map<std::string, Sharding> accumulators = accumulator_shardings(micro_batch, layout.mesh());
-  std::vector<ShardedParameter> stored;
-  std::vector<ShardedParameter> optimized;
-  for (const Parameter& parameter : model.parameters()) {
-    const ParameterShardings shardings =
-        layout.parameter_shardings(parameter.shape(), accumulators.at(gradient_name(parameter.name())));
-    declare_weight(module, parameter, shardings);
-    stored.push_back({parameter, shardings.stored});
-    optimized.push_back({parameter, shardings.optimizer});
-  }
-  add_block(blocks::random_weights, random_weights_graph(stored, settings.seed));
-  add_block(blocks::zero_moments, zero_moments_graph(optimized));
-
-  add_block(blocks::micro_batch, micro_batch);
-  int64_t taken = 0;
-  for (; taken + whole.samples <= settings.batch; taken += whole.samples) {
-    training.schedule.push_back({blocks::micro_batch, taken});
-  }
-  if (taken < settings.batch) {
-    const SampleBlock rest{std::string(blocks::remainder), settings.batch - taken, settings.seq, true};
-    add_block(blocks::remainder, compile_block(model, layout, rest));
-    training.schedule.push_back({blocks::remainder, taken});
+  std::vector<StagedBlock> staged = {stage_block(whole, mesh, training.cut, schedule)};
+  if (const int64_t rest = settings.batch % full.samples; rest > 0) {
+    const WholeBlock remainder = compile_block(model, layout, {std::string(blocks::remainder), rest, full.seq, true});
+    staged.push_back(stage_block(remainder, mesh, training.cut, schedule));
   }
 
-  ShardedGraph update = update_graph(optimized, settings.adamw);
-  const Tensor loss_sum = update.set(update.graph.input(std::string(loss_sum_name), {}), {});
-  update.graph.output(std::string(step_loss_name), loss_sum);
-  add_block(blocks::update, insert_reshards(update, layout.mesh()));
+  const std::map<std::string, std::vector<int>> holders = find_holders(schedule, staged.front().stages);
+  std::vector<std::vector<HeldParameter>> held(options.pp);
+  for (const Parameter& parameter : parameters) {
+    const std::vector<int>& ranks = holders.at(parameter.name());
+    for (const int rank : ranks) held[rank].push_back({parameter, training.shardings.at(parameter.name()), ranks});
+  }
+  Pipeline& pipeline = training.pipeline;
+  for (int rank = 0; rank < options.pp; ++rank) {
+    Module& module = pipeline.modules.emplace_back(mesh, rank);
+    for (const HeldParameter& parameter : held[rank]) declare_state(module, parameter);
+    module.add_block(std::string(blocks::random_weights), random_weights_graph(held[rank], settings.seed));
+    module.add_block(std::string(blocks::zero_moments), zero_moments_graph(held[rank]));
+  }
+
+  const auto block_of = [&](int micro_batch) -> const StagedBlock& {
+    return micro_batch + 1 == schedule.micro_batches ? staged.back() : staged.front();
+  };
+  auto calls = add_stages(pipeline, schedule, simulate_schedule(schedule, training.cut.times, 0), block_of);
+  for (int rank = 0; rank < options.pp; ++rank) {
+    Module& module = pipeline.modules[rank];
+    const PipelinePlace place{rank, options.pp, module.buffers().contains(std::string(loss_sum_name))};
+    module.add_block(std::string(blocks::update),
+                     insert_reshards(update_graph(held[rank], settings.adamw, place), mesh));
+    calls[rank].push_back({std::string(blocks::update)});
+    module.add_sequence(sequences::step, calls[rank]);
+  }
 
   if (settings.evaluates) {
-    add_block(blocks::evaluate,
-              compile_block(model, layout, {std::string(blocks::evaluate), whole.samples, whole.seq}));
+    const SampleBlock block{std::string(blocks::evaluate), full.samples, full.seq};
+    add_evaluation(pipeline, compile_block(model, layout, block), training.cut, schedule);
   }
   return training;
 }
 
-Module compile_evaluation(const Model& model, const Layout& layout, int64_t samples, int64_t seq) {
-  const std::string name(blocks::evaluate);
-  Module module(layout.mesh());
-  module.add_block(name, compile_block(model, layout, {name, samples, seq}));
-  return module;
+Pipeline compile_evaluation(const Model& model, int64_t samples, int64_t seq) {
+  const Layout layout({}, model.parameters());
+  const WholeBlock whole = compile_block(model, layout, {std::string(blocks::evaluate), samples, seq});
+  const Cut cut = cut_model(whole.sharded.graph, 1);
+  Pipeline pipeline{{Module()}};
+  add_evaluation(pipeline, whole, cut, schedule_for(layout.options(), 1, cut));
+  return pipeline;
 }
 
 }  // namespace weft

@@ -1,9 +1,11 @@
 // Joins the passes: from a model and a layout to the modules that train and evaluate it.
 #pragma once
 
+#include <map>
 #include <string_view>
 #include <vector>
 
+#include "weft/compile/cut.h"
 #include "weft/compile/forward.h"
 #include "weft/compile/module.h"
 #include "weft/ops/adamw.h"
@@ -20,8 +22,12 @@ inline constexpr std::string_view update = "update";
 inline constexpr std::string_view evaluate = "evaluate";
 }  // namespace blocks
 
-/// The step's mean loss, which the update leaves here.
-inline constexpr std::string_view step_loss_name = "step_loss";
+namespace sequences {
+/// The schedule's calls, and then the update.
+inline constexpr std::string_view step = "step";
+/// One micro-batch forward through all stages. The rank with the last stage gets the buffer evaluate.loss.
+inline constexpr std::string_view evaluate = "evaluate";
+}  // namespace sequences
 
 struct TrainingSettings {
   int64_t batch = 1;
@@ -33,16 +39,11 @@ struct TrainingSettings {
   bool evaluates = false;
 };
 
-/// One run of a block, on the samples of the batch from `first_sample` on.
-struct Call {
-  std::string_view block;
-  int64_t first_sample = 0;
-};
-
-struct TrainingModule {
-  Module module;
-  /// A step is these calls, then the update.
-  std::vector<Call> schedule;
+struct CompiledTraining {
+  Pipeline pipeline;
+  Cut cut;
+  Schedule schedule;
+  std::map<std::string, ParameterShardings> shardings;
   /// Matrix FLOPs of one step, over all ranks.
   double step_flops = 0;
 };
@@ -50,9 +51,9 @@ struct TrainingModule {
 /// The block that takes whole micro-batches.
 SampleBlock micro_batch_block(const Layout& layout, const TrainingSettings& settings);
 
-TrainingModule compile_training(const Model& model, const Layout& layout, const TrainingSettings& settings);
+CompiledTraining compile_training(const Model& model, const Layout& layout, const TrainingSettings& settings);
 
-/// A module with the weights and the evaluating block alone.
-Module compile_evaluation(const Model& model, const Layout& layout, int64_t samples, int64_t seq);
+/// For one rank, with the weights and the evaluating sequence alone.
+Pipeline compile_evaluation(const Model& model, int64_t samples, int64_t seq);
 
 }  // namespace weft

@@ -78,7 +78,7 @@ std::vector<bool> live_nodes(const Graph& graph) {
   std::vector<bool> live(graph.nodes().size());
   for (size_t index = live.size(); index-- > 0;) {
     const Node& node = graph.nodes()[index];
-    live[index] = std::ranges::any_of(node.outputs, [&](ValueId id) { return used[id]; });
+    live[index] = node.op->has_effect() || std::ranges::any_of(node.outputs, [&](ValueId id) { return used[id]; });
     if (!live[index]) continue;
     for (const ValueId id : node.inputs) used[id] = true;
   }

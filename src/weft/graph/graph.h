@@ -111,7 +111,7 @@ std::vector<Tensor> apply_op(OpType op, const std::vector<Tensor>& inputs) {
 /// Names a value, within the current scope, and its dimensions. Layouts shard by these names.
 Tensor label(Tensor tensor, std::string_view name, DimNames dim_names);
 
-/// Which nodes the outputs depend on.
+/// Which nodes the outputs and effects depend on.
 std::vector<bool> live_nodes(const Graph& graph);
 
 }  // namespace weft

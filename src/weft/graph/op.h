@@ -55,6 +55,8 @@ class Op {
   virtual bool takes_addend(size_t /*result*/) const { return false; }
   /// Whether the result is the input's memory under another shape. Such an op has no kernel.
   virtual bool is_view() const { return false; }
+  /// Whether it must run even if nothing reads its result.
+  virtual bool has_effect() const { return false; }
 };
 
 }  // namespace weft

@@ -1,66 +1,40 @@
 #include "weft/runtime/executor.h"
 
 #include <algorithm>
+#include <set>
 
 #include "weft/base/error.h"
-#include "weft/sharding/reshard.h"
+#include "weft/compile/stage_ops.h"
+#include "weft/runtime/exchange_of.h"
 
 namespace weft {
 namespace {
 
-const Collective* as_collective(const Instruction& instruction) {
-  return dynamic_cast<const Collective*>(instruction.op.get());
-}
+size_t offset_of(const Operand& operand, size_t slot) { return operand.offset + (operand.in_slot ? slot : 0); }
 
-/// `arena` may be null when the kernel is only asked for its workspace.
-KernelCall make_call(const Instruction& instruction, std::byte* arena, Accumulation accumulation) {
-  const auto at = [&](size_t offset) { return arena == nullptr ? nullptr : arena + offset; };
+/// `arena` may be null when the kernel is only asked for its workspace. `variant` is as in Compute.
+KernelCall make_call(const Instruction& instruction, std::byte* arena, size_t slot, size_t variant) {
+  const auto at = [&](const Operand& operand) { return arena == nullptr ? nullptr : arena + offset_of(operand, slot); };
   const auto tensor = [&](const Operand& operand) {
-    return DeviceTensor{at(operand.offset), operand.global.dtype, operand.box.shape, operand.box.origin,
-                        operand.global.shape};
+    return DeviceTensor{at(operand), operand.global.dtype, operand.box.shape, operand.box.origin, operand.global.shape};
   };
   KernelCall call{instruction.op.get()};
   for (const Operand& input : instruction.inputs) call.inputs.push_back(tensor(input));
   for (const Operand& output : instruction.outputs) call.outputs.push_back(tensor(output));
+  size_t bit = 0;
   for (const std::optional<Addend>& addend : instruction.addends) {
-    const bool adds = addend && !(addend->opens_accumulator && accumulation == Accumulation::begin);
-    call.addends.push_back(adds ? at(addend->offset) : nullptr);
+    const bool adds = addend && (!addend->accumulator || (variant >> bit++ & 1) != 0);
+    call.addends.push_back(adds ? at(addend->operand) : nullptr);
   }
   return call;
-}
-
-/// Stacks the members' parts along a new first dimension, so that each can ask for another's.
-void shift_along_ring(ExchangeSpec& spec, int64_t steps) {
-  const int64_t members = std::ssize(spec.ranks);
-  const auto stack = [](Box& box, int64_t layer) {
-    box.origin.insert(box.origin.begin(), layer);
-    box.shape.insert(box.shape.begin(), 1);
-  };
-  for (int64_t member = 0; member < members; ++member) {
-    stack(spec.sources[member], member);
-    stack(spec.destinations[(member + steps) % members], member);
-  }
-}
-
-ExchangeSpec make_exchange(const Collective& collective, const TensorType& type, const Mesh& mesh, int rank) {
-  ExchangeSpec spec{.ranks = mesh.group_of(rank, collective.axes), .dtype = type.dtype};
-  for (const int member : spec.ranks) {
-    spec.sources.push_back(local_box(mesh, collective.from, type.shape, member));
-    spec.destinations.push_back(local_box(mesh, collective.to, type.shape, member));
-  }
-  if (collective.kind == MoveKind::all_reduce || collective.kind == MoveKind::reduce_scatter) {
-    spec.reduction = collective.from.reduction;
-  }
-  if (collective.shift != 0) shift_along_ring(spec, collective.shift);
-  return spec;
 }
 
 size_t workspace_bytes(const Program& program, Device& device) {
   size_t most = 0;
   for (const auto& [name, instructions] : program.blocks) {
     for (const Instruction& instruction : instructions) {
-      if (as_collective(instruction) != nullptr) continue;
-      most = std::max(most, device.prepare(make_call(instruction, nullptr, Accumulation::go_on)).workspace_bytes);
+      if (instruction.as<MessageOp>() != nullptr || !program.group_of(instruction).empty()) continue;
+      most = std::max(most, device.prepare(make_call(instruction, nullptr, 0, 0)).workspace_bytes);
     }
   }
   return most;
@@ -68,50 +42,106 @@ size_t workspace_bytes(const Program& program, Device& device) {
 
 }  // namespace
 
-Executor::Executor(const Program& program, Device& device, Communicator& communicator)
+Executor::Executor(const Program& program, Device& device, Communicator& communicator, const Mailboxes* mailboxes)
     : program_(program),
       device_(device),
       communicator_(communicator),
+      mailboxes_(mailboxes),
       memory_bytes_(program.arena_bytes + workspace_bytes(program, device)),
-      memory_(device.allocate(memory_bytes_)) {
-  if (program.mesh.size() != communicator.size() || program.rank != communicator.rank()) {
-    fail("a program for rank {} of {} was given to rank {} of {}", program.rank, program.mesh.size(),
+      memory_(device.allocate(memory_bytes_)),
+      accumulating_(program.accumulators) {
+  if (communicator.size() % program.mesh.size() != 0 || program.job_rank() != communicator.rank()) {
+    fail("a program for rank {} on a mesh of {} was given to rank {} of {}", program.job_rank(), program.mesh.size(),
          communicator.rank(), communicator.size());
   }
+  std::set<std::string_view> called;
+  for (const auto& [name, calls] : program.sequences) {
+    for (const ProgramCall& call : calls) bind(*called.insert(call.block).first, call.slot);
+  }
   for (const auto& [name, instructions] : program.blocks) {
-    std::vector<Action>& actions = blocks_[name];
-    for (const Instruction& instruction : instructions) actions.push_back(prepare(instruction));
+    if (!called.contains(name)) bind(name, 0);
   }
 }
 
-Executor::Action Executor::prepare(const Instruction& instruction) {
-  std::byte* arena = memory_.get();
-  if (const Collective* collective = as_collective(instruction)) {
-    const ExchangeSpec spec = make_exchange(*collective, instruction.inputs[0].global, program_.mesh, program_.rank);
-    return Transfer{{spec, program_.rank}, arena + instruction.inputs[0].offset, arena + instruction.outputs[0].offset};
+void Executor::bind(std::string_view block, size_t slot) {
+  const auto [entry, is_new] = actions_.try_emplace({block, slot});
+  if (!is_new) return;
+  for (const Instruction& instruction : program_.blocks.find(block)->second) {
+    entry->second.push_back(prepare(instruction, slot));
   }
-  Compute compute{device_.prepare(make_call(instruction, arena, Accumulation::go_on))};
-  const auto opens = [](const std::optional<Addend>& addend) { return addend && addend->opens_accumulator; };
-  if (std::ranges::any_of(instruction.addends, opens)) {
-    compute.opening = device_.prepare(make_call(instruction, arena, Accumulation::begin));
+}
+
+Executor::Action Executor::prepare(const Instruction& instruction, size_t slot) {
+  const auto at = [&](const Operand& operand) { return memory_.get() + offset_of(operand, slot); };
+  if (instruction.as<MessageOp>() != nullptr) {
+    if (mailboxes_ == nullptr) fail("a program with several stages needs mailboxes");
+    const bool sends = instruction.as<Send>() != nullptr;
+    const Operand& payload = sends ? instruction.inputs[0] : instruction.outputs[0];
+    return Mail{&instruction, at(payload), payload.bytes(), sends};
+  }
+  if (const std::optional<ExchangeSpec> spec = exchange_of(instruction, program_)) {
+    return Transfer{{*spec, program_.job_rank()}, at(instruction.inputs[0]), at(instruction.outputs[0])};
+  }
+  Compute compute;
+  for (const std::optional<Addend>& addend : instruction.addends) {
+    if (addend && addend->accumulator) compute.accumulators.push_back(*addend->accumulator);
+  }
+  for (size_t variant = 0; variant < size_t{1} << compute.accumulators.size(); ++variant) {
+    compute.variants.push_back(device_.prepare(make_call(instruction, memory_.get(), slot, variant)));
   }
   return compute;
 }
 
-void Executor::run(std::string_view block, Accumulation accumulation) {
-  const auto found = blocks_.find(block);
-  if (found == blocks_.end()) fail("the program has no block {}", block);
-  std::byte* workspace = memory_.get() + program_.arena_bytes;
-  for (const Action& action : found->second) {
+void Executor::run(std::string_view block) {
+  const auto found = actions_.find({block, 0});
+  if (found == actions_.end()) fail("the program has no block {} that runs alone", block);
+  perform(found->second, nullptr);
+}
+
+void Executor::run(const ProgramCall& call) {
+  perform(std::span(actions_.at({call.block, call.slot})).subspan(call.begin, call.end - call.begin), &call);
+}
+
+void Executor::begin_accumulation() { std::fill(accumulating_.begin(), accumulating_.end(), false); }
+
+void Executor::perform(std::span<const Action> actions, const ProgramCall* call) {
+  for (const Action& action : actions) {
     if (const auto* compute = std::get_if<Compute>(&action)) {
-      const bool opens = accumulation == Accumulation::begin && compute->opening.launch;
-      (opens ? compute->opening : compute->kernel).launch(workspace);
-    } else {
-      const auto& transfer = std::get<Transfer>(action);
+      launch(*compute);
+    } else if (const auto* transfer = std::get_if<Transfer>(&action)) {
       device_.synchronize();
-      communicator_.run(transfer.exchange, transfer.source, transfer.destination);
+      communicator_.run(transfer->exchange, transfer->source, transfer->destination);
+    } else {
+      const Mail& mail = std::get<Mail>(action);
+      if (call == nullptr) fail("a block with messages runs only in a sequence");
+      deliver(mail, call->port_of(*mail.instruction));
     }
   }
+}
+
+void Executor::launch(const Compute& compute) {
+  size_t variant = 0;
+  for (size_t bit = 0; bit < compute.accumulators.size(); ++bit) {
+    if (accumulating_[compute.accumulators[bit]]) variant |= size_t{1} << bit;
+    accumulating_[compute.accumulators[bit]] = true;
+  }
+  compute.variants[variant].launch(memory_.get() + program_.arena_bytes);
+}
+
+void Executor::deliver(const Mail& mail, const Port& port) {
+  const Mailbox mailbox = mailboxes_->at(program_.rank, port.mailbox);
+  if (mail.sends) {
+    mailbox.post(port.tag, [&](std::span<std::byte> into) { device_.download(into.first(mail.bytes), mail.data); });
+    posted_bytes_ += mail.bytes;
+  } else {
+    mailbox.take(port.tag, [&](std::span<const std::byte> from) { device_.upload(mail.data, from.first(mail.bytes)); });
+  }
+}
+
+std::span<const ProgramCall> Executor::sequence(std::string_view name) const {
+  const auto found = program_.sequences.find(name);
+  if (found == program_.sequences.end()) fail("the program has no sequence {}", name);
+  return found->second;
 }
 
 const Operand& Executor::buffer(const std::string& name) const {

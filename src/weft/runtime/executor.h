@@ -10,26 +10,31 @@
 #include "weft/compile/program.h"
 #include "weft/device/device.h"
 #include "weft/transfer/communicator.h"
+#include "weft/transfer/mailboxes.h"
 
 namespace weft {
-
-/// What a block does with the buffers that it accumulates into.
-enum class Accumulation : uint8_t { begin, go_on };
 
 /// Runs one rank's Program. All memory is taken, and all kernels and transfers are prepared, on construction.
 class Executor {
  public:
-  /// All three must outlive the executor.
-  Executor(const Program& program, Device& device, Communicator& communicator);
+  /// All arguments must outlive the executor. A program with several stages needs mailboxes.
+  Executor(const Program& program, Device& device, Communicator& communicator, const Mailboxes* mailboxes = nullptr);
 
-  void run(std::string_view block, Accumulation accumulation = Accumulation::begin);
+  /// Runs a whole block that is in no sequence.
+  void run(std::string_view block);
+  void run(const ProgramCall& call);
+  /// From here on, the first result that goes into each accumulator replaces its content. That holds at the start too.
+  void begin_accumulation();
 
   const Program& program() const { return program_; }
+  std::span<const ProgramCall> sequence(std::string_view name) const;
   /// The arena and the kernels' workspace.
   size_t memory_bytes() const { return memory_bytes_; }
+  /// In collectives and messages so far.
+  uint64_t sent_bytes() const { return communicator_.sent_bytes() + posted_bytes_; }
+
   /// This rank's part of a buffer.
   const Operand& buffer(const std::string& name) const;
-
   /// `at` counts bytes from the start of this rank's part.
   void write(const Operand& buffer, std::span<const std::byte> bytes, size_t at = 0);
   void read(const Operand& buffer, std::span<std::byte> bytes, size_t at = 0);
@@ -40,27 +45,41 @@ class Executor {
 
  private:
   struct Compute {
-    Kernel kernel;
-    /// Runs in its place when an accumulation begins, if the two differ.
-    Kernel opening;
+    std::vector<size_t> accumulators;
+    /// Bit i of the index says whether accumulator i already holds something to add to.
+    std::vector<Kernel> variants;
   };
   struct Transfer {
     Exchange exchange;
     const std::byte* source;
     std::byte* destination;
   };
-  using Action = std::variant<Compute, Transfer>;
+  struct Mail {
+    const Instruction* instruction;
+    std::byte* data;
+    size_t bytes;
+    bool sends;
+  };
+  using Action = std::variant<Compute, Transfer, Mail>;
 
-  Action prepare(const Instruction& instruction);
+  void bind(std::string_view block, size_t slot);
+  Action prepare(const Instruction& instruction, size_t slot);
+  void perform(std::span<const Action> actions, const ProgramCall* call);
+  void launch(const Compute& compute);
+  void deliver(const Mail& mail, const Port& port);
   std::byte* address(const Operand& buffer, size_t at, size_t bytes) const;
 
   const Program& program_;
   Device& device_;
   Communicator& communicator_;
+  const Mailboxes* mailboxes_;
   size_t memory_bytes_;
   /// The arena, then the workspace.
   DeviceMemory memory_;
-  std::map<std::string, std::vector<Action>, std::less<>> blocks_;
+  /// By block and slot.
+  std::map<std::pair<std::string_view, size_t>, std::vector<Action>> actions_;
+  std::vector<bool> accumulating_;
+  uint64_t posted_bytes_ = 0;
 };
 
 }  // namespace weft

@@ -78,10 +78,12 @@ class ReshardInserter {
     return choose_op_sharding(mesh_, wanted_.graph.rule(node), operands, results);
   }
 
-  /// Uses that need the same sharding share one move.
+  /// Uses that need the same sharding share one move. For an input that holds within a scope only, so that stages
+  /// which share a weight need not share its copy.
   Tensor move(Tensor value, const Sharding& to, const std::string& cause) {
     if (result_.of(value) == to) return value;
-    std::vector<Tensor>& copies = copies_[value.id];
+    const bool is_input = result_.graph.value(value.id).producer == no_node;
+    std::vector<Tensor>& copies = copies_[{value.id, is_input ? result_.graph.place().scope : ""}];
     for (const Tensor& copy : copies) {
       if (result_.of(copy) == to) return copy;
     }
@@ -94,7 +96,7 @@ class ReshardInserter {
   /// Values that go into accumulators, where being partial costs nothing.
   std::set<ValueId> accumulated_;
   ShardedGraph result_;
-  std::map<ValueId, std::vector<Tensor>> copies_;
+  std::map<std::pair<ValueId, std::string>, std::vector<Tensor>> copies_;
 };
 
 }  // namespace

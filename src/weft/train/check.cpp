@@ -7,7 +7,6 @@
 #include "weft/base/random.h"
 #include "weft/base/temporary_folder.h"
 #include "weft/compile/optimizer.h"
-#include "weft/runtime/launcher.h"
 #include "weft/train/trainer.h"
 #include "weft/train/training_data.h"
 
@@ -33,10 +32,13 @@ TrainConfig for_checking(TrainConfig config) {
 }
 
 TrainConfig on_one_rank(TrainConfig config) {
-  config.ranks = config.dp = config.tp = 1;
+  config.ranks = config.dp = config.tp = config.pp = 1;
+  config.pipeline = TrainConfig().pipeline;
+  config.max_activations = std::nullopt;
+  config.cut.clear();
   config.sp = false;
   config.zero = 0;
-  config.zero_group = config.micro_batch = config.threads = std::nullopt;
+  config.vpp = config.zero_group = config.micro_batch = config.threads = std::nullopt;
   config.shard.clear();
   return config;
 }
@@ -52,8 +54,7 @@ void record_gradients(const TrainingPlan& plan, const Tokens& tokens, std::span<
                       const fs::path& folder) {
   std::vector<std::string> moments;
   for (const std::string& weight : weights) moments.push_back(moment_names(weight)[0]);
-  run_ranks(static_cast<int>(*plan.config.ranks), [&](Communicator& communicator) {
-    Trainer trainer(plan, tokens, communicator, true);
+  run_trainers(plan, tokens, true, [&](Trainer& trainer) {
     trainer.start();
     for (int64_t step = 1; step <= checked_steps; ++step) {
       const StepOutcome outcome = trainer.step(step);

@@ -8,17 +8,24 @@
 
 namespace weft {
 
-Evaluation evaluate_tokens(Executor& executor, const Tokens& tokens) {
-  Feeder feeder(executor, blocks::evaluate);
-  const Operand& loss = executor.buffer(fmt::format("{}.loss", blocks::evaluate));
+Evaluation evaluate_tokens(Executor& executor, Communicator& communicator, const Tokens& tokens) {
+  const std::span<const ProgramCall> calls = executor.sequence(sequences::evaluate);
+  const auto loss = executor.program().buffers.find(fmt::format("{}.loss", blocks::evaluate));
+  const bool has_loss = loss != executor.program().buffers.end();
   const int64_t targets = tokens.size - 1;
   double sum = 0;
-  for (int64_t first = 0; first * feeder.seq() < targets; first += feeder.samples()) {
-    feeder.feed(tokens, 1, [&](int64_t row) { return Sample{first + row}; });
-    executor.run(blocks::evaluate);
-    sum += executor.read_scalar(loss);
+  if (!calls.empty()) {
+    Feeder feeder(executor, blocks::evaluate);
+    for (int64_t first = 0; first * feeder.seq() < targets; first += feeder.samples()) {
+      feeder.feed(tokens, 1, [&](int64_t row) { return Sample{first + row}; });
+      for (const ProgramCall& call : calls) executor.run(call);
+      if (has_loss) sum += executor.read_scalar(loss->second);
+    }
   }
-  return {sum / static_cast<double>(targets), targets};
+  // Only the ranks with the last stage have a sum, and they all have the same.
+  double total = 0;
+  for (const double part : gather_values(executor.program().rank == 0 ? sum : 0, communicator)) total += part;
+  return {total / static_cast<double>(targets), targets};
 }
 
 Evaluation evaluate(const InputConfig& config) {
@@ -29,13 +36,13 @@ Evaluation evaluate(const InputConfig& config) {
   if (tokens.size < 2) refuse("{}: has {} tokens, so nothing to predict; give more text", config.data[0], tokens.size);
 
   const int64_t seq = std::min(longest, tokens.size - 1);
-  const Module module = compile_evaluation(source.model, Layout({}, source.model.parameters()),
-                                           default_micro_batch(ceil_div(tokens.size - 1, seq), seq), seq);
-  check_fit(config.model, job_bytes(compile_program(module, 0), 1), "try a lower --seq or a smaller model");
+  const Pipeline pipeline =
+      compile_evaluation(source.model, default_micro_batch(ceil_div(tokens.size - 1, seq), seq), seq);
+  check_fit(config.model, job_bytes(pipeline), "try a lower --seq or a smaller model");
   Communicator alone;
-  Rank rank(module, threads, alone);
+  Rank rank(pipeline, threads, alone);
   load_pretrained(rank.executor, *source.weights, stored_tensors(source.model));
-  return evaluate_tokens(rank.executor, tokens);
+  return evaluate_tokens(rank.executor, alone, tokens);
 }
 
 }  // namespace weft

@@ -12,8 +12,8 @@ struct Evaluation {
   int64_t tokens = 0;
 };
 
-/// Runs the program's evaluating block over all the tokens, a last short sample included. Every rank calls it.
-Evaluation evaluate_tokens(Executor& executor, const Tokens& tokens);
+/// Runs the program's evaluating sequence over all the tokens, a last short sample included. Every rank calls it.
+Evaluation evaluate_tokens(Executor& executor, Communicator& communicator, const Tokens& tokens);
 
 /// What `weft eval` does.
 Evaluation evaluate(const InputConfig& config);

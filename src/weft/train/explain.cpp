@@ -9,9 +9,9 @@
 
 #include "weft/base/error.h"
 #include "weft/base/text.h"
-#include "weft/compile/backward.h"
-#include "weft/compile/optimizer.h"
+#include "weft/compile/pipeline/timeline.h"
 #include "weft/compile/program.h"
+#include "weft/compile/stage_ops.h"
 #include "weft/graph/print.h"
 #include "weft/sharding/reshard.h"
 
@@ -51,24 +51,28 @@ class Explainer {
  public:
   explicit Explainer(const TrainingPlan& plan)
       : plan_(plan),
-        module_(plan.training.module),
-        mesh_(module_.mesh()),
+        modules_(plan.training.pipeline.modules),
+        mesh_(plan.layout.mesh()),
         forward_(shard_forward(plan.source.model, plan.layout, micro_batch_block(plan.layout, plan.settings))),
         graph_(forward_.sharded.graph) {}
 
   Json mesh() const {
     Json axes = Json::object();
+    if (modules_.size() > 1) axes["pp"] = modules_.size();
     for (const Mesh::Axis& axis : mesh_.axes()) axes[axis.name] = axis.size;
     return axes;
   }
 
-  /// Rank 0 has a largest part of everything.
+  /// Within a mesh, rank 0 has a largest part of everything.
   Json memory() const {
-    const Program program = compile_program(module_, 0);
+    Program program;
+    for (const Module& module : modules_) {
+      if (Program own = compile_program(module, 0); own.arena_bytes > program.arena_bytes) program = std::move(own);
+    }
     std::map<BufferKind, size_t> bytes;
     size_t all_buffers = 0;
     for (const auto& [name, part] : program.buffers) {
-      bytes[module_.buffers().at(name).kind] += part.bytes();
+      bytes[modules_[program.pipeline_rank].buffers().at(name).kind] += part.bytes();
       all_buffers += part.bytes();
     }
     return {{"weights", bytes[BufferKind::weight]},      {"gradients", bytes[BufferKind::gradient]},
@@ -92,32 +96,31 @@ class Explainer {
 
   Json collectives() const {
     Tally tally;
-    for (const Json& entry : schedule()) {
-      const std::string block = entry["block"];
-      const Graph& graph = module_.blocks().at(block).graph;
-      for (const Node& node : graph.nodes()) {
-        const auto* collective = node.as<Collective>();
-        if (collective == nullptr || is_local(collective->kind)) continue;
-        const TensorType& type = graph.value(node.inputs[0]).type;
-        tally.add({{"block", block},
-                   {"kind", collective->name()},
-                   {"axes", axis_names(collective->axes)},
-                   {"bytes", sent_bytes(mesh_, type, collective->from, collective->move())},
-                   {"cause", any_layer(collective->cause)}},
-                  entry["count"]);
+    for (const Module& module : modules_) {
+      Tally runs;
+      for (const Call& call : module.sequences().at(std::string(sequences::step))) {
+        if (call.work == Work::forward) runs.add({{"pipeline_rank", module.pipeline_rank()}, {"block", call.block}});
+      }
+      for (const Json& run : runs.rows()) {
+        const ShardedGraph& block = module.blocks().at(run["block"]);
+        for (const Node& node : block.graph.nodes()) {
+          Json row = transfer(block, node);
+          if (row.is_null()) continue;
+          row.update({{"pipeline_rank", run["pipeline_rank"]}, {"block", run["block"]}});
+          tally.add(row, run["count"]);
+        }
       }
     }
     return tally.rows();
   }
 
   Json schedule() const {
-    Tally tally;
-    for (const Call& call : plan_.training.schedule) {
-      const Shape& tokens = module_.buffers().at(fmt::format("{}.tokens", call.block)).type.shape;
-      tally.add({{"block", call.block}, {"samples", tokens[0]}});
-    }
-    tally.add({{"block", blocks::update}});
-    return tally.rows();
+    const CompiledTraining& training = plan_.training;
+    return {{"pipeline", plan_.config.pipeline},
+            {"micro_batches", training.schedule.micro_batches},
+            {"micro_batch", plan_.settings.micro_batch},
+            {"cut", training.cut.layers},
+            {"bubble", simulate_schedule(training.schedule, training.cut.times, 0).bubble}};
   }
 
   Json warnings() const {
@@ -127,9 +130,10 @@ class Explainer {
       const Value& value = graph_.value(id);
       if (value.name.empty()) continue;
       const bool is_weight = forward_.weights.contains(value.name);
-      const Sharding& sharding = is_weight ? stored(value.name) : forward_.sharded.shardings[id];
+      const Sharding& sharding =
+          is_weight ? plan_.training.shardings.at(value.name).stored : forward_.sharded.shardings[id];
       const Axes copies = replicated_axes(mesh_, sharding);
-      const size_t bytes = byte_size(value.type.dtype) * local_box(mesh_, sharding, value.type.shape, 0).size();
+      const size_t bytes = part_bytes(value.type, sharding);
       if (copies.empty() || bytes < large_bytes || !seen.insert(any_layer(value.name)).second) continue;
       const char* cure = is_weight ? (plan_.config.zero < 3 ? "--zero 3" : "a larger --zero-group, or --shard,")
                                    : (plan_.config.sp ? "--shard" : "--sp");
@@ -140,7 +144,28 @@ class Explainer {
   }
 
  private:
-  const Sharding& stored(const std::string& buffer) const { return module_.buffers().at(buffer).sharding; }
+  /// The kind, axes, bytes and cause of a transfer. Null for any other node.
+  Json transfer(const ShardedGraph& block, const Node& node) const {
+    if (node.inputs.empty()) return {};
+    const TensorType& type = block.graph.value(node.inputs[0]).type;
+    const auto row = [&](std::string_view kind, const std::vector<std::string>& axes, int64_t bytes) {
+      return Json{{"kind", kind}, {"axes", axes}, {"bytes", bytes}, {"cause", any_layer(node.op->attributes())}};
+    };
+    if (const auto* collective = node.as<Collective>(); collective != nullptr && !is_local(collective->kind)) {
+      return row(collective->name(), axis_names(collective->axes),
+                 sent_bytes(mesh_, type, collective->from, collective->move()));
+    }
+    const auto bytes = static_cast<int64_t>(part_bytes(type, block.shardings[node.inputs[0]]));
+    if (node.as<Send>() != nullptr) return row("send", {"pp"}, bytes);
+    const auto* sum = node.as<StageSum>();
+    if (sum == nullptr) return {};
+    const int64_t members = std::ssize(sum->pipeline_ranks);
+    return row(to_string(MoveKind::all_reduce), {"pp"}, 2 * bytes * (members - 1) / members);
+  }
+
+  size_t part_bytes(const TensorType& type, const Sharding& sharding) const {
+    return byte_size(type.dtype) * local_box(mesh_, sharding, type.shape, 0).size();
+  }
 
   std::vector<std::string> axis_names(const Axes& axes) const {
     std::vector<std::string> names;
@@ -156,9 +181,10 @@ class Explainer {
                 {"sharding", to_string(mesh_, forward_.sharded.shardings[id])},
                 {"origins", origins(id)}};
     if (forward_.weights.contains(value.name) && plan_.config.zero > 0) {
-      row["stored"] = to_string(mesh_, stored(value.name));
-      row["gradient"] = to_string(mesh_, stored(gradient_name(value.name)));
-      row["optimizer"] = to_string(mesh_, stored(moment_names(value.name)[0]));
+      const ParameterShardings& shardings = plan_.training.shardings.at(value.name);
+      row["stored"] = to_string(mesh_, shardings.stored);
+      row["gradient"] = to_string(mesh_, shardings.gradient);
+      row["optimizer"] = to_string(mesh_, shardings.optimizer);
     }
     return row;
   }
@@ -182,7 +208,7 @@ class Explainer {
   }
 
   const TrainingPlan& plan_;
-  const Module& module_;
+  const std::vector<Module>& modules_;
   const Mesh& mesh_;
   ShardedForward forward_;
   const Graph& graph_;

@@ -35,14 +35,15 @@ std::string tensor_text(const Json& tensor) {
 std::string collectives_text(const Json& collectives) {
   if (collectives.empty()) return "  none\n";
   std::string text;
-  uint64_t total = 0;
+  std::map<int, uint64_t> totals;
+  uint64_t most = 0;
   for (const Json& row : collectives) {
-    total += row["bytes"].get<uint64_t>() * row["count"].get<uint64_t>();
+    most = std::max(most, totals[row["pipeline_rank"]] += row["bytes"].get<uint64_t>() * row["count"].get<uint64_t>());
     text +=
-        fmt::format("  {:11} {:>6} x {:>10}  {} over {}: {}\n", text_of(row["block"]), row["count"].dump(),
+        fmt::format("  {:14} {:>6} x {:>10}  {} over {}: {}\n", text_of(row["block"]), row["count"].dump(),
                     format_bytes(row["bytes"]), text_of(row["kind"]), joined(row["axes"], ", "), text_of(row["cause"]));
   }
-  return text + fmt::format("  {} in all\n", format_bytes(total));
+  return text + fmt::format("  {} from the busiest rank\n", format_bytes(most));
 }
 
 }  // namespace
@@ -58,10 +59,13 @@ std::string explanation_text(const Json& explanation) {
   text += "\nShardings\n";
   for (const Json& tensor : explanation["tensors"]) text += tensor_text(tensor);
   text += "\nCollectives of a step, with the bytes that a rank sends\n" + collectives_text(explanation["collectives"]);
-  text += "\nSchedule\n";
-  for (const Json& call : explanation["schedule"]) {
-    const std::string samples = call.contains("samples") ? fmt::format(" of {} samples", call["samples"].dump()) : "";
-    text += fmt::format("  {} x {}{}\n", call["count"].dump(), text_of(call["block"]), samples);
+  const Json& schedule = explanation["schedule"];
+  text += fmt::format("\nSchedule\n  micro-batches: {}, of up to {} samples a rank\n", schedule["micro_batches"].dump(),
+                      schedule["micro_batch"].dump());
+  if (schedule["cut"].size() > 1) {
+    text +=
+        fmt::format("  {}, with {} layers on its stages; idle {:.1f}% (simulated)\n", text_of(schedule["pipeline"]),
+                    fmt::join(schedule["cut"].get<std::vector<int>>(), " + "), 100 * schedule["bubble"].get<double>());
   }
   if (!explanation["warnings"].empty())
     text += fmt::format("\nWarnings\n  {}\n", joined(explanation["warnings"], "\n  "));

@@ -79,10 +79,10 @@ Generation generate(const GenerateConfig& config, const std::function<void(std::
   // Prefill takes all but the prompt's last token, in equal chunks. The last chunk overlaps the one before.
   const int64_t known = std::ssize(prompt) - 1;
   const int64_t chunk = known == 0 ? 1 : ceil_div(known, ceil_div(known, most_prefill_tokens));
-  const Module module = compile_generation(source.model, chunk, known + config.tokens);
-  check_fit(config.model, job_bytes(compile_program(module, 0), 1), "try fewer --tokens or a smaller model");
+  const Pipeline pipeline{{compile_generation(source.model, chunk, known + config.tokens)}};
+  check_fit(config.model, job_bytes(pipeline), "try fewer --tokens or a smaller model");
   Communicator alone;
-  Rank rank(module, config.threads.value_or(default_cpu_threads(1)), alone);
+  Rank rank(pipeline, config.threads.value_or(default_cpu_threads(1)), alone);
   load_pretrained(rank.executor, *source.weights, stored_tensors(source.model));
   for (int64_t next = 0; next < known; next += chunk) {
     const int64_t start = std::min(next, known - chunk);

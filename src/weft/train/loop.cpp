@@ -13,32 +13,33 @@
 namespace weft {
 namespace {
 
-std::vector<RankUsage> gather_usage(const RankUsage& own, Communicator& communicator) {
-  constexpr int64_t fields = sizeof(RankUsage) / sizeof(int64_t);
-  ExchangeSpec spec{.dtype = DType::i64};
-  for (int rank = 0; rank < communicator.size(); ++rank) {
-    spec.ranks.push_back(rank);
-    spec.sources.push_back({{rank, 0}, {1, fields}});
-    spec.destinations.push_back(Box::whole({communicator.size(), fields}));
+/// The mailboxes that a rank sends or receives through.
+uint64_t mailbox_bytes(const Module& module, const Pipeline& pipeline) {
+  std::set<int> used;
+  for (const auto& [name, calls] : module.sequences()) {
+    for (const Call& call : calls) {
+      for (const auto& [message, port] : call.ports) used.insert(port.mailbox);
+    }
   }
-  std::vector<RankUsage> all(communicator.size());
-  communicator.run(Exchange(spec, communicator.rank()), &own, all.data());
-  return all;
+  uint64_t bytes = 0;
+  for (const int mailbox : used) bytes += pipeline.mailbox_bytes[mailbox];
+  return bytes;
 }
 
 class Loop {
  public:
-  Loop(const Job& job, Communicator& communicator)
+  Loop(const Job& job, Trainer& trainer)
       : job_(job),
         config_(job.plan.config),
-        communicator_(communicator),
-        trainer_(job.plan, job.data.training, communicator),
-        peak_flops_(trainer_.rank().device->peak_flops() * communicator.size()),
+        communicator_(trainer.communicator()),
+        trainer_(trainer),
+        peak_flops_(trainer_.rank().device->peak_flops() * communicator_.size()),
         saved_step_(job.start != nullptr ? job.start->step() : 0),
         progress_(job.last_step) {
     // The arena is not resident until it is written.
     Rank& rank = trainer_.rank();
-    const uint64_t planned = resident_bytes() + rank.executor.memory_bytes() + communicator.shared_bytes();
+    const uint64_t planned = resident_bytes() + rank.executor.memory_bytes() + communicator_.shared_bytes() +
+                             mailbox_bytes(rank.module, job.plan.training.pipeline);
     usage_ = {.planned_bytes = static_cast<int64_t>(planned),
               .arena_bytes = static_cast<int64_t>(rank.program.arena_bytes),
               .live_bytes = static_cast<int64_t>(rank.program.live_bytes),
@@ -81,10 +82,10 @@ class Loop {
 
   void train(int64_t step) {
     const auto begin = std::chrono::steady_clock::now();
-    const uint64_t sent_before = communicator_.sent_bytes();
+    const uint64_t sent_before = trainer_.rank().executor.sent_bytes();
     const StepOutcome outcome = trainer_.step(step);
     const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
-    usage_.sent_bytes_per_step = static_cast<int64_t>(communicator_.sent_bytes() - sent_before);
+    usage_.sent_bytes_per_step = static_cast<int64_t>(trainer_.rank().executor.sent_bytes() - sent_before);
     stop_unless_finite(outcome.loss, "loss", step);
     stop_unless_finite(outcome.grad_norm, "gradient norm", step);
     if (!reports()) return;
@@ -109,7 +110,7 @@ class Loop {
   }
 
   void validate(int64_t step) {
-    const double loss = evaluate_tokens(trainer_.rank().executor, job_.data.validation).loss;
+    const double loss = evaluate_tokens(trainer_.rank().executor, communicator_, job_.data.validation).loss;
     stop_unless_finite(loss, "validation loss", step);
     if (!reports()) return;
     log_->add_validation(step, loss);
@@ -124,7 +125,7 @@ class Loop {
 
   void write_usage() {
     usage_.peak_rss_bytes = static_cast<int64_t>(peak_resident_bytes());
-    const std::vector<RankUsage> ranks = gather_usage(usage_, communicator_);
+    const std::vector<RankUsage> ranks = gather_values(usage_, communicator_);
     // A first estimate from the matrix products alone, at the share of the peak that whole steps tend to reach.
     constexpr double usual_mfu = 0.7;
     if (reports()) write_run_json(config_, job_.plan.training.step_flops / (usual_mfu * peak_flops_), ranks);
@@ -133,7 +134,7 @@ class Loop {
   const Job& job_;
   const TrainConfig& config_;
   Communicator& communicator_;
-  Trainer trainer_;
+  Trainer& trainer_;
   double peak_flops_;
   int64_t saved_step_;
   RankUsage usage_;
@@ -143,6 +144,8 @@ class Loop {
 
 }  // namespace
 
-void run_loop(const Job& job, Communicator& communicator) { Loop(job, communicator).run(); }
+void run_job(const Job& job) {
+  run_trainers(job.plan, job.data.training, false, [&](Trainer& trainer) { Loop(job, trainer).run(); });
+}
 
 }  // namespace weft

@@ -14,7 +14,7 @@ struct Job {
   int64_t last_step;
 };
 
-/// One rank's training loop: steps, validation and checkpoints. Rank 0 also reports.
-void run_loop(const Job& job, Communicator& communicator);
+/// Starts the ranks and runs their training loops: steps, validation and checkpoints. Rank 0 also reports.
+void run_job(const Job& job);
 
 }  // namespace weft

@@ -7,6 +7,7 @@
 
 #include "weft/base/error.h"
 #include "weft/base/text.h"
+#include "weft/compile/program.h"
 
 namespace weft {
 namespace {
@@ -48,11 +49,15 @@ uint64_t available_memory(const fs::path& root) {
 uint64_t resident_bytes() { return read_number("/proc/self/status", "VmRSS:").value_or(0) * 1024; }
 uint64_t peak_resident_bytes() { return read_number("/proc/self/status", "VmHWM:").value_or(0) * 1024; }
 
-uint64_t job_bytes(const Program& program, int64_t ranks) {
+uint64_t job_bytes(const Pipeline& pipeline) {
   // The kernels' workspace, the transfers' rings and the program itself.
   constexpr double beside_arena = 96 << 20;
-  const double bytes = (static_cast<double>(program.arena_bytes) + beside_arena) * static_cast<double>(ranks);
-  return static_cast<uint64_t>(std::min(bytes, 0x1p63));
+  double bytes = 0;
+  for (const size_t mailbox : pipeline.mailbox_bytes) bytes += static_cast<double>(mailbox);
+  for (const Module& module : pipeline.modules) {
+    bytes += static_cast<double>(compile_program(module, 0).arena_bytes) + beside_arena;
+  }
+  return static_cast<uint64_t>(std::min(bytes * pipeline.mesh_size(), 0x1p63));
 }
 
 void check_fit(const std::string& model, uint64_t needed_bytes, std::string_view cure) {

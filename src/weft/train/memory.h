@@ -4,7 +4,7 @@
 #include <string>
 
 #include "weft/base/file.h"
-#include "weft/compile/program.h"
+#include "weft/compile/module.h"
 
 namespace weft {
 
@@ -15,8 +15,8 @@ uint64_t available_memory(const fs::path& root = "/");
 uint64_t resident_bytes();
 uint64_t peak_resident_bytes();
 
-/// Roughly what `ranks` processes need if each runs a program of this size.
-uint64_t job_bytes(const Program& program, int64_t ranks);
+/// Roughly what all the job's processes need together.
+uint64_t job_bytes(const Pipeline& pipeline);
 
 /// Refuses a job that needs more than is available.
 void check_fit(const std::string& model, uint64_t needed_bytes, std::string_view cure);

@@ -60,6 +60,10 @@ struct Setter {
     refuse("{}: cannot be '{}'; this version has {}", place, words[0], fmt::join(option.choices, ", "));
   }
   void operator()(std::vector<std::string>* target) const { target->assign(words.begin(), words.end()); }
+  void operator()(std::vector<int64_t>* target) const {
+    target->clear();
+    for (const std::string& word : words) target->push_back(static_cast<int64_t>(number(word, true)));
+  }
   void operator()(std::vector<double>* target) const {
     if (words.size() != target->size()) refuse("{}: takes {} numbers, but got {}", place, target->size(), words.size());
     for (size_t i = 0; i < words.size(); ++i) (*target)[i] = number(words[i], false);
@@ -81,7 +85,7 @@ struct Getter {
 
 bool Option::is_list() const {
   return std::holds_alternative<std::vector<std::string>*>(target) ||
-         std::holds_alternative<std::vector<double>*>(target);
+         std::holds_alternative<std::vector<int64_t>*>(target) || std::holds_alternative<std::vector<double>*>(target);
 }
 
 bool Option::is_set() const {

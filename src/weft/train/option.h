@@ -15,7 +15,7 @@ namespace weft {
 
 /// Where an option's value lives. An empty optional is one that Weft works out.
 using OptionTarget = std::variant<bool*, int64_t*, std::optional<int64_t>*, double*, std::optional<double>*,
-                                  std::string*, std::vector<std::string>*, std::vector<double>*>;
+                                  std::string*, std::vector<std::string>*, std::vector<int64_t>*, std::vector<double>*>;
 
 struct Option {
   std::string name;
@@ -33,7 +33,7 @@ struct Option {
   bool is_list() const;
   bool is_set() const;
 
-  /// Parses and checks the words. A list of numbers keeps its length. `place` says where they came from.
+  /// Parses and checks the words. A list of doubles keeps its length. `place` says where they came from.
   void set(std::span<const std::string> words, const std::string& place) const;
   Json value() const;
   /// The help, with the choices and with the present value as the default.

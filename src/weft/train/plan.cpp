@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "weft/base/error.h"
+#include "weft/compile/verifier.h"
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/train/memory.h"
 
@@ -15,17 +16,22 @@ LayoutOptions layout_options(const TrainConfig& config) {
           .sequence_parallel = config.sp,
           .zero = static_cast<int>(config.zero),
           .zero_group = static_cast<int>(config.zero_group.value_or(0)),
-          .overrides = config.shard};
+          .overrides = config.shard,
+          .pp = static_cast<int>(config.pp),
+          .pipeline = config.pipeline,
+          .vpp = config.vpp,
+          .max_activations = config.max_activations,
+          .cut = config.cut};
 }
 
 TrainingSettings training_settings(const TrainConfig& config) {
-  return {
-      .batch = config.batch,
-      .seq = *config.seq,
-      .micro_batch = config.micro_batch.value_or(default_micro_batch(ceil_div(config.batch, *config.dp), *config.seq)),
-      .seed = static_cast<uint64_t>(config.seed),
-      .adamw = {config.betas[0], config.betas[1], config.eps, config.weight_decay, config.clip},
-      .evaluates = config.validates()};
+  return {.batch = config.batch,
+          .seq = *config.seq,
+          .micro_batch = config.micro_batch.value_or(
+              default_micro_batch(ceil_div(config.batch, *config.dp), *config.seq, config.pp)),
+          .seed = static_cast<uint64_t>(config.seed),
+          .adamw = {config.betas[0], config.betas[1], config.eps, config.weight_decay, config.clip},
+          .evaluates = config.validates()};
 }
 
 Model with_dropout(const Model& model, double probability) {
@@ -42,7 +48,7 @@ std::string memory_cure(const TrainingPlan& plan) {
 
 /// Halves a micro-batch that the user did not choose until the job fits.
 void fit_into_memory(TrainingPlan& plan) {
-  const auto needed = [&] { return job_bytes(compile_program(plan.training.module, 0), *plan.config.ranks); };
+  const auto needed = [&] { return job_bytes(plan.training.pipeline); };
   uint64_t bytes = needed();
   while (bytes > available_memory() && !plan.config.micro_batch && plan.settings.micro_batch > 1) {
     plan.settings.micro_batch /= 2;
@@ -52,12 +58,22 @@ void fit_into_memory(TrainingPlan& plan) {
   check_fit(plan.config.model, bytes, memory_cure(plan));
 }
 
+void verify(const Pipeline& pipeline) {
+  std::vector<Program> programs;
+  for (const Module& module : pipeline.modules) {
+    for (int rank = 0; rank < pipeline.mesh_size(); ++rank) programs.push_back(compile_program(module, rank));
+  }
+  verify_programs(programs);
+}
+
 }  // namespace
 
-int64_t default_micro_batch(int64_t rank_samples, int64_t seq) {
+int64_t default_micro_batch(int64_t rank_samples, int64_t seq, int64_t pp) {
   // Enough rows to pay for packing each weight, and few enough that activations stay small beside the weights.
   constexpr int64_t tokens = 512;
-  return ceil_div(rank_samples, ceil_div(rank_samples, std::max<int64_t>(1, tokens / seq)));
+  // With four micro-batches for each of its ranks, even 1f1b idles for only a fifth of the time.
+  const int64_t most = pp == 1 ? tokens / seq : std::min(tokens / seq, rank_samples / (4 * pp));
+  return ceil_div(rank_samples, ceil_div(rank_samples, std::max<int64_t>(1, most)));
 }
 
 TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
@@ -69,9 +85,13 @@ TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
 
   const Layout layout(layout_options(config), source.model.parameters());
   const TrainingSettings settings = training_settings(config);
-  TrainingModule training = compile_training(source.model, layout, settings);
+  CompiledTraining training = compile_training(source.model, layout, settings);
   TrainingPlan plan{std::move(config), std::move(source), layout, settings, std::move(training)};
-  if (purpose == Purpose::run_here) fit_into_memory(plan);
+  if (purpose == Purpose::run_here) {
+    fit_into_memory(plan);
+    verify(plan.training.pipeline);
+  }
+  plan.config.cut = plan.training.cut.layers;
   plan.config.micro_batch = plan.settings.micro_batch;
   return plan;
 }

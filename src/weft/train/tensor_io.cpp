@@ -7,7 +7,9 @@ namespace {
 
 using ReadBox = std::function<void(const Box&, std::span<float>)>;
 
-void fill_buffer(Executor& executor, const Operand& buffer, const ReadBox& read) {
+void fill_buffer(Executor& executor, const std::string& name, const ReadBox& read) {
+  if (!executor.program().buffers.contains(name)) return;
+  const Operand& buffer = executor.buffer(name);
   if (buffer.box.size() == 0) return;
   constexpr int64_t slab_elements = 1 << 18;
   const int64_t rows = buffer.box.shape[0];
@@ -28,21 +30,21 @@ void fill_buffer(Executor& executor, const Operand& buffer, const ReadBox& read)
 
 void load_pretrained(Executor& executor, const PretrainedWeights& weights, std::span<const StoredTensor> tensors) {
   for (const StoredTensor& tensor : tensors) {
-    fill_buffer(executor, executor.buffer(tensor.name),
+    fill_buffer(executor, tensor.name,
                 [&](const Box& box, std::span<float> values) { weights.read(tensor, box, values); });
   }
 }
 
 void load_buffers(Executor& executor, const Checkpoint& checkpoint, std::span<const std::string> names) {
   for (const std::string& name : names) {
-    fill_buffer(executor, executor.buffer(name),
-                [&](const Box& box, std::span<float> values) { checkpoint.read(name, box, values); });
+    fill_buffer(executor, name, [&](const Box& box, std::span<float> values) { checkpoint.read(name, box, values); });
   }
 }
 
 std::vector<Piece> own_pieces(Executor& executor, const Module& module, std::span<const std::string> names) {
   std::vector<Piece> pieces;
   for (const std::string& name : names) {
+    if (!module.buffers().contains(name) || module.buffers().at(name).is_copy) continue;
     const Operand& buffer = executor.buffer(name);
     const Axes replicas = replicated_axes(module.mesh(), module.buffers().at(name).sharding);
     if (buffer.box.size() == 0 || module.mesh().part_of(executor.program().rank, replicas) != 0) continue;

@@ -10,6 +10,8 @@
 
 namespace weft {
 
+// Each passes over the tensors that belong to other stages.
+
 void load_pretrained(Executor& executor, const PretrainedWeights& weights, std::span<const StoredTensor> tensors);
 void load_buffers(Executor& executor, const Checkpoint& checkpoint, std::span<const std::string> names);
 

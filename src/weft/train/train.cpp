@@ -4,7 +4,6 @@
 
 #include "weft/base/error.h"
 #include "weft/checkpoint/export.h"
-#include "weft/runtime/launcher.h"
 #include "weft/train/export_run.h"
 #include "weft/train/loop.h"
 #include "weft/train/resume.h"
@@ -24,10 +23,7 @@ Json train(const TrainConfig& config) {
 
   const int64_t last_step = std::min(config.steps, config.stop_after.value_or(config.steps));
   const int64_t done = start ? start->step() : 0;
-  if (done < last_step) {
-    const Job job{plan, data, identity, start ? &*start : nullptr, last_step};
-    run_ranks(static_cast<int>(*plan.config.ranks), [&](Communicator& communicator) { run_loop(job, communicator); });
-  }
+  if (done < last_step) run_job({plan, data, identity, start ? &*start : nullptr, last_step});
 
   Json result = MetricsLog::summary(out);
   result["out"] = out.string();

@@ -7,6 +7,7 @@
 #include <numbers>
 
 #include "weft/base/error.h"
+#include "weft/compile/pipeline/schedule.h"
 #include "weft/models/presets.h"
 
 namespace weft {
@@ -17,11 +18,12 @@ constexpr double most_samples = 1 << 24;
 constexpr double any_float = 1e38;
 
 void resolve_ranks(TrainConfig& config) {
-  const int64_t ranks = config.ranks.value_or(config.dp.value_or(1) * config.tp);
-  const int64_t dp = config.dp.value_or(std::max<int64_t>(1, ranks / config.tp));
-  if (dp * config.tp != ranks) {
-    refuse("--ranks {}: is not --dp {} times --tp {}; try --ranks {} --dp {} --tp {}", ranks, dp, config.tp,
-           dp * config.tp, dp, config.tp);
+  const int64_t model_ranks = config.tp * config.pp;
+  const int64_t ranks = config.ranks.value_or(config.dp.value_or(1) * model_ranks);
+  const int64_t dp = config.dp.value_or(std::max<int64_t>(1, ranks / model_ranks));
+  if (dp * model_ranks != ranks) {
+    refuse("--ranks {0}: is not --dp {1} times --tp {2} times --pp {3}; try --ranks {4} --dp {1} --tp {2} --pp {3}",
+           ranks, dp, config.tp, config.pp, dp * model_ranks);
   }
   if (static_cast<double>(ranks) > most_ranks) refuse("--dp {}: makes more than {} ranks; lower it", dp, most_ranks);
   config.ranks = ranks;
@@ -94,10 +96,17 @@ Options train_options(TrainConfig& config) {
 
       choice("precision", config.precision, "The type of activations.", {"fp32"}),
       choice("device", config.device, "Where kernels run.", {"cpu"}),
-      {"ranks", "N", &config.ranks, "Processes to start. Default: --dp times --tp.", 1, most_ranks},
-      {"dp", "N", &config.dp, "Data-parallel ranks. Default: those that --tp leaves.", 1, most_ranks},
+      {"ranks", "N", &config.ranks, "Processes to start. Default: --dp times --tp times --pp.", 1, most_ranks},
+      {"dp", "N", &config.dp, "Data-parallel ranks. Default: those that --tp and --pp leave.", 1, most_ranks},
       {"tp", "N", &config.tp, "Tensor-parallel ranks, which split heads, MLP and vocabulary.", 1, most_ranks},
       {"sp", "", &config.sp, "Split the sequence over the tensor ranks, outside attention and the MLP."},
+      {"pp", "N", &config.pp, "Pipeline-parallel ranks, which split the layers.", 1, 1024},
+      {"pipeline", "NAME|FILE", &config.pipeline,
+       fmt::format("A schedule file, or one of {}.", fmt::join(schedule_names(), ", "))},
+      {"vpp", "N", &config.vpp, "Stages on each rank when interleaved: 2 unless given.", 1, 64},
+      {"max-activations", "N", &config.max_activations,
+       "A limit in micro-batches of one rank's share. `auto` searches under it, or else under what 1f1b needs."},
+      {"cut", "LAYERS...", &config.cut, "How many layers each stage has. Default: cut by cost."},
       {"zero", "STAGE", &config.zero,
        "Split over the data ranks: 1 the optimizer's state, 2 also gradients, 3 also weights.", 0, 3},
       {"zero-group", "N", &config.zero_group, "Split within groups of N data ranks, and replicate across them.", 1},

@@ -50,6 +50,11 @@ struct TrainConfig : InputConfig {
   std::optional<int64_t> dp;
   int64_t tp = 1;
   bool sp = false;
+  int64_t pp = 1;
+  std::string pipeline = "1f1b";
+  std::optional<int64_t> vpp;
+  std::optional<double> max_activations;
+  std::vector<int64_t> cut;
   int64_t zero = 0;
   std::optional<int64_t> zero_group;
   std::vector<std::string> shard;

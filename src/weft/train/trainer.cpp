@@ -5,21 +5,26 @@
 #include "weft/base/hash.h"
 #include "weft/base/random.h"
 #include "weft/compile/optimizer.h"
+#include "weft/runtime/launcher.h"
 #include "weft/train/tensor_io.h"
 
 namespace weft {
 
-Trainer::Trainer(const TrainingPlan& plan, Tokens tokens, Communicator& communicator, bool poison)
+Trainer::Trainer(const TrainingPlan& plan, Tokens tokens, Communicator& communicator, const Mailboxes& mailboxes,
+                 bool poison)
     : plan_(plan),
       tokens_(std::move(tokens)),
       order_{tokens_.whole_samples(plan.settings.seq), plan.settings.seed, !plan.config.no_shuffle},
       communicator_(communicator),
-      rank_(plan.training.module, *plan.config.threads, communicator),
+      rank_(plan.training.pipeline, *plan.config.threads, communicator, &mailboxes),
+      micro_batch_samples_(micro_batch_block(plan.layout, plan.settings).samples),
       adamw_step_(rank_.executor.buffer(std::string(adamw_step_name))),
       loss_(rank_.executor.buffer(std::string(step_loss_name))),
       squared_norm_(rank_.executor.buffer(std::string(squared_norm_name))) {
   if (poison) rank_.executor.poison();
-  for (const Call& call : plan.training.schedule) feeders_.try_emplace(call.block, rank_.executor, call.block);
+  for (const Call& call : rank_.executor.sequence(sequences::step)) {
+    if (!call.samples.empty()) feeders_.try_emplace(call.samples, rank_.executor, call.samples);
+  }
 }
 
 void Trainer::start() {
@@ -36,27 +41,31 @@ void Trainer::restore(const Checkpoint& checkpoint) { load_buffers(rank_.executo
 StepOutcome Trainer::step(int64_t step) {
   const TrainingSettings& settings = plan_.settings;
   Executor& executor = rank_.executor;
-  const auto weight = static_cast<float>(1 / static_cast<double>(settings.batch * settings.seq));
-  const uint64_t dropout_key = hash_bytes("dropout", settings.seed);
-  for (const Call& call : plan_.training.schedule) {
-    feeders_.at(call.block).feed(tokens_, weight, [&](int64_t row) {
-      const int64_t position = (step - 1) * settings.batch + call.first_sample + row;
-      return Sample{order_.at(position), static_cast<uint32_t>(random_bits(dropout_key, position))};
-    });
-    executor.run(call.block, call.first_sample == 0 ? Accumulation::begin : Accumulation::go_on);
-  }
-
   const double lr = learning_rate(plan_.config, step);
   const auto correction = [&](double beta) { return static_cast<float>(1 - std::pow(beta, step)); };
   const AdamWStep scalars{static_cast<float>(lr), correction(settings.adamw.beta1), correction(settings.adamw.beta2)};
   executor.write(adamw_step_, std::as_bytes(std::span(&scalars, 1)));
-  executor.run(blocks::update);
+
+  const auto weight = static_cast<float>(1 / static_cast<double>(settings.batch * settings.seq));
+  const uint64_t dropout_key = hash_bytes("dropout", settings.seed);
+  executor.begin_accumulation();
+  // Feeding a micro-batch again for each of its passes costs little, and keeps its inputs out of the slots.
+  int fed = -1;
+  for (const ProgramCall& call : executor.sequence(sequences::step)) {
+    if (!call.samples.empty() && std::exchange(fed, call.micro_batch) != call.micro_batch) {
+      feeders_.at(call.samples).feed(tokens_, weight, [&](int64_t row) {
+        const int64_t position = (step - 1) * settings.batch + call.micro_batch * micro_batch_samples_ + row;
+        return Sample{order_.at(position), static_cast<uint32_t>(random_bits(dropout_key, position))};
+      });
+    }
+    executor.run(call);
+  }
   return {executor.read_scalar(loss_), std::sqrt(executor.read_scalar(squared_norm_)), lr};
 }
 
 void Trainer::save(const fs::path& run, int64_t step, std::span<const std::string> buffers, const Json& state,
                    const NamedFiles& files) {
-  write_pieces(run, step, communicator_.rank(), own_pieces(rank_.executor, plan_.training.module, buffers));
+  write_pieces(run, step, communicator_.rank(), own_pieces(rank_.executor, rank_.module, buffers));
   communicator_.barrier();
   if (communicator_.rank() == 0) commit_checkpoint(run, step, communicator_.size(), state, files);
   communicator_.barrier();
@@ -64,10 +73,20 @@ void Trainer::save(const fs::path& run, int64_t step, std::span<const std::strin
 
 std::vector<std::string> Trainer::state_buffers() const {
   std::vector<std::string> names;
-  for (const auto& [name, buffer] : plan_.training.module.buffers()) {
+  for (const auto& [name, buffer] : rank_.module.buffers()) {
     if (buffer.kind == BufferKind::weight || buffer.kind == BufferKind::optimizer) names.push_back(name);
   }
   return names;
+}
+
+void run_trainers(const TrainingPlan& plan, const Tokens& tokens, bool poison,
+                  const std::function<void(Trainer&)>& body) {
+  const Pipeline& pipeline = plan.training.pipeline;
+  const Mailboxes mailboxes(pipeline.mailbox_bytes, pipeline.mesh_size());
+  run_ranks(static_cast<int>(*plan.config.ranks), [&](Communicator& communicator) {
+    Trainer trainer(plan, tokens, communicator, mailboxes, poison);
+    body(trainer);
+  });
 }
 
 }  // namespace weft

@@ -20,8 +20,7 @@ struct StepOutcome {
 /// One rank's part in training. All ranks make the same calls.
 class Trainer {
  public:
-  /// With `poison`, memory starts as NaN.
-  Trainer(const TrainingPlan& plan, Tokens tokens, Communicator& communicator, bool poison = false);
+  Trainer(const TrainingPlan& plan, Tokens tokens, Communicator& communicator, const Mailboxes& mailboxes, bool poison);
 
   /// Starts from the model's own weights, or from random ones if it has none.
   void start();
@@ -36,6 +35,7 @@ class Trainer {
   std::vector<std::string> state_buffers() const;
 
   Rank& rank() { return rank_; }
+  Communicator& communicator() { return communicator_; }
 
  private:
   const TrainingPlan& plan_;
@@ -43,10 +43,16 @@ class Trainer {
   SampleOrder order_;
   Communicator& communicator_;
   Rank rank_;
+  /// Over all ranks.
+  int64_t micro_batch_samples_;
   std::map<std::string_view, Feeder> feeders_;
   const Operand& adamw_step_;
   const Operand& loss_;
   const Operand& squared_norm_;
 };
+
+/// Starts the plan's ranks, and gives each its trainer. With `poison`, their memory starts as NaN.
+void run_trainers(const TrainingPlan& plan, const Tokens& tokens, bool poison,
+                  const std::function<void(Trainer&)>& body);
 
 }  // namespace weft

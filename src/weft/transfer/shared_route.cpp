@@ -1,10 +1,7 @@
 #include "weft/transfer/shared_route.h"
 
-#include <linux/futex.h>
 #include <sched.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -13,6 +10,7 @@
 
 #include "weft/base/error.h"
 #include "weft/base/shape.h"
+#include "weft/transfer/futex.h"
 
 namespace weft {
 namespace {
@@ -29,10 +27,6 @@ static_assert(std::atomic<uint64_t>::is_always_lock_free, "atomics with locks do
 
 /// Rings shrink as peers multiply, so that a rank's rings stay about the size of a second-level cache.
 uint64_t slots_per_ring(int ranks) { return std::clamp(16 / std::max(1, ranks - 1) / 2 * 2, 2, most_slots); }
-
-void futex(std::atomic<uint32_t>& word, int operation, uint32_t value) {
-  syscall(SYS_futex, &word, operation, value, nullptr, nullptr, 0);
-}
 
 void spin_pause() {
 #if defined(__x86_64__)
@@ -146,7 +140,7 @@ void SharedRoute::await_activity(uint32_t seen) {
   }
   SharedRings::Doorbell& bell = rings_.doorbell(rank_);
   bell.asleep.store(true);
-  futex(bell.activity, FUTEX_WAIT, seen);
+  sleep_while(bell.activity, seen);
   bell.asleep.store(false);
 }
 
@@ -158,7 +152,7 @@ void SharedRoute::leave() {
 void SharedRoute::notify(int peer) {
   SharedRings::Doorbell& bell = rings_.doorbell(peer);
   bell.activity.fetch_add(1);
-  if (bell.asleep.load()) futex(bell.activity, FUTEX_WAKE, 1);
+  if (bell.asleep.load()) wake_sleepers(bell.activity);
 }
 
 void SharedRoute::fail_deserted(int peer) { fail("still waits for rank {}, which has finished early", peer); }

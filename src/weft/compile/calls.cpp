@@ -1,0 +1,86 @@
+#include "weft/compile/calls.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "weft/compile/pipeline/wait_order.h"
+
+namespace weft {
+namespace {
+
+struct Delivery {
+  RankEvent sender;
+  RankEvent receiver;
+  int message;
+  size_t bytes;
+};
+
+std::vector<Delivery> find_deliveries(const Schedule& schedule, const BlockOfMicroBatch& block_of) {
+  std::map<std::tuple<int, int, bool>, RankEvent> call_of;
+  for (int rank = 0; rank < schedule.ranks.size(); ++rank) {
+    for (int index = 0; index < schedule.ranks[rank].size(); ++index) {
+      const StageCall& call = schedule.ranks[rank][index];
+      if (call.work == Work::weight_gradient) continue;
+      call_of[{call.stage, call.micro_batch, call.work != Work::forward}] = {rank, index};
+    }
+  }
+  std::vector<Delivery> deliveries;
+  for (int micro_batch = 0; micro_batch < schedule.micro_batches; ++micro_batch) {
+    const std::vector<Message>& messages = block_of(micro_batch).stages.messages;
+    for (int index = 0; index < messages.size(); ++index) {
+      const Message& message = messages[index];
+      deliveries.push_back({call_of.at({message.from_stage, micro_batch, message.is_gradient}),
+                            call_of.at({message.to_stage, micro_batch, message.is_gradient}), index, message.bytes});
+    }
+  }
+  return deliveries;
+}
+
+}  // namespace
+
+std::string StagedBlock::block_name(int stage) const {
+  return stages.graphs.size() == 1 ? name : fmt::format("{}.{}", name, stage);
+}
+
+std::vector<std::vector<Call>> derive_calls(const Schedule& schedule, const Timeline& timeline,
+                                            const BlockOfMicroBatch& block_of, std::vector<size_t>& mailbox_bytes) {
+  std::vector<std::vector<Call>> calls;
+  for (const std::vector<StageCall>& list : schedule.ranks) {
+    calls.emplace_back();
+    for (const StageCall& call : list) {
+      const StagedBlock& block = block_of(call.micro_batch);
+      calls.back().push_back({block.block_name(call.stage), call.work, call.micro_batch, block.name});
+    }
+  }
+
+  const auto time_of = [&](RankEvent call) { return timeline.ranks[call.rank][call.index]; };
+  std::vector<Delivery> deliveries = find_deliveries(schedule, block_of);
+  std::ranges::stable_sort(deliveries, {}, [&](const Delivery& delivery) { return time_of(delivery.sender).start; });
+  struct Mailbox {
+    int index;
+    double empty_from;
+  };
+  // By sender, receiver and size.
+  std::map<std::tuple<int, int, size_t>, std::vector<Mailbox>> mailboxes;
+  uint32_t tag = 0;
+  for (const Delivery& delivery : deliveries) {
+    std::vector<Mailbox>& own = mailboxes[{delivery.sender.rank, delivery.receiver.rank, delivery.bytes}];
+    const double start = time_of(delivery.sender).start;
+    auto mailbox = std::ranges::find_if(own, [&](const Mailbox& used) { return used.empty_from <= start; });
+    if (mailbox == own.end()) {
+      mailbox = own.insert(own.end(), {static_cast<int>(mailbox_bytes.size()), 0});
+      mailbox_bytes.push_back(delivery.bytes);
+    }
+    mailbox->empty_from = time_of(delivery.receiver).end;
+    const Port port{mailbox->index, ++tag};
+    for (const RankEvent& end : {delivery.sender, delivery.receiver}) {
+      calls[end.rank][end.index].ports[delivery.message] = port;
+    }
+  }
+  return calls;
+}
+
+}  // namespace weft
