@@ -34,7 +34,7 @@ def differences(text: str, folder: Path) -> list[str]:
 
 
 def test_random_programs_with_control_flow(tmp_path: Path) -> None:
-    # The rest differ where Shardy's export rewrites what it propagated, mostly around uneven concatenations.
+    # The rest differ where Shardy's export rewrites what it propagated, or where the order of a value's uses decides.
     seeds = range(400)
     failed = {seed: found for seed in seeds if (found := differences(Program(random.Random(seed)).text(), tmp_path))}
     assert len(failed) <= 0.03 * len(seeds), failed

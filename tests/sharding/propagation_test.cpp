@@ -14,7 +14,7 @@ using testing::HasSubstr;
 
 class Propagate : public testing::Test {
  protected:
-  Tensor input(std::string name, Shape shape, std::string_view sharding = {}) {
+  Tensor input(const std::string& name, Shape shape, std::string_view sharding = {}) {
     const Tensor tensor = graph.input(name, {.shape = std::move(shape)});
     if (!sharding.empty()) annotations.fix(tensor.id, sharding_from(mesh, sharding), "the rule for " + name);
     return tensor;

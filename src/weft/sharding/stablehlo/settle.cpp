@@ -1,6 +1,7 @@
 #include "weft/sharding/stablehlo/settle.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "weft/sharding/axes.h"
 
@@ -39,7 +40,7 @@ struct Vote {
   size_t dim = 0;
   Axes axes;
 
-  auto operator<=>(const Vote&) const = default;
+  auto strength() const { return std::tie(elements, passes_through, added_parts, dim, axes); }
 };
 
 /// Of the axes that could still be added to `chosen`, those that the most data lies on already.
@@ -59,7 +60,8 @@ Vote winning_vote(const FlatProgram& program, const std::vector<Sharding>& shard
         }
         cut_before(vote.axes, splitting_axes(others));
         vote.added_parts = part_count(vote.axes) / part_count(chosen.dims[dim]);
-        if (vote.added_parts > 1 && starts_with(vote.axes, chosen.dims[dim])) best = std::max(best, vote);
+        const bool extends = vote.added_parts > 1 && starts_with(vote.axes, chosen.dims[dim]);
+        if (extends && vote.strength() > best.strength()) best = vote;
       }
     }
   }
