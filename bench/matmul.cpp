@@ -138,7 +138,11 @@ void race_all(std::string_view filter, int64_t tokens) {
   const Cores machine = Cores::allowed();
   const int threads = default_threads(machine, 1);
   omp_set_num_threads(threads);
-  Processor cpu(*supported_simd().front(), place_threads(machine, 0, 1, threads));
+  const std::vector<CpuList> seats = place_threads(machine, 0, 1, threads);
+  Processor cpu(*supported_simd().front(), seats);
+  // oneDNN's threads get the same seats as ours.
+#pragma omp parallel
+  stay_on(seats[omp_get_thread_num()]);
   fmt::print("{}, {} threads, GFLOP/s\n", cpu.simd.name, threads);
   fmt::print("{:18}{:>6}{:>6}{:>6}{:>8}{:>8}{:>10}{:>7}\n", "", "m", "n", "k", "weft", "sgemm", "primitive", "ratio");
   double lowest = INFINITY, log_sum = 0, count = 0;

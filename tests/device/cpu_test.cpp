@@ -131,10 +131,10 @@ TEST(Matmul, IsExactOnIntegersForAnyShapeStrideAndTransposition) {
   for (uint64_t trial = 0; trial < 240; ++trial) {
     auto next = [&, draw = 0](int64_t end) mutable { return static_cast<int64_t>(random_bits(trial, draw++) % end); };
     const int64_t m = next(trial % 3 == 0 ? 7 : 70), n = next(trial % 5 == 0 ? 1300 : 90),
-                  k = next(trial % 7 == 0 ? 900 : 20);
-    const int64_t padding = next(3), c_stride = n + padding;
-    const std::vector<float> a = small_integers((m + padding) * (k + padding), 1),
-                             b = small_integers((k + padding) * (n + padding), 2);
+                  k = next(trial % 7 == 0 ? 1300 : 20);
+    const int64_t padding = trial % 11 == 0 ? 1024 : next(3), c_stride = n + padding;
+    const std::vector<float> a = small_integers(m * k + padding * (m + k), 1),
+                             b = small_integers(k * n + padding * (k + n), 2);
     const std::vector<float> addend = small_integers(m * c_stride, 3), before = small_integers(m * c_stride, 4);
     const Matrix a_view = next(2) ? Matrix{a.data(), k + padding} : Matrix{a.data(), m + padding}.transposed();
     const Matrix b_view = next(2) ? Matrix{b.data(), n + padding} : Matrix{b.data(), k + padding}.transposed();

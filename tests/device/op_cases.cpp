@@ -72,7 +72,7 @@ std::vector<OpCase> make_cases() {
   return {
       {"linear", of(Linear(1, out_in)), {var({2, 19, 37}), var({83, 37})}},
       {"linear/in_out", of(Linear(2, in_out)), {var({53, 3, 7}), var({3, 7, 5, 9})}},
-      {"linear/blocks", of(Linear(1, out_in)), {var({21, 401}), var({531, 401})}},
+      {"linear/blocks", of(Linear(1, out_in)), {var({21, 601}), var({299, 601})}},
       {"linear/one_row", of(Linear(1, out_in)), {var({1, 1101}), var({45, 1101})}},
       {"linear/three_rows", of(Linear(1, in_out)), {var({3, 43}), var({43, 70})}},
       {"linear/smol_q", of(Linear(1, out_in)), {var({1024, 576}), var({576, 576})}, model_sized},

@@ -1,6 +1,7 @@
 #include "weft/device/cpu/cores.h"
 
 #include <hwloc.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <cmath>
@@ -81,6 +82,24 @@ std::vector<CpuList> place_threads(const Cores& machine, int local_rank, int loc
   if (wanted != seats.size()) return std::vector<CpuList>(threads);
   const auto first = seats.begin() + static_cast<ptrdiff_t>(local_rank) * threads;
   return {first, first + threads};
+}
+
+CpuList current_cpus() {
+  cpu_set_t set;
+  CpuList cpus;
+  if (sched_getaffinity(0, sizeof set, &set) != 0) return cpus;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &set)) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
+void stay_on(const CpuList& cpus) {
+  if (cpus.empty()) return;
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const int cpu : cpus) CPU_SET(cpu, &set);
+  sched_setaffinity(0, sizeof set, &set);
 }
 
 }  // namespace weft

@@ -29,4 +29,9 @@ int default_threads(const Cores& machine, int local_ranks);
 /// may have neighbours that would choose the same cores, and a larger one needs the scheduler to move threads.
 std::vector<CpuList> place_threads(const Cores& machine, int local_rank, int local_ranks, int threads);
 
+/// Where the calling thread may run.
+CpuList current_cpus();
+/// Keeps the calling thread on these CPUs, if there are any. Only speed depends on it, so a refusal is no error.
+void stay_on(const CpuList& cpus);
+
 }  // namespace weft

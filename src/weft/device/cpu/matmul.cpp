@@ -10,9 +10,9 @@
 namespace weft {
 namespace {
 
-constexpr int64_t line_floats = 16;
+constexpr int64_t line_floats = 16, page_floats = 1024;
 /// The most steps of k that are summed before adding to C. Alone of these constants, they change the result's bits.
-/// A deep block touches C seldom. A transposed A is copied again for each block, so its blocks are shallow and wide.
+/// A deep block touches C seldom. A transposed A costs a cache line a step, so its blocks are shallow and wide.
 constexpr int64_t row_major_depth = 576, transposed_depth = 192;
 /// 432 KiB: a packed block and the unpacked next one fit in a 1 MiB L2 cache.
 constexpr int64_t block_floats = row_major_depth * 192;
@@ -133,8 +133,8 @@ void multiply_strip(const Simd& simd, const MatmulScratch& scratch, int64_t inde
 
   Product strip = strip_of(block, index);
   strip.b = {scratch.buffer};
-  if (!strip.a.row_major()) {
-    // In place, each step of k would read a distant cache line, and those lines would compete for a few sets.
+  if (strip.a.column_stride >= page_floats) {
+    // In place, each step of k would read another page, and the lines could compete for a few cache sets.
     simd.copy(strip.a, strip.m, strip.k, scratch.buffer + block_floats, strip_stride);
     strip.a = {scratch.buffer + block_floats, strip_stride};
   }

@@ -81,7 +81,7 @@ struct Simd {
   void (*copy)(const Matrix& from, int64_t rows, int64_t columns, float* to, int64_t to_stride);
   /// Copies B into the order in which it is multiplied, which takes k · round_up(n, panel_width) floats.
   void (*pack_panels)(const Product& product, float* panels);
-  /// A is row-major, and `b.data` holds panels. The regions are fetched in order, as far as time allows.
+  /// `b.data` holds panels. The regions are fetched in order, as far as time allows.
   void (*multiply_panels)(const Product& product, std::span<const Region> ahead);
   /// B's rows are `query_tile` apart, and are read in whole vectors. What lies past column n does not reach C.
   void (*multiply_query_tile)(const Product& product);

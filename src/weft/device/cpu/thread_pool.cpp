@@ -42,25 +42,6 @@ class FlushDenormals {
   uint64_t saved_ = read();
 };
 
-CpuList current_cpus() {
-  cpu_set_t set;
-  CpuList cpus;
-  if (sched_getaffinity(0, sizeof set, &set) != 0) return cpus;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (CPU_ISSET(cpu, &set)) cpus.push_back(cpu);
-  }
-  return cpus;
-}
-
-/// Only speed depends on this, so a sandbox that forbids it is no error.
-void stay_on(const CpuList& cpus) {
-  if (cpus.empty()) return;
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  for (const int cpu : cpus) CPU_SET(cpu, &set);
-  sched_setaffinity(0, sizeof set, &set);
-}
-
 }  // namespace
 
 void ThreadPool::Signal::raise() {

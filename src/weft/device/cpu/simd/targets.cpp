@@ -13,6 +13,7 @@
 #include "weft/device/cpu/simd/activation-inl.h"
 #include "weft/device/cpu/simd/copy-inl.h"
 #include "weft/device/cpu/simd/elementwise-inl.h"
+#include "weft/device/cpu/simd/few_rows-inl.h"
 #include "weft/device/cpu/simd/matmul-inl.h"
 #include "weft/device/cpu/simd/norm-inl.h"
 #include "weft/device/cpu/simd/softmax-inl.h"

@@ -1,0 +1,56 @@
+// Products with so few rows that memory is the limit, and packing would only add to it.
+#if defined(WEFT_SIMD_FEW_ROWS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef WEFT_SIMD_FEW_ROWS_INL
+#undef WEFT_SIMD_FEW_ROWS_INL
+#else
+#define WEFT_SIMD_FEW_ROWS_INL
+#endif
+
+#include "weft/device/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::HWY_NAMESPACE {
+
+inline double dot(const float* a, const float* b, int64_t n) {
+  return sum_chunks(n, [&](Chunk at) WEFT_LAMBDA {
+    at.fetch_ahead(b);
+    return at(a) * at(b);
+  });
+}
+
+/// For a transposed B, whose columns are contiguous.
+inline void multiply_by_dots(const Product& p) {
+  for (int64_t column = 0; column < p.n; ++column) {
+    for (int64_t row = 0; row < p.m; ++row) {
+      const int64_t at = row * p.c_stride + column;
+      const auto sum = static_cast<float>(dot(p.a.from(row, 0).data, p.b.from(0, column).data, p.k));
+      p.c[at] = p.addend ? p.addend[at] + sum : sum;
+    }
+  }
+}
+
+/// For a row-major B, which is read a few rows at a time: as many streams as a hardware prefetcher follows well.
+inline void multiply_by_rows(const Product& p) {
+  constexpr int64_t streams = 8;
+  for (int64_t start = 0; start < p.k; start += streams) {
+    const int64_t depth = std::min(streams, p.k - start);
+    const Matrix b = p.b.from(start, 0);
+    const float* addend = start == 0 ? p.addend : p.c;
+    for (int64_t row = 0; row < p.m; ++row) {
+      const Matrix a = p.a.from(row, start);
+      const int64_t offset = row * p.c_stride;
+      for_chunks(0, p.n, [&](Chunk at) WEFT_LAMBDA {
+        Vec sum = zero();
+        for (int64_t i = 0; i < depth; ++i) sum = hn::MulAdd(splat(*a.from(0, i).data), at(b.from(i, 0).data), sum);
+        at.put(p.c + offset, addend ? sum + at(addend + offset) : sum);
+      });
+    }
+  }
+}
+
+inline void multiply_few_rows(const Product& p) { p.b.row_major() ? multiply_by_rows(p) : multiply_by_dots(p); }
+
+}  // namespace weft::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
