@@ -1,13 +1,15 @@
 // Our fp32 matmul beside oneDNN's, on the forward, input-gradient and weight-gradient shapes of three models.
 // Usage: bench_matmul [FILTER [TOKENS]], such as: bench_matmul smol 512
 //
-// The contestants take turns on the same plain row-major operands, and each keeps its best time. The ratio is against
-// the faster of dnnl_sgemm and the matmul primitive. The exit status is 1 if the results differ.
+// The contestants take turns on the same plain row-major operands. A round's ratio is against the faster of dnnl_sgemm
+// and the matmul primitive, and the median round counts, since a shared machine's speed drifts. The exit status is 1 if
+// the results differ.
 #include "weft/device/cpu/matmul.h"
 
 #include <fmt/core.h>
 #include <omp.h>
 
+#include <array>
 #include <chrono>
 #include <cmath>
 #include <dnnl.hpp>
@@ -105,18 +107,25 @@ double burst_seconds(const Contestant& contestant) {
   return std::chrono::duration<double>(best).count();
 }
 
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return values[values.size() / 2];
+}
+
 /// Prints one line, and returns the ratio.
 double race(Processor& cpu, const std::string& name, const Product& p) {
   const std::array<Contestant, 3> contestants{[&] { matmul(cpu, p); }, onednn_sgemm(p), onednn_primitive(p)};
   check_agreement(p, contestants[0], contestants[1]);
   const double gigaflops = 2e-9 * static_cast<double>(p.m * p.n * p.k);
-  std::array<double, 3> rates{};
-  for (int round = 0; round < 5; ++round) {
-    for (size_t i = 0; i < rates.size(); ++i) rates[i] = std::max(rates[i], gigaflops / burst_seconds(contestants[i]));
+  std::array<std::vector<double>, 3> rounds;
+  std::vector<double> ratios;
+  for (int round = 0; round < 7; ++round) {
+    for (size_t i = 0; i < rounds.size(); ++i) rounds[i].push_back(gigaflops / burst_seconds(contestants[i]));
+    ratios.push_back(rounds[0].back() / std::max(rounds[1].back(), rounds[2].back()));
   }
-  const double ratio = rates[0] / std::max(rates[1], rates[2]);
-  fmt::print("{:18}{:6}{:6}{:6}{:8.1f}{:8.1f}{:10.1f}{:7.2f}\n", name, p.m, p.n, p.k, rates[0], rates[1], rates[2],
-             ratio);
+  const double ratio = median(ratios);
+  fmt::print("{:18}{:6}{:6}{:6}{:8.1f}{:8.1f}{:10.1f}{:7.2f}\n", name, p.m, p.n, p.k, median(rounds[0]),
+             median(rounds[1]), median(rounds[2]), ratio);
   return ratio;
 }
 

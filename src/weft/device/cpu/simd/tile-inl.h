@@ -93,7 +93,7 @@ template <int rows, int vectors>
 struct Tile {
   Vec sums[rows][vectors];
 
-  HWY_INLINE void clear() {
+  HWY_INLINE Tile() {
     WEFT_UNROLLED for (int i = 0; i < rows; ++i) {
       WEFT_UNROLLED for (int j = 0; j < vectors; ++j) sums[i][j] = zero();
     }
@@ -161,7 +161,6 @@ template <typename F, int rows, int vectors>
 void multiply_tile(const Product& p, int64_t row, int64_t column, const float* b, const Region& ahead) {
   std::conditional_t<F::a_row_major, RowMajorRows<rows>, AdjacentRows> a(p.a.from(row, 0));
   Tile<rows, vectors> tile;
-  tile.clear();
   const float* const end = b + p.k * F::b_stride;
   if constexpr (rows == tile_rows) {
     Prefetcher prefetcher(ahead);
