@@ -3,8 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "command.h"
+#include "weft/base/error.h"
 #include "weft/train/export_run.h"
-#include "weft/train/train_config.h"
+#include "weft/train/model_source.h"
 
 namespace weft {
 
@@ -12,6 +13,7 @@ Command export_command() {
   struct ExportConfig {
     std::string run;
     std::string out;
+    std::string tokenizer;
     std::string dtype = "fp32";
   };
   const auto config = std::make_shared<ExportConfig>();
@@ -23,11 +25,17 @@ Command export_command() {
        .required = true,
        .positional = true},
       {.name = "out", .placeholder = "DIR", .target = &config->out, .help = "The folder to write.", .required = true},
+      {"tokenizer", "TOKENIZER", &config->tokenizer, "The tokenizer to add, for a run that had none."},
       export_dtype_option(config->dtype),
   };
   const auto run = [config](bool json) {
     const Checkpoint checkpoint = open_checkpoint(config->run);
-    export_checkpoint(checkpoint, config->dtype, config->out);
+    std::optional<Tokenizer> tokenizer;
+    if (!config->tokenizer.empty()) tokenizer = open_tokenizer(config->tokenizer);
+    if (tokenizer && checkpoint.files().contains("tokenizer.json")) {
+      refuse("--tokenizer: {} has the tokenizer that it was trained with; leave the option out", config->run);
+    }
+    export_checkpoint(checkpoint, config->dtype, config->out, tokenizer);
     if (!json) return fmt::print("step {}\nmodel: {}\n", checkpoint.step(), config->out);
     fmt::print("{}\n", dump_json({{"step", checkpoint.step()}, {"model", config->out}}));
   };

@@ -102,6 +102,10 @@ std::string draw_for_stdout(const Schedule& schedule, const Timeline& timeline) 
 void run_schedule(const ScheduleConfig& config, bool json) {
   const StageTimes share = {config.times[0], config.times[1], config.times[2]};
   if (!std::isnormal(share.forward)) refuse("--times: the forward takes no time; give it a time above 0");
+  for (const std::string& output : {config.save, config.svg}) {
+    if (output.empty() || fs::is_directory(fs::absolute(output).parent_path())) continue;
+    refuse("{}: its folder does not exist; create it, or name another", output);
+  }
   const int pp = static_cast<int>(config.pp.value());
   const ScheduleOptions options = {.pp = pp,
                                    .micro_batches = static_cast<int>(config.micro_batches.value()),

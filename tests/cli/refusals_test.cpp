@@ -20,10 +20,12 @@ TEST_F(Refusals, BadOptionsAreNamedWithACure) {
       {"--batch 40", "has 196 tokens to train on, but one step of --batch 40 and --seq 8 takes 321"},
       {"--out text.txt/run", "cannot write there"},
       {"--ranks 3 --tp 2", "try --ranks 2 --dp 1 --tp 2"},
-      {"--pp 2 --cut 1 2", "must deal the model's 2 layers to the schedule's 2 stages; try --cut 2 0"},
+      {"--pp 2 --cut 1 2", "must deal the model's 2 layers to the schedule's 2 stages; try --cut 1 1"},
       {"--pp 2 --pipeline zb-h3", "zb-h1"},
       {"--ranks 4 --tp 4", "more than the model's 3 attention heads; try --tp 2 --dp 2"},
       {"--ranks 4 --zero 1 --zero-group 3", "try --zero-group 2"},
+      {"--data . --out inside/run", "lies in the data folder"},
+      {"--cp 2", "unknown option --cp; --help lists"},
       {"--sp", "--tp is 1"},
       {"--tp 2 --shard '*.c_fc.weight: embed=tp, mlp=tp'", "cannot split transformer.h.0.mlp.c_fc.weight"},
       {"--tp 2 --shard 'transformer.wte.wieght: vocab=tp'", "did you mean transformer.wte.weight?"},
@@ -39,6 +41,8 @@ TEST_F(Refusals, BadModelsAreNamedBeforeTraining) {
   expect_refusal(train_gpt2 + " --model llama3-405b", "TiB of memory");
   expect_refusal(train_gpt2 + " --model ./nowhere", "no such file or folder");
   expect_refusal("eval --model tiny --data text.txt", "has no weights");
+  shell("cp -r gpt2 old; touch old/vocab.json");
+  expect_refusal(train_gpt2 + " --model old", "has vocab.json but no tokenizer.json");
   edit_config("gpt2", {{"n_layer", 3}});
   expect_refusal(train_gpt2, "h.2.ln_1.weight");
   shell("truncate -s -100 llama3/model.safetensors; rm llama_tied/model.safetensors");
@@ -53,7 +57,14 @@ TEST_F(Refusals, ARunIsNeitherOverwrittenNorResumedAsAnother) {
   weft(train_gpt2 + " --stop-after 1");
   expect_refusal(train_gpt2, "already holds a run; add --resume");
   expect_refusal(train_gpt2 + " --resume --batch 3", "was made with --batch 8, not 3");
-  expect_refusal(train_gpt2 + " --resume --model llama3", "was made with a --model that has");
+  expect_refusal(train_gpt2 + " --resume --model llama3", "was made with a config");
+  shell("weft " + train_gpt2 + " --out other");
+  shell(
+      "cp other/model/model.safetensors other.safetensors; cp -r gpt2 tuned; mv other.safetensors "
+      "tuned/model.safetensors");
+  expect_refusal(train_gpt2 + " --resume --model tuned", "was made with --model");
+  shell("rm -r other/checkpoints");
+  expect_refusal(train_gpt2 + " --resume --out other", "has a finished model but no checkpoint");
   shell("echo more >> text.txt");
   expect_refusal(train_gpt2 + " --resume", "was made with --data");
   EXPECT_EQ(metrics("run").size(), 1);

@@ -113,6 +113,37 @@ TEST_F(Train, ADivergedRunStopsAndKeepsItsLastGoodCheckpoint) {
   EXPECT_EQ(weft("export run --out model")["step"], 1);
 }
 
+TEST_F(Train, ACheckpointThatGivesNanDoesNotPushOutTheGoodOneBeforeIt) {
+  const std::string run = "weft " + small_run + " --out run --save-every 1 --keep-checkpoints 1 --resume";
+  shell(run + " --stop-after 2");
+  EXPECT_THAT(shell(run + " --lr 1e30").err, HasSubstr("step 3 is kept, but its weights gave this"));
+  weft("export run --out broken");
+  EXPECT_EQ(shell("weft eval --model broken --data text.txt").status, 1);
+  EXPECT_EQ(shell("rm -r run/checkpoints/step-3 && " + run).status, 0);
+  EXPECT_EQ(metrics("run").size(), 8);
+}
+
+TEST_F(Train, WeightsThatOverflowAreNotSaved) {
+  const Outcome outcome =
+      shell("weft " + small_run + " --out run --steps 1 --lr 1e38 --weight-decay 100 --val-fraction 0");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("is not finite after the update"));
+  EXPECT_FALSE(fs::exists(here / "run/model"));
+}
+
+TEST_F(Train, AnExportEndsTextsAsItsTokenizerDoes) {
+  edit_config("gpt2", {{"eos_token_id", 2}});
+  weft(small_run + " --model gpt2/config.json --out text");
+  EXPECT_EQ(read_json(here / "text/model/config.json")["eos_token_id"], 256);
+
+  weft("prepare --data text.txt --out tokens");
+  weft("train --model gpt2/config.json --data tokens --seq 8 --steps 1 --out prepared");
+  EXPECT_THAT(read_file(here / "stderr"), HasSubstr("gets no tokenizer"));
+  weft("export prepared --out added --tokenizer bytes");
+  EXPECT_EQ(read_file(here / "added/tokenizer.json"), read_file(here / "text/model/tokenizer.json"));
+  EXPECT_EQ(read_json(here / "added/config.json")["eos_token_id"], 256);
+}
+
 TEST_F(Train, IfOneRankDiesAllExitAndTheErrorNamesIt) {
   const Outcome outcome = shell("weft " + small_run + R"( --out run --steps 9999999 --ranks 3 --no-save & job=$!
       until [ -s run/metrics.jsonl ]; do kill -0 $job || exit 9; sleep 0.05; done

@@ -55,6 +55,7 @@ TEST(Config, WhatWouldChangeTheMathsIsRefusedByName) {
       {R"("hidden_size": -4)", "hidden_size is -4"},
       {R"("vocab_size": "many")", R"(vocab_size is "many")"},
       {R"("num_key_value_heads": 5)", "must divide num_attention_heads"},
+      {R"("pad_token_id": 32000)", "must be below vocab_size"},
       {R"("head_dim": 7)", "even head size"},
       {R"("attention_dropout": 1.0)", "must be below 1"},
   };

@@ -37,6 +37,11 @@ TEST(RunFile, ReadsTheSameHoweverItWasSaved) {
   }
 }
 
+TEST(RunFile, ATildeIsTheHomeFolder) {
+  setenv("HOME", "/somewhere", 1);
+  EXPECT_THAT(from_run_file("data = ['~/a', 'b~/']").data, ElementsAre("/somewhere/a", "b~/"));
+}
+
 TEST(RunFile, AMistakeIsNamedWithItsLine) {
   const std::pair<const char*, const char*> cases[] = {
       {"lr = 1\nwarmpu = 3", "run.toml:2: unknown option warmpu; did you mean warmup?"},

@@ -33,7 +33,7 @@ std::string system_reason() { return std::generic_category().message(errno); }
 
 std::string nearest_word(std::string_view word, std::span<const std::string> candidates) {
   std::string nearest;
-  size_t least = std::max<size_t>(3, word.size() / 2 + 1);
+  size_t least = std::max<size_t>(3, word.size() / 3 + 1);
   for (const std::string& candidate : candidates) {
     if (const size_t distance = edit_distance(word, candidate); distance < least) {
       least = distance;

@@ -28,8 +28,10 @@ Axes parse_axis(const std::string& word, const std::map<std::string, Axes>& name
   }
   if (colon == std::string::npos) return found->second;
   if (found->second.size() != 1) {
-    refuse("--shard '{}': {} is not a single axis of this mesh, so it has no sub-axes; `weft explain` shows the mesh",
-           text, found->first);
+    refuse(
+        "--shard '{}': {} is not a single axis of this mesh, so it has no sub-axes; use those that `weft explain` "
+        "shows, such as tp_kv and tp_query",
+        text, found->first);
   }
   AxisRef axis = found->second[0];
   std::istringstream stream(word.substr(colon + 1));
@@ -100,8 +102,10 @@ void apply_override(const ShardingOverride& entry, const Graph& graph, const Mes
   }
   if (matched) return;
   const std::string nearest = nearest_word(entry.pattern, others);
-  refuse("--shard '{}': no tensor has such a name; {}", entry.text,
-         nearest.empty() ? "`weft explain --tensor '*'` lists them" : fmt::format("did you mean {}?", nearest));
+  refuse("--shard '{}': no weight or named activation matches; {}", entry.text,
+         nearest.empty()
+             ? "`weft explain` lists the weights, and a projection's result has its weight's name without .weight"
+             : fmt::format("did you mean {}?", nearest));
 }
 
 }  // namespace weft

@@ -68,6 +68,7 @@ struct Llama {
 int64_t padding_id_of(const Config& config, int64_t vocab) {
   const std::vector<int32_t> ids = config.ids("pad_token_id");
   if (ids.empty()) return -1;
+  if (ids[0] >= vocab || ids[0] < -vocab) config.refuse_field("pad_token_id", "it must be below vocab_size");
   return ids[0] < 0 ? ids[0] + vocab : ids[0];
 }
 

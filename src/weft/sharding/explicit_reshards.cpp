@@ -53,7 +53,9 @@ class ReshardInserter {
 
   bool adds_partial_sums(const Node& node, const std::vector<Tensor>& inputs) const {
     const auto is_partial_sum = [&](Tensor input) {
-      return !result_.of(input).partial.empty() && result_.of(input).reduction == Reduction::sum;
+      // If another use has had it reduced, as for the residual stream, that copy serves at no cost.
+      const bool has_moved = copies_.contains({input.id, ""});
+      return !result_.of(input).partial.empty() && result_.of(input).reduction == Reduction::sum && !has_moved;
     };
     return node.as<Add>() != nullptr && std::ranges::all_of(inputs, is_partial_sum) &&
            result_.of(inputs[0]).dims == result_.of(inputs[1]).dims;

@@ -1,5 +1,7 @@
 #include "weft/train/evaluation.h"
 
+#include <cmath>
+
 #include "weft/base/error.h"
 #include "weft/train/memory.h"
 #include "weft/train/plan.h"
@@ -42,7 +44,11 @@ Evaluation evaluate(const InputConfig& config) {
   Communicator alone;
   Rank rank(pipeline, threads, alone);
   load_pretrained(rank.executor, *source.weights, stored_tensors(source.model));
-  return evaluate_tokens(rank.executor, alone, tokens);
+  const Evaluation result = evaluate_tokens(rank.executor, alone, tokens);
+  if (!std::isfinite(result.loss)) {
+    fail("{}: the loss is not finite; the weights are damaged, or come from a run that diverged", config.model);
+  }
+  return result;
 }
 
 }  // namespace weft

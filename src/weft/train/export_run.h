@@ -1,15 +1,19 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "weft/checkpoint/checkpoint.h"
+#include "weft/data/tokenizer.h"
 
 namespace weft {
 
 /// A checkpoint's folder, or a run's, which stands for its last whole checkpoint.
 Checkpoint open_checkpoint(const fs::path& path);
 
-/// Writes a Hugging Face folder. `dtype` is a choice of --export-dtype.
-void export_checkpoint(const Checkpoint& checkpoint, const std::string& dtype, const fs::path& folder);
+/// Writes a Hugging Face folder. `dtype` is a choice of --export-dtype. `tokenizer` serves if the checkpoint has none,
+/// as after training on token files.
+void export_checkpoint(const Checkpoint& checkpoint, const std::string& dtype, const fs::path& folder,
+                       const std::optional<Tokenizer>& tokenizer);
 
 }  // namespace weft

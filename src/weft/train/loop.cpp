@@ -57,10 +57,13 @@ class Loop {
     if (reports()) log_.emplace(config_.out, saved_step_);
     for (int64_t step = saved_step_ + 1; step <= job_.last_step; ++step) {
       train(step);
+      // A checkpoint is known to be good once a step has run on its weights. Only then may older ones go.
+      if (saved_step_ == step - 1) remove_old_checkpoints();
       if (config_.validates() && (step % config_.eval_every == 0 || step == config_.steps)) validate(step);
       const bool due = step == job_.last_step || (config_.save_every > 0 && step % config_.save_every == 0);
       if (due && !config_.no_save) save(step);
     }
+    remove_old_checkpoints();
     write_usage();
   }
 
@@ -86,8 +89,8 @@ class Loop {
     const StepOutcome outcome = trainer_.step(step);
     const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
     usage_.sent_bytes_per_step = static_cast<int64_t>(trainer_.rank().executor.sent_bytes() - sent_before);
-    stop_unless_finite(outcome.loss, "loss", step);
-    stop_unless_finite(outcome.grad_norm, "gradient norm", step);
+    stop_unless_finite(outcome.loss, "loss", step, saved_step_ == step - 1);
+    stop_unless_finite(outcome.grad_norm, "gradient norm", step, saved_step_ == step - 1);
     if (!reports()) return;
     const int64_t tokens = config_.batch * *config_.seq;
     const StepMetrics metrics{.step = step,
@@ -102,16 +105,19 @@ class Loop {
     progress_.show(metrics);
   }
 
-  void stop_unless_finite(double value, std::string_view what, int64_t step) const {
+  void stop_unless_finite(double value, std::string_view what, int64_t step, bool on_saved_weights) const {
     if (std::isfinite(value)) return;
+    std::string kept =
+        saved_step_ > 0 ? fmt::format("the checkpoint of step {} is kept", saved_step_) : "nothing was saved yet";
+    if (saved_step_ > 0 && on_saved_weights)
+      kept += ", but its weights gave this, so remove it to resume from an earlier one";
     fail("step {}: the {} is {}; {}; try a lower --lr or a longer --warmup", step, what,
-         std::isnan(value) ? "NaN" : "infinite",
-         saved_step_ > 0 ? fmt::format("the checkpoint of step {} is kept", saved_step_) : "no checkpoint was due yet");
+         std::isnan(value) ? "NaN" : "infinite", kept);
   }
 
   void validate(int64_t step) {
     const double loss = evaluate_tokens(trainer_.rank().executor, communicator_, job_.data.validation).loss;
-    stop_unless_finite(loss, "validation loss", step);
+    stop_unless_finite(loss, "validation loss", step, false);
     if (!reports()) return;
     log_->add_validation(step, loss);
     progress_.note(fmt::format("step {}  validation loss {:.4f}", step, loss));
@@ -120,7 +126,11 @@ class Loop {
   void save(int64_t step) {
     trainer_.save(config_.out, step, trainer_.state_buffers(), job_.identity, job_.plan.source.files());
     saved_step_ = step;
-    if (reports()) keep_last_checkpoints(config_.out, step, static_cast<int>(config_.keep_checkpoints));
+  }
+
+  void remove_old_checkpoints() const {
+    if (!reports() || config_.no_save) return;
+    keep_last_checkpoints(config_.out, saved_step_, static_cast<int>(config_.keep_checkpoints));
   }
 
   void write_usage() {

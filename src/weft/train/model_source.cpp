@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "weft/base/error.h"
+#include "weft/base/hash.h"
 #include "weft/base/text.h"
 #include "weft/checkpoint/hub.h"
 #include "weft/models/presets.h"
@@ -62,13 +63,13 @@ void open_weights(ModelSource& source) {
                    source.folder.string(), unused.size(), unused[0]));
 }
 
-/// A preset has no tokenizer of its own, so it takes its special tokens from the one that it is trained with.
-Config fit_preset(const Config& preset, const std::string& name, const Tokenizer& tokenizer) {
-  Config config = lower_case(name) == tiny_preset ? preset.with_count("vocab_size", tokenizer.vocab_size()) : preset;
-  if (const std::optional<int32_t> end = tokenizer.end_of_text(); end && config.ids("eos_token_id")[0] != *end) {
-    config = config.with_count("bos_token_id", *end).with_count("eos_token_id", *end);
-  }
-  return config;
+/// A fingerprint needs only some values of each tensor, since training changes them all.
+uint64_t hash_first_values(const PretrainedWeights& weights, const StoredTensor& tensor, uint64_t seed) {
+  Box corner = Box::whole(Shape(tensor.shape.size(), 1));
+  corner.shape.back() = tensor.shape.back();
+  std::vector<float> values(corner.size());
+  weights.read(tensor, corner, values);
+  return hash_bytes({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)}, seed);
 }
 
 }  // namespace
@@ -103,12 +104,19 @@ ModelSource open_model(const InputConfig& config, Weights weights) {
   } else if (!preset && fs::exists(source.folder / "tokenizer.json")) {
     source.tokenizer = open_tokenizer(source.folder, end);
   }
-  if (preset && source.tokenizer) source.model = make_model(fit_preset(*preset, config.model, *source.tokenizer));
+  if (preset && source.tokenizer && lower_case(config.model) == tiny_preset) {
+    source.model = make_model(preset->with_count("vocab_size", source.tokenizer->vocab_size()));
+  }
   return source;
 }
 
 const Tokenizer& ModelSource::need_tokenizer() {
   if (tokenizer) return *tokenizer;
+  for (const char* name : {"tokenizer.model", "vocab.json", "tokenizer_config.json"}) {
+    if (!weights || !fs::exists(folder / name)) continue;
+    refuse("{}: has {} but no tokenizer.json; AutoTokenizer's save_pretrained writes one, or choose with --tokenizer",
+           folder.string(), name);
+  }
   tokenizer = Tokenizer::bytes();
   if (model.vocab != tokenizer->vocab_size()) {
     warn(
@@ -129,7 +137,8 @@ std::vector<int32_t> ModelSource::stop_tokens() const {
 
 NamedFiles ModelSource::files() const {
   NamedFiles files = tokenizer ? tokenizer->files() : NamedFiles();
-  files["config.json"] = dump_json(model.config.json(), 2) + "\n";
+  const Config config = tokenizer && !weights ? ending_with(model.config, *tokenizer) : model.config;
+  files["config.json"] = dump_json(config.json(), 2) + "\n";
   if (weights && fs::exists(folder / generation_config_name)) {
     files[std::string(generation_config_name)] = read_file(folder / generation_config_name);
   }
@@ -143,6 +152,19 @@ int64_t ModelSource::resolve_seq(std::optional<int64_t> seq) const {
   if (model.learned_positions) refuse("{}; give at most that", problem);
   warn(problem + ", where it was not meant to work");
   return *seq;
+}
+
+uint64_t ModelSource::weights_fingerprint() const {
+  uint64_t hash = 0;
+  if (!weights) return hash;
+  for (const StoredTensor& tensor : stored_tensors(model)) hash = hash_first_values(*weights, tensor, hash);
+  return hash;
+}
+
+Config ending_with(const Config& config, const Tokenizer& tokenizer) {
+  const std::optional<int32_t> end = tokenizer.end_of_text();
+  if (!end || std::ranges::count(config.ids("eos_token_id"), *end) > 0) return config;
+  return config.with_count("bos_token_id", *end).with_count("eos_token_id", *end);
 }
 
 std::vector<StoredTensor> stored_tensors(const Model& model) {

@@ -24,12 +24,15 @@ struct ModelSource {
   /// Empty for a preset.
   fs::path folder;
 
-  /// Falls back on bytes, with a warning if the model's vocabulary suggests that this is a mistake.
+  /// Falls back on bytes, with a warning if the vocabulary is another. Refuses if the weights came with a tokenizer
+  /// in a form that Weft does not read.
   const Tokenizer& need_tokenizer();
   /// The tokens that end generation.
   std::vector<int32_t> stop_tokens() const;
   /// config.json, and the other small files that belong with the weights.
   NamedFiles files() const;
+  /// 0 for random weights.
+  uint64_t weights_fingerprint() const;
   /// The --seq to use. Refuses one that the model has no positions for.
   int64_t resolve_seq(std::optional<int64_t> seq) const;
 };
@@ -38,6 +41,9 @@ struct ModelSource {
 ModelSource open_model(const InputConfig& config, Weights weights);
 
 Tokenizer open_tokenizer(const std::string& name, std::optional<int32_t> model_end_of_text = std::nullopt);
+
+/// The config of a model that has learned to end texts with this tokenizer's token, and to start one after it.
+Config ending_with(const Config& config, const Tokenizer& tokenizer);
 
 std::vector<StoredTensor> stored_tensors(const Model& model);
 

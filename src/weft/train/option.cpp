@@ -115,7 +115,8 @@ void refuse_unknown_option(const Options& options, const std::string& name, cons
   for (const Option& option : options) {
     if (!option.positional) names.push_back(option.name);
   }
-  const std::string nearest = nearest_word(name, names);
+  // Short names such as cp and dp are all one letter apart, so a guess would mislead.
+  const std::string nearest = name.size() > 2 ? nearest_word(name, names) : "";
   refuse("{}: unknown option {}{}; {}", place, prefix, name,
          nearest.empty() ? "--help lists the options" : fmt::format("did you mean {}{}?", prefix, nearest));
 }

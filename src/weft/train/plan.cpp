@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "weft/base/error.h"
+#include "weft/base/text.h"
 #include "weft/compile/verifier.h"
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/train/memory.h"
@@ -91,6 +92,9 @@ TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
     fit_into_memory(plan);
     verify(plan.training.pipeline);
   }
+  if (plan.config.zero > 0 && !plan.config.zero_group) plan.config.zero_group = plan.config.dp;
+  if (lower_case(plan.config.pipeline) == "interleaved")
+    plan.config.vpp = plan.training.schedule.stages / plan.config.pp;
   plan.config.cut = plan.training.cut.layers;
   plan.config.micro_batch = plan.settings.micro_batch;
   return plan;

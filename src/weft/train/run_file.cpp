@@ -3,6 +3,7 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 
 #include "weft/base/error.h"
@@ -13,11 +14,17 @@ namespace {
 
 constexpr int64_t run_file_version = 1;
 
+/// As a shell does for flags.
+std::string expand_home(const std::string& word) {
+  const char* home = std::getenv("HOME");
+  return home != nullptr && word.starts_with("~/") ? home + word.substr(1) : word;
+}
+
 void collect_words(const toml::node& node, const std::string& place, std::vector<std::string>& words) {
   if (const toml::array* items = node.as_array()) {
     for (const toml::node& item : *items) collect_words(item, place, words);
   } else if (node.is_string()) {
-    words.push_back(node.as_string()->get());
+    words.push_back(expand_home(node.as_string()->get()));
   } else if (node.is_boolean()) {
     words.push_back(fmt::format("{}", node.as_boolean()->get()));
   } else if (node.is_integer()) {

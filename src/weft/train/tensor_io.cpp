@@ -1,6 +1,9 @@
 #include "weft/train/tensor_io.h"
 
 #include <algorithm>
+#include <cmath>
+
+#include "weft/base/error.h"
 
 namespace weft {
 namespace {
@@ -26,6 +29,12 @@ void fill_buffer(Executor& executor, const std::string& name, const ReadBox& rea
   }
 }
 
+void check_finite(const std::string& name, std::span<const std::byte> bytes) {
+  const std::span values(reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float));
+  if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return;
+  fail("{} is not finite after the update, so nothing is saved; try a lower --lr", name);
+}
+
 }  // namespace
 
 void load_pretrained(Executor& executor, const PretrainedWeights& weights, std::span<const StoredTensor> tensors) {
@@ -48,8 +57,12 @@ std::vector<Piece> own_pieces(Executor& executor, const Module& module, std::spa
     const Operand& buffer = executor.buffer(name);
     const Axes replicas = replicated_axes(module.mesh(), module.buffers().at(name).sharding);
     if (buffer.box.size() == 0 || module.mesh().part_of(executor.program().rank, replicas) != 0) continue;
-    pieces.push_back({name, buffer.global.shape, buffer.box,
-                      [&](uint64_t offset, std::span<std::byte> into) { executor.read(buffer, into, offset); }});
+    const bool is_weight = module.buffers().at(name).kind == BufferKind::weight;
+    const auto fetch = [&executor, &buffer, name, is_weight](uint64_t offset, std::span<std::byte> into) {
+      executor.read(buffer, into, offset);
+      if (is_weight) check_finite(name, into);
+    };
+    pieces.push_back({name, buffer.global.shape, buffer.box, fetch});
   }
   return pieces;
 }

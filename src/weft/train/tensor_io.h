@@ -16,6 +16,7 @@ void load_pretrained(Executor& executor, const PretrainedWeights& weights, std::
 void load_buffers(Executor& executor, const Checkpoint& checkpoint, std::span<const std::string> names);
 
 /// The pieces of these buffers that are this rank's to save: of each set of replicas, the first saves.
+/// Fetching a weight that is not finite fails.
 std::vector<Piece> own_pieces(Executor& executor, const Module& module, std::span<const std::string> names);
 
 }  // namespace weft

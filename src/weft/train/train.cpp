@@ -17,7 +17,7 @@ Json train(const TrainConfig& config) {
   const RunLock lock(out, config.resume);
   if (!config.no_save) check_export_folder(out / "model");
   const TrainingData data = open_training_data(plan, out);
-  const Json identity = run_identity(plan.config, data.fingerprint);
+  const Json identity = run_identity(plan, data.fingerprint);
   const std::optional<Checkpoint> start = find_resume_point(plan, identity);
   remove_stale_drafts(out);
 
@@ -28,7 +28,7 @@ Json train(const TrainConfig& config) {
   Json result = MetricsLog::summary(out);
   result["out"] = out.string();
   if (!config.no_save && std::max(done, last_step) == config.steps) {
-    export_checkpoint(open_checkpoint(out), config.export_dtype, out / "model");
+    export_checkpoint(open_checkpoint(out), config.export_dtype, out / "model", plan.source.tokenizer);
     result["model"] = (out / "model").string();
   }
   return result;

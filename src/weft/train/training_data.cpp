@@ -8,9 +8,26 @@
 #include "weft/base/error.h"
 
 namespace weft {
+namespace {
+
+/// A resumed run would read its own files as data.
+void check_out_is_no_data(const fs::path& out, const std::vector<std::string>& paths) {
+  for (const std::string& path : paths) {
+    if (!fs::is_directory(path)) continue;
+    const fs::path inside = fs::canonical(out).lexically_relative(fs::canonical(path));
+    // Readers pass over hidden folders, and ".." leads outside.
+    const auto is_unread = [](const fs::path& part) { return part != "." && part.string().starts_with('.'); };
+    if (std::any_of(inside.begin(), inside.end(), is_unread)) continue;
+    refuse("--out {}: lies in the data folder {}; name a folder outside it", out.string(), path);
+  }
+}
+
+}  // namespace
 
 TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch) {
   const TrainConfig& config = plan.config;
+  check_out_is_no_data(scratch, config.data);
+  check_out_is_no_data(scratch, config.val_data);
   // The ranks have not started, so all their threads can tokenize.
   const int64_t threads = *config.threads * *config.ranks;
   TrainingData data;
@@ -23,6 +40,10 @@ TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch) {
   } else if (config.validates()) {
     held_out = std::max<int64_t>(2, std::llround(config.val_fraction * static_cast<double>(all.size)));
     data.validation = all.part(all.size - held_out, held_out);
+  }
+  if (config.tokenizer.empty() && plan.source.tokenizer) {
+    const bool is_models = fs::exists(plan.source.folder / "tokenizer.json") && !plan.source.folder.empty();
+    plan.config.tokenizer = is_models ? plan.source.folder.string() : "bytes";
   }
   data.training = all.part(0, all.size - held_out);
 

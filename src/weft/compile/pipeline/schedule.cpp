@@ -114,8 +114,10 @@ Schedule make_schedule(const std::string& name, const ScheduleOptions& options) 
     schedule = read_schedule_for(name, options.pp);
   }
   if (schedule.micro_batches != options.micro_batches) {
-    refuse("{}: the schedule is for {} micro-batches, but a step has {}; change one of them", name,
-           schedule.micro_batches, options.micro_batches);
+    refuse(
+        "{}: the schedule is for {} micro-batches, but a step has {}; change the file, or their number (in training, "
+        "with --micro-batch)",
+        name, schedule.micro_batches, options.micro_batches);
   }
   check_activations(schedule, name, options);
   return schedule;
