@@ -53,11 +53,14 @@ class Rows {
 }  // namespace
 }  // namespace weft
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   benchmark::Initialize(&argc, argv);
   const auto device = weft::make_cpu_device({.instruction_set = argc > 1 ? argv[1] : ""});
   benchmark::AddCustomContext("peak GFLOP/s", std::to_string(device->peak_flops() / 1e9));
   weft::Rows rows(*device);
   rows.register_all();
   benchmark::RunSpecifiedBenchmarks();
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "error: %s\n", error.what());
+  return 1;
 }

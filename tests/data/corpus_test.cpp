@@ -28,7 +28,7 @@ std::string zstd_frame(std::string_view text) {
 }
 
 std::string gzip_member(std::string_view text) {
-  const Scratch scratch;
+  Scratch scratch;
   gzFile file = gzopen((scratch / "member").c_str(), "wb1");
   gzwrite(file, text.data(), text.size());
   gzclose(file);

@@ -30,8 +30,7 @@ fs::path find_or_fetch(const std::string& name, HubFiles what, std::string_view 
 fs::path find_model(const std::string& name, Weights weights) {
   const std::vector<std::string> presets = preset_names();
   const std::string cure = fmt::format("the presets are {}", fmt::join(presets, ", "));
-  const fs::path path =
-      find_or_fetch(name, weights == Weights::unused ? HubFiles::config : HubFiles::model, "--model", cure);
+  fs::path path = find_or_fetch(name, weights == Weights::unused ? HubFiles::config : HubFiles::model, "--model", cure);
   if (fs::is_directory(path) && !fs::exists(path / "config.json")) {
     if (fs::exists(path / "model" / "config.json"))
       refuse("{}: is a run; give its model, {}", name, (path / "model").string());

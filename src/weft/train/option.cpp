@@ -90,7 +90,8 @@ bool Option::is_list() const {
 
 bool Option::is_set() const {
   const Json json = value();
-  return !json.empty() && json != "" && json != false;
+  if (json.is_string()) return !json.get_ref<const std::string&>().empty();
+  return !json.empty() && json != false;
 }
 
 void Option::set(std::span<const std::string> words, const std::string& place) const {

@@ -136,7 +136,8 @@ BpeDefinition parse_model(const Node& root, bool byte_level) {
   if (type != "BPE") refuse("the model {} is not supported", type);
   for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Node& value = member(model, key);
-    if (!value.is_null() && value != "" && value != 0) refuse("BPE with {} is not supported", key);
+    const bool is_blank = value.is_string() && value.get<std::string>().empty();
+    if (!value.is_null() && !is_blank && value != 0) refuse("BPE with {} is not supported", key);
   }
   BpeDefinition definition{.byte_level = byte_level,
                            .byte_fallback = flag_of(model, "byte_fallback"),
