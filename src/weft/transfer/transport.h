@@ -1,0 +1,65 @@
+// What a route must do: carry tagged messages between ranks. Everything else is built on that.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace weft {
+
+/// What a link favours when messages compete: `latency` cuts them small, so that others can pass, and `bandwidth`
+/// large.
+enum class Policy : uint8_t { latency, balanced, bandwidth };
+
+/// A send or a receive. Its owner keeps it and its data in place until it is done, or the transport is destroyed.
+struct Message {
+  int peer = 0;
+  uint64_t tag = 0;
+  std::byte* data = nullptr;
+  /// May be 0. A receive gives its room here, and finds the length that arrived once it is done.
+  uint64_t bytes = 0;
+  /// A send that goes ahead of waiting messages with other tags.
+  bool urgent = false;
+
+  /// The transport sets it last, and then rings the rank's doorbell unless it is within one of the calls below.
+  std::atomic<bool> done = false;
+  /// The transport's own, so that it can queue messages without allocating.
+  Message* next = nullptr;
+  uint64_t position = 0;
+};
+
+/// What it took to keep a link reliable.
+struct LinkRepairs {
+  uint64_t retransmissions = 0;
+  uint64_t reconnections = 0;
+};
+
+/// One rank's end of a route. Its calls come from one thread at a time, and only `close` blocks.
+///
+/// The sends and the receives of one peer and tag match in the order of posting. A send is done when its data may be
+/// overwritten. It may wait for its receive to be posted, but then holds up no other tag.
+class Transport {
+ public:
+  Transport() = default;
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+  /// Drops what is pending, and waits for no peer.
+  virtual ~Transport() = default;
+
+  /// The peer is never this rank.
+  virtual void send(Message& message) = 0;
+  virtual void receive(Message& message) = 0;
+
+  /// Does the work that no thread of the transport's own does, and says whether there was any. Throws an Error that
+  /// names the peer if one is lost, or sent more than a receive had room for. The doorbell rings for that too.
+  virtual bool progress() = 0;
+  /// Whether pending messages need calls of `progress` that no doorbell announces.
+  virtual bool needs_polling() const { return false; }
+
+  /// Returns once the peers have all finished sends, and tells them that this rank's end is no failure.
+  virtual void close() = 0;
+
+  virtual LinkRepairs repairs(int /*peer*/) const { return {}; }
+};
+
+}  // namespace weft
