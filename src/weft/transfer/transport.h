@@ -12,7 +12,7 @@ namespace weft {
 enum class Policy : uint8_t { latency, balanced, bandwidth };
 
 /// A send or a receive. Its owner keeps it and its data in place until it is done, or the transport is destroyed.
-struct Message {
+struct Parcel {
   int peer = 0;
   uint64_t tag = 0;
   std::byte* data = nullptr;
@@ -24,7 +24,7 @@ struct Message {
   /// The transport sets it last, and then rings the rank's doorbell unless it is within one of the calls below.
   std::atomic<bool> done = false;
   /// The transport's own, so that it can queue messages without allocating.
-  Message* next = nullptr;
+  Parcel* next = nullptr;
   uint64_t position = 0;
 };
 
@@ -47,8 +47,8 @@ class Transport {
   virtual ~Transport() = default;
 
   /// The peer is never this rank.
-  virtual void send(Message& message) = 0;
-  virtual void receive(Message& message) = 0;
+  virtual void send(Parcel& parcel) = 0;
+  virtual void receive(Parcel& parcel) = 0;
 
   /// Does the work that no thread of the transport's own does, and says whether there was any. Throws an Error that
   /// names the peer if one is lost, or sent more than a receive had room for. The doorbell rings for that too.
