@@ -39,6 +39,10 @@ weft_layer(device weft_ops PkgConfig::hwy PkgConfig::hwloc)
 # Highway compiles this file once for each instruction set, by including it again.
 set_source_files_properties(src/weft/device/cpu/simd/targets.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 weft_layer(transfer weft_base)
+target_link_libraries(weft_transfer PRIVATE PkgConfig::sodium)
+# Asio is slow to compile, and only this file uses it.
+target_include_directories(weft_transfer SYSTEM PRIVATE ${ASIO_INCLUDE_DIR})
+set_source_files_properties(src/weft/transfer/net/sockets.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 weft_layer(runtime weft_compile weft_device weft_transfer)
 weft_layer(data weft_base PkgConfig::pcre2 PkgConfig::utf8proc PkgConfig::zstd ZLIB::ZLIB)
 weft_layer(checkpoint weft_base ${CMAKE_DL_LIBS})

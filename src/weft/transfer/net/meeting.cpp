@@ -1,0 +1,304 @@
+// Every rank sends rank 0 its ports and its card, and gets everybody's back.
+#include <fmt/format.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "weft/base/error.h"
+#include "weft/transfer/net/keys.h"
+#include "weft/transfer/net/net.h"
+#include "weft/transfer/net/roster.h"
+#include "weft/transfer/net/route.h"
+
+namespace weft::net {
+namespace {
+
+using namespace std::chrono_literals;
+using Letter = std::vector<std::byte>;
+
+/// Rank 0 gives up when the first rank would, and has this long to tell the others why.
+constexpr Duration time_for_verdict = 5s;
+constexpr size_t most_reason_bytes = 1024;
+
+std::string text_of(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
+
+Envelope envelope_for(const Key& key, const Letter& letter) {
+  Envelope envelope{.bytes = letter.size(), .letter_seal = seal_of(key, letter)};
+  seal(key, room_of(envelope));
+  return envelope;
+}
+
+class LetterReader {
+ public:
+  enum class State : uint8_t { pending, whole, lost };
+
+  State advance(Stream& stream, const Key& key, size_t most_bytes) {
+    const auto unfinished = [&] { return stream.broken() ? State::lost : State::pending; };
+    if (!opened_) {
+      if (!stream.fill(room_of(envelope_))) return unfinished();
+      if (!is_sealed(key, bytes_of(envelope_)) || envelope_.bytes > most_bytes) return State::lost;
+      letter.resize(envelope_.bytes);
+      opened_ = true;
+    }
+    if (!stream.fill(letter)) return unfinished();
+    return seal_of(key, letter) == envelope_.letter_seal ? State::whole : State::lost;
+  }
+
+  Letter letter;
+
+ private:
+  Envelope envelope_;
+  bool opened_ = false;
+};
+
+struct Seat {
+  Entry entry;
+  std::string card;
+};
+
+void append_seat(Letter& letter, const Seat& seat) {
+  append(letter, bytes_of(seat.entry));
+  append(letter, std::as_bytes(std::span(seat.card)));
+}
+
+bool take_seat(Bytes& bytes, Seat& seat) {
+  if (!take(bytes, seat.entry) || seat.entry.card_bytes > bytes.size()) return false;
+  seat.card = text_of(bytes.first(seat.entry.card_bytes));
+  bytes = bytes.subspan(seat.entry.card_bytes);
+  return true;
+}
+
+/// Rank 0's part.
+class Host {
+ public:
+  Host(EventLoop& loop, const Endpoint& local, const MeetingOptions& options, const Seat& own)
+      : loop_(loop), door_(loop, local), port_(local.port), seats_(options.size), deadline_(options.timeout) {
+    seats_[0] = own;
+  }
+
+  /// The verdict, as the others get it.
+  Letter hold(const Key& key) {
+    while (true) {
+      for (Session& session : door_.admit(key)) guests_.push_back({std::move(session)});
+      guests_.remove_if([&](Guest& guest) { return !guest.heard && !hear(guest); });
+      if (!problem_.empty() || absent().empty()) break;
+      if (loop_.due(deadline_)) {
+        blame_the_absent();
+        break;
+      }
+      loop_.wait();
+    }
+    Letter verdict = write_verdict();
+    announce(verdict);
+    return verdict;
+  }
+
+ private:
+  struct Guest {
+    Session session;
+    LetterReader reader;
+    bool heard = false;
+    Envelope reply;
+  };
+
+  /// False for a guest whose letter is lost. It will call again.
+  bool hear(Guest& guest) {
+    Session& session = guest.session;
+    const auto state =
+        guest.reader.advance(*session.stream, session.caller_key, sizeof(Arrival) + sizeof(Entry) + most_card_bytes);
+    if (state != LetterReader::State::whole) return state == LetterReader::State::pending;
+    Bytes bytes = guest.reader.letter;
+    Arrival arrival;
+    Seat seat;
+    if (!take(bytes, arrival) || !take_seat(bytes, seat)) return false;
+    guest.heard = true;
+    seat.entry.tcp = session.stream->remote().with_port(seat.entry.tcp.port);
+    const std::string who = fmt::format("rank {} at {}", session.rank, seat.entry.tcp.host());
+    if (arrival.ranks != seats_.size() || session.rank >= seats_.size()) {
+      problem_ = fmt::format("{} was started for a job of {} ranks, but rank 0 for one of {}; give all the same number",
+                             who, arrival.ranks, seats_.size());
+    } else if (seats_[session.rank]) {
+      problem_ = fmt::format("{} is the second process with that rank; give each its own", who);
+    } else {
+      seats_[session.rank] = std::move(seat);
+      const std::chrono::milliseconds patience(std::min<uint64_t>(arrival.patience_ms, UINT32_MAX));
+      deadline_ = std::min(deadline_, loop_.now() + patience);
+    }
+    return true;
+  }
+
+  std::vector<size_t> absent() const {
+    std::vector<size_t> ranks;
+    for (size_t rank = 0; rank < seats_.size(); ++rank) {
+      if (!seats_[rank]) ranks.push_back(rank);
+    }
+    return ranks;
+  }
+
+  void blame_the_absent() {
+    constexpr size_t most_named = 16;
+    std::vector<size_t> ranks = absent();
+    const std::string others = ranks.size() > most_named ? fmt::format(" and {} more", ranks.size() - most_named) : "";
+    ranks.resize(std::min(ranks.size(), most_named));
+    problem_ = fmt::format(
+        "rank{} {}{} did not join the job in time; check that every rank is started, with the same token, and can "
+        "reach port {} of rank 0's host",
+        ranks.size() == 1 ? "" : "s", fmt::join(ranks, ", "), others, port_);
+  }
+
+  Letter write_verdict() const {
+    Letter letter;
+    append(letter, bytes_of(Verdict{.failed = !problem_.empty(), .job = fresh_nonce()}));
+    append(letter, std::as_bytes(std::span(problem_)));
+    if (!problem_.empty()) return letter;
+    for (const std::optional<Seat>& seat : seats_) append_seat(letter, *seat);
+    return letter;
+  }
+
+  /// A guest that has gone meanwhile is left for the route to find.
+  void announce(const Letter& verdict) {
+    guests_.remove_if([](const Guest& guest) { return !guest.heard; });
+    for (Guest& guest : guests_) guest.reply = envelope_for(guest.session.listener_key, verdict);
+    const Time limit = std::max(deadline_, loop_.now()) + time_for_verdict;
+    while (true) {
+      guests_.remove_if([&](Guest& guest) {
+        return guest.session.stream->drain(bytes_of(guest.reply), verdict) || guest.session.stream->broken();
+      });
+      if (guests_.empty() || loop_.due(limit)) return;
+      loop_.wait();
+    }
+  }
+
+  EventLoop& loop_;
+  Door door_;
+  uint16_t port_;
+  std::vector<std::optional<Seat>> seats_;
+  std::list<Guest> guests_;
+  Time deadline_;
+  std::string problem_;
+};
+
+/// Calls until rank 0 is there.
+Session reach_host(EventLoop& loop, const Endpoint& host, const MeetingOptions& options, const Key& key) {
+  std::string last_problem = "no answer";
+  for (Duration pause = 2ms;; pause = std::min<Duration>(2 * pause, 500ms)) {
+    Call call(loop, host, key, options.rank, 0);
+    Call::Outcome outcome = Call::Outcome::pending;
+    while ((outcome = call.advance()) == Call::Outcome::pending && !loop.due(options.timeout)) loop.wait();
+    switch (outcome) {
+      case Call::Outcome::accepted: return std::move(call.session());
+      case Call::Outcome::not_weft:
+        refuse("{}: another program listens there, not rank 0; choose a free port", host.text());
+      case Call::Outcome::other_version:
+        refuse("{}: rank 0 speaks another version of the protocol; install the same Weft on every host", host.text());
+      case Call::Outcome::other_key:
+        refuse(
+            "{}: the job there has another token than rank {}; give every rank the same token, and each job its own "
+            "port",
+            host.text(), options.rank);
+      case Call::Outcome::broken: last_problem = call.session().stream->why_broken(); break;
+      case Call::Outcome::pending: break;
+    }
+    for (const Time again = loop.now() + pause; !loop.due(again);) loop.wait();
+    if (loop.due(options.timeout)) {
+      fail("rank 0 did not join the job in time at {} ({}); check that it is started, and that no firewall is between",
+           host.text(), last_problem);
+    }
+  }
+}
+
+/// The other ranks' part. Returns the verdict.
+Letter visit(EventLoop& loop, const Endpoint& host, const MeetingOptions& options, const Key& key, const Seat& own) {
+  const Session session = reach_host(loop, host, options, key);
+  const Duration patience = std::max<Duration>(options.timeout - loop.now(), 0s);
+  Letter letter;
+  append(letter, bytes_of(Arrival{static_cast<uint64_t>(options.size), static_cast<uint64_t>(patience / 1ms)}));
+  append_seat(letter, own);
+  const Envelope envelope = envelope_for(session.caller_key, letter);
+
+  const size_t most_bytes = sizeof(Verdict) + most_reason_bytes + options.size * (sizeof(Entry) + most_card_bytes);
+  LetterReader reader;
+  for (bool sent = false; !loop.due(options.timeout + time_for_verdict); loop.wait()) {
+    sent = sent || session.stream->drain(bytes_of(envelope), letter);
+    const auto state = reader.advance(*session.stream, session.listener_key, most_bytes);
+    if (state == LetterReader::State::whole) return std::move(reader.letter);
+    if (state == LetterReader::State::lost) break;
+  }
+  fail("rank 0 at {} was lost before all ranks had joined the job", host.text());
+}
+
+/// A host's own name often resolves to loopback on that host alone, so only the text of `host` can tell.
+bool stays_on_loopback(const MeetingOptions& options, const Endpoint& host) {
+  return options.one_host || options.size == 1 || options.host == "localhost" ||
+         (host.is_loopback() && (options.host == host.host() || options.host.find(':') != std::string::npos));
+}
+
+}  // namespace
+
+Meeting::Meeting(const MeetingOptions& options) {
+  if (options.rank < 0 || options.rank >= options.size) {
+    refuse("rank {}: a job of {} ranks has no such rank; count from 0", options.rank, options.size);
+  }
+  if (options.port == 0) refuse("port 0: the other ranks cannot know where rank 0 listens; choose a port");
+  if (options.card.size() > most_card_bytes) fail("a rank's card holds {} bytes at most", most_card_bytes);
+
+  Endpoint host = options.one_host ? Endpoint::loopback(options.port) : Endpoint::resolve(options.host, options.port);
+  const bool loopback_only = stays_on_loopback(options, host);
+  if (loopback_only && !host.is_loopback()) host = Endpoint::loopback(options.port);
+  const Endpoint local = loopback_only ? host : host.on_all_interfaces();
+  roster_ = std::make_unique<Roster>(options.rank, local.with_port(0));
+
+  Ports ports{roster_->door.port(), roster_->datagrams.port()};
+  if (options.forward) ports = options.forward(ports);
+  const Seat own{{Endpoint::loopback(ports.tcp), ports.udp, static_cast<uint32_t>(options.card.size())}, options.card};
+  const Key token_key = key_of_token(options.token);
+  const Key meeting_key = derive(token_key, "meeting");
+  const Letter letter = options.rank == 0 ? Host(roster_->loop, local, options, own).hold(meeting_key)
+                                          : visit(roster_->loop, host, options, meeting_key, own);
+
+  Bytes bytes = letter;
+  Verdict verdict;
+  const auto expect = [&](bool holds) {
+    if (!holds) fail("rank 0 at {} broke the protocol: its list of ranks is cut short", host.text());
+  };
+  expect(take(bytes, verdict));
+  if (verdict.failed) throw Error(text_of(bytes));
+  roster_->job_key = derive(token_key, "job", {verdict.job});
+  for (int rank = 0; rank < options.size; ++rank) {
+    Seat seat;
+    expect(take_seat(bytes, seat));
+    // Rank 0 saw a loopback address for the ranks on its own host.
+    const Endpoint tcp = seat.entry.tcp.is_loopback() ? host.with_port(seat.entry.tcp.port) : seat.entry.tcp;
+    roster_->addresses.push_back({tcp, tcp.with_port(seat.entry.udp_port)});
+    cards_.push_back(std::move(seat.card));
+  }
+}
+
+Meeting::~Meeting() = default;
+
+std::unique_ptr<Transport> Meeting::open_route(const RouteOptions& options, Doorbell& doorbell) {
+  if (!roster_) fail("a meeting opens one route");
+  return start_route(std::move(roster_), options, doorbell);
+}
+
+// A socket that is bound and does not listen lets only those share its port that ask to.
+ReservedPort::ReservedPort() : descriptor_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
+  const int on = 1;
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof address;
+  if (descriptor_ < 0 || bind(descriptor_, reinterpret_cast<sockaddr*>(&address), size) != 0 ||
+      setsockopt(descriptor_, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+      getsockname(descriptor_, reinterpret_cast<sockaddr*>(&address), &size) != 0) {
+    const std::string reason = system_reason();
+    if (descriptor_ >= 0) close(descriptor_);
+    fail("cannot reserve a port on loopback: {}", reason);
+  }
+  number_ = ntohs(address.sin_port);
+}
+
+ReservedPort::~ReservedPort() { close(descriptor_); }
+
+}  // namespace weft::net
