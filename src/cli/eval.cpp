@@ -16,7 +16,7 @@ Command eval_command() {
     fmt::print("{}\n", dump_json({{"loss", loss}, {"perplexity", std::exp(loss)}, {"tokens", tokens}}));
   };
   return {"eval", "Measure a model's loss on every token of some data but the first, in samples of --seq.",
-          input_options(*config, {"model", "tokenizer", "data", "field", "seq", "threads"}), run};
+          input_options(*config, {"model", "tokenizer", "data", "field", "doc-mask", "seq", "threads"}), run};
 }
 
 }  // namespace weft

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "device/case_run.h"
 #include "support/scratch.h"
@@ -170,7 +171,8 @@ TEST(RandomNormal, HasTheMomentsOfIndependentNormals) {
 TEST(Dropout, KeepsItsShareIndependentlyOfColumnRowSampleAndSalt) {
   constexpr int64_t width = 256, count = width * width;
   const HostTensor ones = random_tensor({{DType::f32, {2, width, width}}, 1, 1}, 0);
-  const HostTensor keys = random_tensor({.type = {DType::i32, {2}}, .listed = {8, 9}}, 0);
+  HostTensor keys = HostTensor::zeros({DType::i32, {2, width}});
+  std::iota(keys.values.begin(), keys.values.end(), 0);
   const auto factors = [&](uint64_t salt) {
     const Dropout op({0.2f, salt});
     return run_call(*make_cpu_device(), {&op, {ones, keys}, {ones}})[0].values;

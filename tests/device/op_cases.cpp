@@ -39,13 +39,44 @@ CaseInput listed(DType dtype, Shape shape, std::vector<double> values) {
   return {.type = {dtype, std::move(shape)}, .listed = std::move(values)};
 }
 
-CaseInputs qkv(int64_t b, int64_t s, int64_t k, int64_t g, int64_t d) {
-  return {var({b, s, k, g, d}, -2, 2), var({b, s, k, d}, -2, 2), var({b, s, k, d})};
+/// The ordinals from `first` to `last` of each run.
+using OrdinalRuns = std::vector<std::pair<int, int>>;
+
+/// Queries and keys are some tokens of `b` samples. In the first sample a document starts every `document` tokens, and
+/// in each later one a token later.
+CaseInputs attending(int64_t b, const OrdinalRuns& queries, const OrdinalRuns& keys, int64_t k, int64_t g, int64_t d,
+                     int document = 1 << 20) {
+  std::vector<double> ordinals, positions, key_ordinals;
+  for (int sample = 0; sample < b; ++sample) {
+    for (const auto& [first, last] : queries) {
+      for (int ordinal = first; ordinal <= last; ++ordinal) {
+        ordinals.push_back(ordinal);
+        positions.push_back((ordinal - 1) % (document + sample));
+      }
+    }
+    for (const auto& [first, last] : keys) {
+      for (int ordinal = first; ordinal <= last; ++ordinal) key_ordinals.push_back(ordinal);
+    }
+  }
+  const int64_t s = std::ssize(ordinals) / b, t = std::ssize(key_ordinals) / b;
+  return {var({b, s, k, g, d}, -2, 2),
+          var({b, t, k, d}, -2, 2),
+          var({b, t, k, d}),
+          listed(DType::i32, {b, s}, ordinals),
+          listed(DType::i32, {b, s}, positions),
+          ids({b, s}, 1e9),
+          listed(DType::i32, {b, t}, key_ordinals)};
 }
-CaseInputs with_keys(CaseInputs inputs) {
-  inputs.push_back(ids({inputs[0].type.shape[0]}, 1e9));
+CaseInputs qkv(int64_t b, int s, int64_t k, int64_t g, int64_t d, int document = 1 << 20) {
+  return attending(b, {{1, s}}, {{1, s}}, k, g, d, document);
+}
+CaseInputs resumed(CaseInputs inputs) {
+  for (CaseInput& input : inputs) input.differentiated = false;
+  const Shape q = inputs[0].type.shape;
+  inputs.insert(inputs.end(), {constant(q), constant({q[0], q[2], q[3], q[1]}, 0, 5)});
   return inputs;
 }
+CaseInputs keyed(const Shape& shape) { return {var(shape), ids(Shape(shape.begin(), shape.end() - 1), 1e9)}; }
 CaseInputs cached(int64_t b, int64_t k, int64_t g, int64_t d, int64_t t, const std::vector<double>& positions) {
   const int64_t s = std::ssize(positions) / b;
   return {constant({b, s, k, g, d}), constant({b, s, k, d}), constant({b, s, k, d}),
@@ -79,16 +110,26 @@ std::vector<OpCase> make_cases() {
       {"linear/smol_up", of(Linear(1, out_in)), {var({1024, 576}), var({1536, 576})}, model_sized},
       {"linear/gpt2_token", of(Linear(1, in_out)), {constant({1, 768}), constant({768, 3072})}, model_sized},
 
-      {"attention", of(Attention(0.3f, {})), qkv(2, 45, 2, 3, 10)},
-      {"attention/one_token", of(Attention(0.3f, {})), qkv(1, 1, 1, 1, 3)},
-      {"attention/long", of(Attention(0.4f, {})), qkv(1, 233, 1, 2, 8)},
-      {"attention/long_chunks", of(Attention(0.5f, {})), qkv(3, 161, 3, 1, 2)},
-      {"attention/wide_heads", of(Attention(0.1f, {})), qkv(1, 70, 1, 1, 83)},
-      {"attention/sharp", of(Attention(8, {})), qkv(1, 100, 1, 1, 8)},
-      {"attention/dropout", of(Attention(0.3f, {0.25f, 7})), with_keys(qkv(2, 101, 2, 2, 4))},
-      {"attention/tiny", of(Attention(0.18f, {})), qkv(4, 256, 4, 2, 32), model_sized},
-      {"attention/smol", of(Attention(0.125f, {})), qkv(4, 256, 3, 3, 64), model_sized},
-      {"attention/8192", of(Attention(0.18f, {})), qkv(1, 8192, 1, 2, 32), model_sized},
+      {"attention", of(Attention({0.3f})), qkv(2, 45, 2, 3, 10)},
+      {"attention/one_token", of(Attention({0.3f})), qkv(1, 1, 1, 1, 3)},
+      {"attention/long", of(Attention({0.4f})), qkv(1, 233, 1, 2, 8)},
+      {"attention/long_chunks", of(Attention({0.5f})), qkv(3, 161, 3, 1, 2)},
+      {"attention/wide_heads", of(Attention({0.1f})), qkv(1, 70, 1, 1, 83)},
+      {"attention/sharp", of(Attention({8})), qkv(1, 100, 1, 1, 8)},
+      {"attention/dropout", of(Attention({0.3f, 0, {0.25f, 7}})), qkv(2, 101, 2, 2, 4)},
+      {"attention/window", of(Attention({0.4f, 11})), qkv(1, 233, 1, 2, 8)},
+      {"attention/wide_window", of(Attention({0.4f, 130})), qkv(1, 300, 1, 1, 4)},
+      {"attention/documents", of(Attention({0.4f, 50})), qkv(2, 233, 1, 1, 4, 70)},
+      {"attention/zig_zag", of(Attention({0.4f, 0, {0.25f, 7}})),
+       attending(2, {{41, 80}, {161, 201}}, {{1, 40}, {202, 241}, {41, 80}, {161, 201}, {81, 160}, {0, 0}}, 1, 2, 4,
+                 190)},
+      {"attention/resumed", of(AttentionResumed({0.4f})),
+       resumed(attending(2, {{1, 70}, {211, 280}}, {{71, 210}, {0, 0}}, 2, 1, 4))},
+      {"attention/tiny", of(Attention({0.18f})), qkv(4, 256, 4, 2, 32), model_sized},
+      {"attention/smol", of(Attention({0.125f})), qkv(4, 256, 3, 3, 64), model_sized},
+      {"attention/8192", of(Attention({0.18f})), qkv(1, 8192, 1, 2, 32), model_sized},
+      {"attention/8192_in_documents", of(Attention({0.18f})), qkv(1, 8192, 1, 2, 32, 512), model_sized},
+      {"cached_attention/window", of(CachedAttention(0.3f, 3)), cached(1, 2, 3, 10, 9, {0, 1, 2, 3, 4})},
       {"cached_attention/prompt", of(CachedAttention(0.3f)), cached(1, 2, 3, 10, 9, {0, 1, 2, 3, 4})},
       {"cached_attention/token", of(CachedAttention(0.3f)), cached(2, 3, 1, 20, 40, {39, 17})},
       {"cached_attention/gpt2", of(CachedAttention(0.125f)), cached(1, 12, 1, 64, 1024, {1000}), model_sized},
@@ -120,9 +161,9 @@ std::vector<OpCase> make_cases() {
 
       {"embedding", of(Embedding()), {ids({3, 150}, 29), var({29, 41})}},
       {"embedding_grad/padding", of(EmbeddingGrad(7, 4)), {ids({50}, 7), constant({50, 5})}},
-      {"dropout", of(Dropout({0.3f, 5})), with_keys({var({3, 5, 31, 43})})},
-      {"dropout/scalar_samples", of(Dropout({0.5f, 5})), with_keys({var({20})})},
-      {"dropout/gpt2", of(Dropout({0.1f, 5})), with_keys({var({4, 256, 768})}), model_sized},
+      {"dropout", of(Dropout({0.3f, 5})), keyed({3, 5, 31, 43})},
+      {"dropout/one_row", of(Dropout({0.5f, 5})), keyed({20})},
+      {"dropout/gpt2", of(Dropout({0.1f, 5})), keyed({4, 256, 768}), model_sized},
 
       {"adamw/clipped", of(AdamW({.weight_decay = 0.1, .clip = 1})), optimizer(17'001, 9)},
       {"adamw/below_clip", of(AdamW({.epsilon = 0.1, .clip = 1})), optimizer(33, 0.25)},

@@ -64,21 +64,31 @@ double activation(Activation f, double x) {
   return x < 0 ? 0 : x;
 }
 
-double kept(const DropoutMask& mask, int64_t sample_key, int64_t row, int64_t column) {
-  uint32_t bits = dropout_row_key(mask, static_cast<int32_t>(sample_key), row) + column * 0x9e3779b9;
+double kept(const DropoutMask& mask, int64_t token_key, int64_t head, int64_t column) {
+  uint32_t bits = dropout_row_key(mask, static_cast<int32_t>(token_key), head) + column * 0x9e3779b9;
   bits = (bits ^ bits >> 16) * 0x85ebca6b;
   bits = (bits ^ bits >> 13) * 0xc2b2ae35;
   return (bits ^ bits >> 16) * 0x1p-32 < mask.probability ? 0 : 1 / (1.0 - mask.probability);
 }
 
-/// One query over `seen` keys and values that lie `stride` apart. Returns the scores' log-sum-exp.
-double attend(const double* q, const double* k, const double* v, int64_t seen, int64_t stride, int64_t dim,
-              double scale, const std::function<double(int64_t)>& factor, double* out) {
-  std::vector<double> scores(seen);
-  for (int64_t t = 0; t < seen; ++t) scores[t] = scale * strided_dot(q, k + t * stride, dim);
+struct SeenKey {
+  const double *k, *v;
+  /// From dropout.
+  double factor = 1;
+};
+
+/// One query over its keys and values, on top of an earlier result if there is one. Returns the scores' log-sum-exp.
+double attend(const double* q, std::span<const SeenKey> keys, int64_t dim, double scale, double* out,
+              const double* earlier_out = nullptr, double earlier_log_sum = 0) {
+  std::vector<double> scores;
+  for (const SeenKey& key : keys) scores.push_back(scale * strided_dot(q, key.k, dim));
+  if (earlier_out != nullptr) scores.push_back(earlier_log_sum);
   const double log_sum = log_sum_exp(scores);
-  for (int64_t t = 0; t < seen; ++t) scores[t] = std::exp(scores[t] - log_sum) * factor(t);
-  for (int64_t d = 0; d < dim; ++d) out[d] = strided_dot(scores.data(), v + d, seen, stride);
+  for (size_t t = 0; t < scores.size(); ++t) {
+    const double weight = std::exp(scores[t] - log_sum) * (t < keys.size() ? keys[t].factor : 1);
+    const double* value = t < keys.size() ? keys[t].v : earlier_out;
+    for (int64_t d = 0; d < dim; ++d) out[d] += weight * value[d];
+  }
   return log_sum;
 }
 
@@ -131,8 +141,8 @@ void compute(const RandomNormal& op, Arrays a) {
 }
 
 void compute(const Dropout& op, Arrays a) {
-  const int64_t sample = count_from(a.shape(0), 1), n = a.shape(0).size() > 1 ? a.shape(0).back() : 1;
-  a.each([&](int64_t i) { return a.in(0)[i] * kept(op.mask, a.id(1, i / sample), i % sample / n, i % n); });
+  const int64_t n = a.shape(0).back();
+  a.each([&](int64_t i) { return a.in(0)[i] * kept(op.mask, a.id(1, i / n), 0, i % n); });
 }
 
 void compute(const Linear& op, Arrays a) {
@@ -144,18 +154,25 @@ void compute(const Linear& op, Arrays a) {
   });
 }
 
-void compute(const Attention& op, Arrays a) {
+void compute(const AttentionOp& op, Arrays a) {
+  namespace input = attention_input;
   const int64_t seq = a.shape(0)[1], kv_heads = a.shape(0)[2], group = a.shape(0)[3], dim = a.shape(0)[4];
-  const int64_t heads = kv_heads * group;
+  const int64_t heads = kv_heads * group, keys = a.shape(input::k)[1];
   for (int64_t query = 0; query < a.size(0) / dim; ++query) {
-    const int64_t head = query % heads, position = query / heads % seq, sample = query / heads / seq;
-    const int64_t first_key = (sample * seq * kv_heads + head / group) * dim;
-    const auto factor = [&](int64_t key) {
-      return op.drops() ? kept(op.dropout, a.id(3, sample), head * seq + position, key) : 1;
-    };
-    a.out(1)[(sample * heads + head) * seq + position] =
-        attend(a.in(0) + query * dim, a.in(1) + first_key, a.in(2) + first_key, position + 1, kv_heads * dim, dim,
-               op.scale, factor, a.out() + query * dim);
+    const int64_t head = query % heads, token = query / heads, sample = token / seq;
+    std::vector<SeenKey> seen;
+    for (int64_t key = sample * keys; key < (sample + 1) * keys; ++key) {
+      const int64_t ordinal = a.id(input::key_ordinals, key), age = a.id(input::ordinals, token) - ordinal;
+      const bool in_window = op.settings.window == 0 || age < op.settings.window;
+      if (age < 0 || age > a.id(input::positions, token) || !in_window) continue;
+      const int64_t row = (key * kv_heads + head / group) * dim;
+      seen.push_back({a.in(input::k) + row, a.in(input::v) + row,
+                      kept(op.settings.dropout, a.id(input::keys, token), head, ordinal)});
+    }
+    const int64_t at = (sample * heads + head) * seq + token % seq;
+    const bool resumes = a.inputs.size() > input::out;
+    a.out(1)[at] = attend(a.in(0) + query * dim, seen, dim, op.settings.scale, a.out() + query * dim,
+                          resumes ? a.in(input::out) + query * dim : nullptr, resumes ? a.in(input::log_sums)[at] : 0);
   }
 }
 
@@ -171,10 +188,12 @@ void compute(const CachedAttention& op, Arrays a) {
     }
   }
   for (int64_t query = 0; query < a.size(0) / dim; ++query) {
-    const int64_t start = cache_start(query / group), seen = a.id(5, query / group / kv_heads) + 1;
-    attend(
-        a.in(0) + query * dim, a.out(1) + start, a.out(2) + start, seen, dim, dim, op.scale, [](int64_t) { return 1; },
-        a.out() + query * dim);
+    const int64_t start = cache_start(query / group), position = a.id(5, query / group / kv_heads);
+    std::vector<SeenKey> seen;
+    for (int64_t key = position; key >= 0 && (op.window == 0 || std::ssize(seen) < op.window); --key) {
+      seen.push_back({a.out(1) + start + key * dim, a.out(2) + start + key * dim});
+    }
+    attend(a.in(0) + query * dim, seen, dim, op.scale, a.out() + query * dim);
   }
 }
 
@@ -274,10 +293,10 @@ bool compute_one_of(const Op& op, Arrays arrays) {
 HostTensors run_reference(const HostCall& call) {
   HostTensors outputs;
   for (const HostTensor& output : call.outputs) outputs.push_back(HostTensor::zeros({output.dtype, output.shape()}));
-  const bool known =
-      compute_one_of<Activate, AdamW, Add, AddBias, Attention, Broadcast, CachedAttention, Copy, CrossEntropy, Dropout,
-                     Embedding, EmbeddingGrad, Fill, Gated, LayerNorm, Linear, LinearCrossEntropy, LogSumExp, Multiply,
-                     RandomNormal, RmsNorm, Rope, RopeAngles, Slice, Sum, SumSquares>(*call.op, {call.inputs, outputs});
+  const bool known = compute_one_of<Activate, AdamW, Add, AddBias, Attention, AttentionResumed, Broadcast,
+                                    CachedAttention, Copy, CrossEntropy, Dropout, Embedding, EmbeddingGrad, Fill, Gated,
+                                    LayerNorm, Linear, LinearCrossEntropy, LogSumExp, Multiply, RandomNormal, RmsNorm,
+                                    Rope, RopeAngles, Slice, Sum, SumSquares>(*call.op, {call.inputs, outputs});
   if (!known) fail("{} has no float64 version", call.op->name());
   return outputs;
 }

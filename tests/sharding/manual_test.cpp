@@ -100,7 +100,7 @@ TEST_F(Manual, ShiftsAlongARing) {
   expect_computes(
       [&](Tensor x, Tensor) {
         const Tensor rows = body.enter(x, on("m,,").dims);
-        return body.exit(gated(Activation::silu, body.shift(rows, m[0], 1), rows), on("m,,"));
+        return body.exit(gated(Activation::silu, body.shift(rows, m, 1), rows), on("m,,"));
       },
       [](Tensor x, Tensor) {
         const Tensor rolled = slice(x, {{-2, 0, 0}, x.shape()}) + slice(x, {{4, 0, 0}, x.shape()});
@@ -122,7 +122,7 @@ TEST_F(Manual, LetsOtherAxesThroughAndMovesOnlyWhatItAsksFor) {
   ValueId inside = -1;
   const Trial trial = trial_of(
       [&](Tensor x, Tensor) {
-        const Tensor rows = silu(body.shift(body.enter(x, on("m,,").dims), m[0], -1));
+        const Tensor rows = silu(body.shift(body.enter(x, on("m,,").dims), m, -1));
         inside = rows.id;
         return body.exit(rows, on("m,,"));
       },

@@ -93,7 +93,7 @@ class RandomTrial {
     return broadcast(x, first, {size()});
   }
 
-  Tensor drop(Tensor x) { return dropout(x, input({x.shape()[0]}, DType::i32), {0.5F, 1}); }
+  Tensor drop(Tensor x) { return dropout(x, input(leading(x), DType::i32), {0.5F, 1}); }
 
   Shape regrouped(int64_t elements) {
     Shape shape;
@@ -131,7 +131,9 @@ class RandomTrial {
     const Tensor q = rope(linear(x, input({kv_heads, 2, 2, x.shape().back()})), angles);
     const Tensor k = rope(linear(x, input({kv_heads, 2, x.shape().back()})), angles);
     const Tensor v = linear(x, input({kv_heads, 2, x.shape().back()}));
-    return linear(attention(q, k, v, 0.5F), input({size(), kv_heads, 2, 2}), 3);
+    const Tensor ordinals = input(leading(x), DType::i32);
+    const TokenPlaces places{ordinals, input(leading(x), DType::i32), ordinals};
+    return linear(attention(q, k, v, places, {0.5F}), input({size(), kv_heads, 2, 2}), 3);
   }
 
   Tensor random_loss(Tensor x) {

@@ -1,5 +1,6 @@
 #include "weft/compile/forward.h"
 
+#include "weft/compile/context.h"
 #include "weft/ops/loss.h"
 #include "weft/sharding/expand.h"
 
@@ -15,6 +16,7 @@ ShardedForward shard_forward(const Model& model, const Layout& layout, const Sam
   graph.output(block.training ? std::string(loss_sum_name) : block.name + ".loss",
                linear_cross_entropy(output.hidden, output.head, targets, weights), block.training);
   for (const Parameter& parameter : builder.parameters()) forward.weights.insert(parameter.name());
+  if (layout.options().cp > 1) graph = with_context_attention(graph, layout.options());
 
   while (true) {
     forward.annotations = layout.annotate(graph);

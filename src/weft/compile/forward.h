@@ -10,7 +10,7 @@
 
 namespace weft {
 
-/// A block that reads samples. Its inputs are NAME.tokens, .positions, .keys, .targets and .weights.
+/// A block that reads samples. Its inputs are NAME.tokens, .ordinals, .positions, .keys, .targets and .weights.
 struct SampleBlock {
   std::string name;
   /// Over all ranks.

@@ -21,7 +21,8 @@ Graph cached_graph(const Model& model, std::string_view name, int64_t tokens, in
   rewrite(plain, cached, [&](const Node& node, std::vector<Tensor> inputs) -> std::vector<Tensor> {
     const auto* attention = node.as<Attention>();
     if (attention == nullptr) return {};
-    const Shape keys = inputs[1].shape();
+    inputs.resize(attention_input::v + 1);
+    const Shape keys = inputs[attention_input::k].shape();
     const std::string names[] = {fmt::format("key_cache.{}", caches), fmt::format("value_cache.{}", caches)};
     ++caches;
     for (const std::string& cache : names) {
@@ -29,7 +30,8 @@ Graph cached_graph(const Model& model, std::string_view name, int64_t tokens, in
     }
     // The builder's inputs come first in both graphs, so they keep their ids.
     inputs.push_back(cached.tensor(builder.positions().id));
-    const std::vector<Tensor> results = apply_op(CachedAttention(attention->scale), inputs);
+    const std::vector<Tensor> results =
+        apply_op(CachedAttention(attention->settings.scale, attention->settings.window), inputs);
     cached.output(names[0], results[1]);
     cached.output(names[1], results[2]);
     return {results[0]};

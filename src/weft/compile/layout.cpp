@@ -1,110 +1,104 @@
 #include "weft/compile/layout.h"
 
-#include <algorithm>
+#include <fmt/ranges.h>
 
-#include "weft/base/error.h"
+#include <algorithm>
+#include <numeric>
+
+#include "weft/compile/layout_check.h"
+#include "weft/compile/role_axes.h"
+#include "weft/sharding/axes.h"
 
 namespace weft {
 namespace {
 
-struct Heads {
-  int64_t kv = 1;
-  int64_t group = 1;
-};
-
-Heads count_heads(std::span<const Parameter> parameters) {
-  Heads heads;
-  for (const Parameter& parameter : parameters) {
-    for (size_t dim = 0; dim < parameter.dim_names.size(); ++dim) {
-      if (parameter.dim_names[dim] == "heads") heads.kv = parameter.shape()[dim];
-      if (parameter.dim_names[dim] == "group") heads.group = parameter.shape()[dim];
-    }
-  }
-  return heads;
-}
-
-/// How many tensor ranks share each KV head and split its query heads. Sharing repeats work, so it is used only if it
-/// leaves the busiest rank fewer query heads.
-int ranks_per_kv_head(int tp, Heads heads) {
-  const auto load = [&](int shared) { return ceil_div(heads.kv, tp / shared) * ceil_div(heads.group, shared); };
+/// How many ranks share each KV head and split its query heads. Sharing repeats work, so it is used only if it leaves
+/// the busiest rank fewer query heads.
+int ranks_per_kv_head(int ranks, int64_t kv_heads, int64_t group) {
+  const auto load = [&](int shared) { return ceil_div(kv_heads, ranks / shared) * ceil_div(group, shared); };
   int best = 1;
-  for (int shared = 2; shared <= tp; ++shared) {
-    if (tp % shared == 0 && load(shared) < load(best)) best = shared;
+  for (int shared = 2; shared <= ranks; ++shared) {
+    if (ranks % shared == 0 && load(shared) < load(best)) best = shared;
   }
   return best;
 }
 
-int largest_divisor(int number, int64_t at_most) {
-  int divisor = static_cast<int>(std::min<int64_t>(number, at_most));
-  while (number % divisor != 0) --divisor;
-  return divisor;
+Axes joined(Axes major, const Axes& minor) {
+  append(major, minor);
+  return major;
 }
 
-void check_layout(const LayoutOptions& options, Heads heads) {
-  const int ranks = options.dp * options.tp;
-  if (options.tp > heads.kv * heads.group) {
-    const int tp = largest_divisor(ranks, heads.kv * heads.group);
-    refuse("--tp {}: is more than the model's {} attention heads; try --tp {} --dp {}", options.tp,
-           heads.kv * heads.group, tp, ranks / tp);
-  }
-  if (options.sequence_parallel && options.tp == 1) {
-    refuse("--sp: splits the sequence over tensor ranks, but --tp is 1; add --ranks 2 --tp 2, or drop --sp");
-  }
-  if (options.zero_group > 0 && options.zero == 0) {
-    refuse("--zero-group {}: has no effect without ZeRO; add --zero 1, 2 or 3", options.zero_group);
-  }
-  if (options.zero_group > 0 && options.dp % options.zero_group != 0) {
-    refuse("--zero-group {}: does not divide the {} data-parallel ranks; try --zero-group {}", options.zero_group,
-           options.dp, largest_divisor(options.dp, options.zero_group));
-  }
+Axes without(Axes axes, const Axes& taken) {
+  std::erase_if(axes, [&](const AxisRef& axis) { return clash(axis, taken); });
+  return axes;
 }
 
 }  // namespace
 
 Layout::Layout(const LayoutOptions& options, std::span<const Parameter> parameters) : options_(options) {
-  const Heads heads = count_heads(parameters);
-  check_layout(options, heads);
+  const ModelUnits units = count_units(parameters);
+  check_layout_options(options, units);
+  const int tp_shared = ranks_per_kv_head(options.tp, units.kv_heads, units.group);
+  const int cp_shared = options.cp_mode != ContextMode::ulysses
+                            ? 1
+                            : ranks_per_kv_head(options.cp, ceil_div(units.kv_heads, options.tp / tp_shared),
+                                                ceil_div(units.group, tp_shared));
 
+  // Ranks that talk more are closer: tensor ranks first, then context ranks, where ZeRO and experts start too.
+  const int zero_group = options.zero_group > 0 ? options.zero_group : options.dp * options.cp;
+  const int cp_zero = std::gcd(zero_group, options.cp), cp_experts = std::gcd(options.ep, options.cp);
   std::vector<Mesh::Axis> axes;
-  // A role keeps its own name unless it needs two axes.
-  const auto add_axis = [&](const std::string& role, int role_size, const std::string& part, int size) {
-    roles_.try_emplace(role);
-    if (size == 1) return Axes{};
-    const AxisRef axis{static_cast<int>(axes.size()), 1, size};
-    axes.push_back({size == role_size ? role : role + "_" + part, size});
-    roles_[role].push_back(axis);
-    return roles_[axes.back().name] = {axis};
-  };
-  // Tensor ranks talk the most, so they are neighbours.
-  const int zero_group = options.zero_group > 0 ? options.zero_group : options.dp;
-  const int shared = ranks_per_kv_head(options.tp, heads);
-  add_axis("dp", options.dp, "replica", options.dp / zero_group);
-  zero_axes_ = add_axis("dp", options.dp, "shard", zero_group);
-  axes_of_dim_["heads"] = add_axis("tp", options.tp, "kv", options.tp / shared);
-  axes_of_dim_["group"] = add_axis("tp", options.tp, "query", shared);
-  axes_of_dim_["batch"] = roles_["dp"];
-  axes_of_dim_["mlp"] = roles_["tp"];
-  axes_of_dim_["vocab"] = roles_["tp"];
+  const RoleAxes dp =
+      add_role(axes, "dp", options.dp,
+               {{zero_group / cp_zero, "shard", "replica"}, {options.ep / cp_experts, "expert", "rest"}});
+  const RoleAxes cp =
+      add_role(axes, "cp", options.cp,
+               {{cp_shared, "query", "kv"}, {cp_zero, "shard", "replica"}, {cp_experts, "expert", "rest"}});
+  const RoleAxes tp = add_role(axes, "tp", options.tp, {{tp_shared, "query", "kv"}});
   mesh_ = Mesh(axes);
+  zero_axes_ = joined(dp.taken[0], cp.taken[1]);
+  roles_ = {{"dp", dp.all}, {"cp", cp.all}, {"tp", tp.all}, {"ep", joined(dp.taken[1], cp.taken[2])}};
+  for (int axis = 0; axis < axes.size(); ++axis) roles_[axes[axis].name] = {mesh_.whole(axis)};
 
+  const std::string ulysses(ulysses_prefix);
+  axes_of_dim_ = {{"batch", dp.all},
+                  {"seq", cp.all},
+                  {"heads", tp.left[0]},
+                  {"group", tp.taken[0]},
+                  {ulysses + "heads", joined(tp.left[0], cp.left[0])},
+                  {ulysses + "group", joined(tp.taken[0], cp.taken[0])},
+                  {"mlp", tp.all},
+                  {"vocab", tp.all},
+                  {"expert", roles_.at("ep")}};
   for (const std::string& text : options.overrides) overrides_.push_back(parse_override(text, roles_));
 }
 
 Annotation Layout::annotate_by_dims(const DimNames& dims) const {
-  const auto is_tensor_parallel = [&](const std::string& dim) { return dim != "batch" && axes_of_dim_.contains(dim); };
+  const auto is_tokens = [](const std::string& dim) { return dim == "batch" || dim == "seq"; };
+  const auto splits_model = [&](const std::string& dim) { return !is_tokens(dim) && axes_of_dim_.contains(dim); };
   // Sequence parallelism covers what tensor parallelism leaves whole.
-  const bool split_seq = options_.sequence_parallel && std::ranges::none_of(dims, is_tensor_parallel);
+  const bool split_seq = options_.sequence_parallel && std::ranges::none_of(dims, splits_model);
+  const bool at_experts = std::ranges::count(dims, "expert") > 0;
   Sharding sharding;
-  std::string origin;
+  std::vector<std::string> origins;
   for (const std::string& dim : dims) {
     Axes& axes = sharding.dims.emplace_back();
     if (axes_of_dim_.contains(dim)) axes = axes_of_dim_.at(dim);
-    if (dim == "seq" && split_seq) axes = roles_.at("tp");
-    if (axes.empty()) continue;
-    const std::string option = dim == "batch" ? "--dp" : dim == "seq" ? "--sp" : "--tp";
-    origin += fmt::format("{}{} splits {}", origin.empty() ? "" : ", ", option, dim);
+    if (dim == "seq" && split_seq) append(axes, roles_.at("tp"));
+    // An expert gets the tokens of its whole group.
+    if (is_tokens(dim) && at_experts) axes = without(axes, roles_.at("ep"));
+    if (!axes.empty()) origins.push_back(fmt::format("{} splits {}", options_behind(dim, axes), dim));
   }
-  return Annotation::closed(sharding, origin);
+  return Annotation::closed(sharding, fmt::format("{}", fmt::join(origins, ", ")));
+}
+
+std::string Layout::options_behind(const std::string& dim, const Axes& axes) const {
+  if (dim == "expert") return "--ep";
+  std::vector<std::string> options;
+  for (const std::string role : {"dp", "cp", "tp"}) {
+    if (clash(axes, roles_.at(role))) options.push_back(dim == "seq" && role == "tp" ? "--sp" : "--" + role);
+  }
+  return fmt::format("{}", fmt::join(options, " with "));
 }
 
 Annotations Layout::annotate(const Graph& graph) const {
@@ -121,11 +115,11 @@ Annotations Layout::annotate(const Graph& graph) const {
 Sharding Layout::split_for_zero(const Shape& shape, const Sharding& used) const {
   Sharding best = used.reduced();
   double best_size = 0;
+  // Experts, or an override, may have put some of the axes to use already.
+  const Axes free = without(zero_axes_, splitting_axes(used));
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     Sharding split = used.reduced();
-    split.dims[dim].insert(split.dims[dim].end(), zero_axes_.begin(), zero_axes_.end());
-    // An override may have put these axes to use already.
-    if (!find_fault(mesh_, split, shape.size()).empty()) break;
+    append(split.dims[dim], free);
     const auto size = static_cast<double>(local_box(mesh_, split, shape, 0).size());
     if (dim > 0 && size > 0.98 * best_size) continue;
     best = split;

@@ -13,12 +13,22 @@
 
 namespace weft {
 
+/// How attention gets the keys and values of a sequence that is split.
+enum class ContextMode : uint8_t { ring, ulysses, gather };
+
+/// Before "heads" or "group", it names heads that the context ranks split as well.
+inline constexpr std::string_view ulysses_prefix = "context_";
+
 struct LayoutOptions {
   int dp = 1;
   int tp = 1;
+  int cp = 1;
+  ContextMode cp_mode = ContextMode::ring;
+  /// Regroups data and context ranks.
+  int ep = 1;
   bool sequence_parallel = false;
   int zero = 0;
-  /// 0 means all data-parallel ranks.
+  /// 0 means all data and context ranks.
   int zero_group = 0;
   /// As parse_override reads them. A later one wins.
   std::vector<std::string> overrides;
@@ -33,7 +43,7 @@ struct LayoutOptions {
   std::vector<int64_t> cut;
 };
 
-/// The three shardings of a parameter. ZeRO stage n splits the first n further, over data-parallel ranks.
+/// The three shardings of a parameter. ZeRO stage n splits the first n further, over data and context ranks.
 struct ParameterShardings {
   Sharding optimizer;
   Sharding gradient;
@@ -56,11 +66,12 @@ class Layout {
 
  private:
   Annotation annotate_by_dims(const DimNames& dims) const;
+  std::string options_behind(const std::string& dim, const Axes& axes) const;
   Sharding split_for_zero(const Shape& shape, const Sharding& used) const;
 
   LayoutOptions options_;
   Mesh mesh_;
-  /// "dp" and "tp", and each axis under its own name. Axes of size 1 are left out of the mesh.
+  /// "dp", "cp", "tp" and "ep", and each axis under its own name. Axes of size 1 are left out of the mesh.
   std::map<std::string, Axes> roles_;
   Axes zero_axes_;
   std::map<std::string, Axes> axes_of_dim_;

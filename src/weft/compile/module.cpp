@@ -1,6 +1,7 @@
 #include "weft/compile/module.h"
 
 #include "weft/base/error.h"
+#include "weft/compile/ring_attention.h"
 #include "weft/sharding/lower_reshards.h"
 
 namespace weft {
@@ -20,8 +21,9 @@ void Module::add_block(const std::string& name, const ShardedGraph& block) {
     const Sharding& sharding = block.shardings[output.value];
     use(output.name, output.value, output.accumulates ? sharding : sharding.reduced());
   }
-  blocks_[name] = lower_reshards(
-      block, mesh_, [&](const std::string& buffer) -> const Sharding& { return buffers_.at(buffer).sharding; });
+  blocks_[name] = lower_reshards(unroll_rings(block, mesh_), mesh_, [&](const std::string& buffer) -> const Sharding& {
+    return buffers_.at(buffer).sharding;
+  });
 }
 
 }  // namespace weft

@@ -5,6 +5,7 @@
 #include "weft/ops/elementwise.h"
 #include "weft/ops/fill.h"
 #include "weft/ops/reshape.h"
+#include "weft/sharding/manual.h"
 #include "weft/sharding/reshard.h"
 
 namespace weft {
@@ -54,6 +55,7 @@ class StepMaker {
   Step localize(const Node& node, const Mesh& mesh, int rank) const {
     Step step{node.op, node.inputs, {}, node.place};
     for (const ValueId id : node.outputs) step.results.push_back({id});
+    if (const std::optional<Box> window = padding_window(node, mesh, rank)) step.op = std::make_shared<Slice>(*window);
     const auto* collective = node.as<Collective>();
     if (collective == nullptr || !is_local(collective->kind)) return step;
     const Shape& shape = graph_.value(node.inputs[0]).type.shape;

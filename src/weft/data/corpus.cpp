@@ -58,10 +58,19 @@ TokenFile tokenize_to_scratch(std::span<const Source> sources, const DataOptions
   if (tokenizer == nullptr) refuse("{}: text needs a tokenizer; give --tokenizer", describe(sources));
   Draft tokens(scratch);
   tokens.unlink();
-  if (const int64_t skipped = tokenize(sources, options, *tokenizer, tokens.file, nullptr).skipped; skipped > 0) {
-    warn(fmt::format("{}: empty documents skipped: {}", describe(sources), skipped));
+  Draft lengths(scratch);
+  lengths.unlink();
+  const DataCounts counts =
+      tokenize(sources, options, *tokenizer, tokens.file, options.with_documents ? &lengths.file : nullptr);
+  if (counts.skipped > 0) warn(fmt::format("{}: empty documents skipped: {}", describe(sources), counts.skipped));
+  TokenFile file{describe(sources) + ", tokenized", MappedFile(tokens.file), token_type(*tokenizer)};
+  if (options.with_documents) {
+    Draft index(scratch);
+    index.unlink();
+    write_index(index.file, file.type, lengths.file);
+    file.documents = open_document_starts(index.file);
   }
-  return {describe(sources) + ", tokenized", MappedFile(tokens.file), token_type(*tokenizer)};
+  return file;
 }
 
 /// The text to prepare. An earlier result in one of the folders is not part of it.
@@ -116,7 +125,7 @@ TokenStream open_token_stream(const DataOptions& options, const Tokenizer* token
   std::vector<TokenFile> files;
   for (auto source = sources.begin(); source != sources.end();) {
     if (holds_tokens(*source)) {
-      files.push_back(open_indexed_dataset(source++->path));
+      files.push_back(open_indexed_dataset(source++->path, options.with_documents));
     } else {
       const auto text_end = std::find_if(source, sources.end(), holds_tokens);
       files.push_back(tokenize_to_scratch({source, text_end}, options, tokenizer, scratch));

@@ -16,6 +16,8 @@ struct DataOptions {
   /// The key of the text in a JSONL record.
   std::string field = "text";
   int threads = 1;
+  /// Whether a stream must know where its documents start.
+  bool with_documents = false;
 };
 
 struct DataCounts {

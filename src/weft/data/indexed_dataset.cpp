@@ -82,7 +82,18 @@ uint64_t indexed_bytes(const File& index, const IndexHeader& header) {
 fs::path tokens_path(const fs::path& prefix) { return with_extension(prefix, ".bin", ".BIN"); }
 fs::path index_path(const fs::path& prefix) { return with_extension(prefix, ".idx", ".IDX"); }
 
-TokenFile open_indexed_dataset(const fs::path& prefix) {
+DocumentStarts open_document_starts(const File& index) {
+  const IndexHeader header = read_header(index);
+  const uint64_t starts = sizeof header + sizeof(int32_t) * header.sequences;
+  return {index,
+          {.sequence_starts = starts,
+           .boundaries = starts + sizeof(int64_t) * header.sequences,
+           .sequences = static_cast<int64_t>(header.sequences),
+           .boundary_count = static_cast<int64_t>(header.document_boundaries),
+           .token_bytes = static_cast<int64_t>(byte_size(header.type))}};
+}
+
+TokenFile open_indexed_dataset(const fs::path& prefix, bool with_documents) {
   const File tokens = File::open(tokens_path(prefix));
   const std::string name = tokens.path().string();
   if (!fs::exists(index_path(prefix))) {
@@ -97,7 +108,9 @@ TokenFile open_indexed_dataset(const fs::path& prefix) {
         "again",
         name, tokens.size(), expected);
   }
-  return {name, MappedFile(tokens), header.type};
+  TokenFile file{name, MappedFile(tokens), header.type};
+  if (with_documents) file.documents = open_document_starts(index);
+  return file;
 }
 
 void write_index(File& index, TokenType type, const File& lengths) {

@@ -12,7 +12,8 @@ fs::path tokens_path(const fs::path& prefix);
 fs::path index_path(const fs::path& prefix);
 
 /// Maps the tokens, after checking them against the index.
-TokenFile open_indexed_dataset(const fs::path& prefix);
+TokenFile open_indexed_dataset(const fs::path& prefix, bool with_documents);
+DocumentStarts open_document_starts(const File& index);
 
 /// `lengths` holds each sequence's number of tokens as an int32. Each sequence is a document.
 void write_index(File& index, TokenType type, const File& lengths);

@@ -64,6 +64,12 @@ void TokenStream::read(int64_t start, std::span<int32_t> into) const {
   }
 }
 
+int64_t TokenStream::next_document(int64_t token) const {
+  const size_t file = std::upper_bound(starts_.begin(), starts_.end(), token) - starts_.begin() - 1;
+  if (file == files_.size()) return size();
+  return starts_[file] + std::min(files_[file].size(), files_[file].documents->next_after(token - starts_[file]));
+}
+
 void TokenStream::check_ids(int64_t vocab_size) const {
   for (const TokenFile& file : files_) {
     visit_tokens(file, [&](auto ids) {

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "weft/base/file.h"
+#include "weft/data/document_starts.h"
 
 namespace weft {
 
@@ -29,6 +31,8 @@ struct TokenFile {
   std::string name;
   MappedFile mapping;
   TokenType type;
+  /// Only if they were asked for.
+  std::optional<DocumentStarts> documents;
 
   int64_t size() const { return static_cast<int64_t>(mapping.bytes().size() / byte_size(type)); }
 };
@@ -42,6 +46,8 @@ class TokenStream {
   int64_t size() const { return starts_.back(); }
   /// Copies the tokens from `start` on, which must all exist. Allocates nothing.
   void read(int64_t start, std::span<int32_t> into) const;
+  /// Where the first document after `token` starts, or the size. The files must have their documents.
+  int64_t next_document(int64_t token) const;
   /// Scans every token, and refuses the first that is negative or not below `vocab_size`, with its file and offset.
   void check_ids(int64_t vocab_size) const;
   /// A hash of the length and of up to a million tokens spread over the stream. It depends on the ids alone, not on

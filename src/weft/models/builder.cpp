@@ -11,8 +11,9 @@ Dims operator+(Dims a, const Dims& b) {
 
 ModelBuilder::ModelBuilder(Graph& graph, const std::string& prefix, int64_t batch, int64_t seq, bool training)
     : tokens_(graph.input(prefix + ".tokens", {DType::i32, {batch, seq}}, {"batch", ""})),
-      positions_(graph.input(prefix + ".positions", {DType::i32, {batch, seq}}, {"batch", ""})),
-      keys_(graph.input(prefix + ".keys", {DType::i32, {batch}}, {"batch"})),
+      places_{graph.input(prefix + ".ordinals", tokens_.type(), {"batch", ""}),
+              graph.input(prefix + ".positions", tokens_.type(), {"batch", ""}),
+              graph.input(prefix + ".keys", tokens_.type(), {"batch", ""})},
       training_(training) {}
 
 Tensor ModelBuilder::matrix(const std::string& name, const Dims& rows, const Dims& columns, float deviation,

@@ -5,7 +5,7 @@
 
 #include "weft/base/stored_tensor.h"
 #include "weft/graph/graph.h"
-#include "weft/ops/dropout.h"
+#include "weft/ops/attention.h"
 
 namespace weft {
 
@@ -49,9 +49,7 @@ class ModelBuilder {
 
   Graph& graph() const { return *tokens_.graph; }
   Tensor tokens() const { return tokens_; }
-  Tensor positions() const { return positions_; }
-  /// One random key for each sample.
-  Tensor keys() const { return keys_; }
+  Tensor positions() const { return places_.positions; }
 
   /// Later parameters and nodes belong to this module, named as in transformers: "model.layers.3".
   void enter(std::string scope) const { graph().enter({std::move(scope)}); }
@@ -64,18 +62,22 @@ class ModelBuilder {
   /// Names an activation whose dimensions are batch, seq and then `dims`.
   static Tensor name(Tensor x, std::string_view name, const Dims& dims);
 
-  /// A mask unlike all earlier ones. It drops nothing outside training.
-  DropoutMask mask(float probability) { return {training_ ? probability : 0, masks_++}; }
-  Tensor dropout(Tensor x, float probability) { return weft::dropout(x, keys_, mask(probability)); }
+  /// Drops nothing outside training.
+  Tensor dropout(Tensor x, float probability) { return weft::dropout(x, places_.keys, mask(probability)); }
+  /// Causal attention within each document. A `window` above 0 limits how many tokens a query sees.
+  Tensor attend(Tensor q, Tensor k, Tensor v, float scale, float dropout_probability, int64_t window = 0) {
+    return attention(q, k, v, places_, {scale, window, mask(dropout_probability)});
+  }
 
   const std::vector<Parameter>& parameters() const { return parameters_; }
 
  private:
   Tensor declare(const std::string& name, const std::vector<Dims>& groups, Initial initial, const FusedPart& part);
+  /// A mask unlike all earlier ones.
+  DropoutMask mask(float probability) { return {training_ ? probability : 0, masks_++}; }
 
   Tensor tokens_;
-  Tensor positions_;
-  Tensor keys_;
+  TokenPlaces places_;
   bool training_;
   uint64_t masks_ = 0;
   std::vector<Parameter> parameters_;

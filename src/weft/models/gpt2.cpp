@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "weft/models/model.h"
-#include "weft/ops/attention.h"
 #include "weft/ops/embedding.h"
 #include "weft/ops/linear.h"
 #include "weft/ops/norm.h"
@@ -42,7 +41,7 @@ struct Gpt2 {
     const Tensor k = project(m, "attn.c_attn", x, embed, kv_heads, deviation, {"k", 1, 3});
     const Tensor v = project(m, "attn.c_attn", x, embed, kv_heads, deviation, {"v", 2, 3});
     const double divisor = (scale_by_head_dim ? std::sqrt(kv_heads.back().size) : 1) * (scale_by_layer ? layer + 1 : 1);
-    const Tensor mixed = attention(q, k, v, static_cast<float>(1 / divisor), m.keys(), m.mask(attention_dropout));
+    const Tensor mixed = m.attend(q, k, v, static_cast<float>(1 / divisor), attention_dropout);
     return project_back(m, "attn.c_proj", mixed, query_heads);
   }
 

@@ -38,7 +38,7 @@ struct Llama {
     const Tensor k = rope(project(m, "self_attn.k_proj", x, embed, kv_heads, attention_bias), angles);
     const Tensor v = project(m, "self_attn.v_proj", x, embed, kv_heads, attention_bias);
     const auto scale = static_cast<float>(1 / std::sqrt(kv_heads.back().size));
-    const Tensor mixed = attention(q, k, v, scale, m.keys(), m.mask(attention_dropout));
+    const Tensor mixed = m.attend(q, k, v, scale, attention_dropout);
     return project(m, "self_attn.o_proj", mixed, query_heads, embed, attention_bias);
   }
 

@@ -1,32 +1,39 @@
 #include "weft/ops/attention.h"
 
+#include <algorithm>
+
 #include "weft/graph/autodiff.h"
 
 namespace weft {
-namespace {
 
-/// One product over the causal half of the scores.
-double causal_product_flops(const Shape& q) {
-  return static_cast<double>(element_count(q)) * static_cast<double>(q[1] + 1);
+std::string AttentionOp::attributes() const {
+  return settings.window > 0 ? "window " + std::to_string(settings.window) : "";
 }
 
-}  // namespace
+// Documents are not known here, so a sample counts as one. Making the scores again in the backward pass does not count,
+// as MFU leaves recomputation out.
+double AttentionOp::flops(Types inputs) const {
+  const auto keys = static_cast<double>(inputs[attention_input::k].shape[1]);
+  if (keys == 0) return 0;
+  const double reach = settings.window > 0 ? std::min(keys, static_cast<double>(settings.window)) : keys;
+  const double mean_keys_seen = reach - reach * (reach - 1) / (2 * keys);
+  const int products = inputs.size() > attention_input::dout ? 4 : 2;
+  return 2 * products * mean_keys_seen * static_cast<double>(element_count(inputs[attention_input::q].shape));
+}
 
-double Attention::flops(Types inputs) const { return 2 * causal_product_flops(inputs[0].shape); }
-
-// Making the scores again is not counted, as MFU leaves recomputation out.
-double AttentionGrad::flops(Types inputs) const { return 4 * causal_product_flops(inputs[0].shape); }
-
-void Attention::differentiate(Backward& backward) const {
+void AttentionOp::differentiate_by(const std::shared_ptr<const Op>& gradient, Backward& backward) {
   std::vector<Tensor> inputs = backward.inputs();
-  inputs.insert(inputs.begin() + 3, {backward.result(0), backward.result(1), backward.gradient()});
-  const std::vector<Tensor> gradients = apply_op(AttentionGrad(scale, dropout), inputs);
+  inputs.insert(inputs.end(), {backward.result(0), backward.result(1), backward.gradient()});
+  const std::vector<Tensor> gradients = inputs[0].graph->add(gradient, inputs);
   for (size_t i = 0; i < gradients.size(); ++i) backward.give(i, gradients[i]);
 }
 
-Tensor attention(Tensor q, Tensor k, Tensor v, float scale, Tensor keys, DropoutMask dropout) {
-  const Attention op(scale, dropout);
-  return apply_op(op, op.drops() ? std::vector{q, k, v, keys} : std::vector{q, k, v})[0];
+void Attention::differentiate(Backward& backward) const {
+  differentiate_by(std::make_shared<AttentionGrad>(settings), backward);
+}
+
+Tensor attention(Tensor q, Tensor k, Tensor v, const TokenPlaces& places, const AttentionSettings& settings) {
+  return apply_op(Attention(settings), {q, k, v, places.ordinals, places.positions, places.keys, places.ordinals})[0];
 }
 
 }  // namespace weft

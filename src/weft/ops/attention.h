@@ -1,41 +1,70 @@
-// Causal attention. Dimensions: b batch, s seq, k KV heads, g query heads that share one, d head size, t cache length.
+// Causal attention. Dimensions: b batch, s queries, t keys, k KV heads, g query heads that share one, d head size.
 #pragma once
 
 #include "weft/ops/dropout.h"
 
 namespace weft {
 
-struct AttentionOp : EinsumOp {
-  AttentionOp(float scale, DropoutMask dropout) : scale(scale), dropout(dropout) {}
-  bool drops() const { return dropout.probability > 0; }
-
+struct AttentionSettings {
   /// Multiplies the scores before the softmax.
-  float scale;
-  /// Applies to the probabilities, by their global index in [k, g, s, s]. If on, the samples' keys are a last input.
+  float scale = 1;
+  /// A query sees at most this many keys, its own among them. 0 for no limit.
+  int64_t window = 0;
+  /// Applies to the probabilities, by the query's key and global head, and by the key's ordinal.
   DropoutMask dropout;
 };
 
-/// (q, k, v[, keys]) -> (out, log-sum-exp of each query's scaled scores)
+/// Where a sample's tokens stand, each as i32 [b, s]. These say what a query sees, so tokens may come in any order.
+struct TokenPlaces {
+  /// Counts the sample's tokens from 1. Padding has 0.
+  Tensor ordinals;
+  /// How many earlier tokens of the sample belong to the same document.
+  Tensor positions;
+  /// Selects the token's dropout masks.
+  Tensor keys;
+};
+
+/// All attention ops start with these inputs. The places are those of the queries.
+namespace attention_input {
+enum : size_t { q, k, v, ordinals, positions, keys, key_ordinals, out, log_sums, dout };
+}  // namespace attention_input
+
+struct AttentionOp : EinsumOp {
+  explicit AttentionOp(AttentionSettings settings) : settings(settings) {}
+  std::string attributes() const override;
+  double flops(Types inputs) const override;
+
+  AttentionSettings settings;
+
+ protected:
+  /// Gives q, k and v the three results of `gradient`, which reads the inputs, both results and dout.
+  static void differentiate_by(const std::shared_ptr<const Op>& gradient, Backward& backward);
+};
+
+/// (q, k, v, places, key ordinals) -> (out, log-sum-exp of each query's scaled scores)
 struct Attention final : AttentionOp {
   using AttentionOp::AttentionOp;
   std::string_view name() const override { return "attention"; }
-  Signature signature() const override {
-    return {drops() ? "bskgd,bskd,bskd,#b->bskgd,bkgs" : "bskgd,bskd,bskd->bskgd,bkgs", "sd"};
-  }
+  Signature signature() const override { return {"bskgd,btkd,btkd,#bs,#bs,#bs,#bt->bskgd,bkgs", "td"}; }
   void differentiate(Backward& backward) const override;
-  double flops(Types inputs) const override;
 };
 
-/// (q, k, v, out, log-sum-exp, dout[, keys]) -> (dq, dk, dv)
+/// Attention's inputs and then its results over earlier keys -> its results over those keys and these
+struct AttentionResumed final : AttentionOp {
+  using AttentionOp::AttentionOp;
+  std::string_view name() const override { return "attention_resumed"; }
+  Signature signature() const override { return {"bskgd,btkd,btkd,#bs,#bs,#bs,#bt,bskgd,bkgs->bskgd,bkgs", "td"}; }
+  std::optional<size_t> in_place_input(size_t result) const override { return attention_input::out + result; }
+};
+
+/// Attention's inputs, its results over all keys, and dout -> these keys' share of dq, and their dk and dv
 struct AttentionGrad final : AttentionOp {
   using AttentionOp::AttentionOp;
   std::string_view name() const override { return "attention_grad"; }
   Signature signature() const override {
-    return {drops() ? "bskgd,bskd,bskd,bskgd,bkgs,bskgd,#b->bskgd,bskd,bskd"
-                    : "bskgd,bskd,bskd,bskgd,bkgs,bskgd->bskgd,bskd,bskd",
-            "sd"};
+    return {"bskgd,btkd,btkd,#bs,#bs,#bs,#bt,bskgd,bkgs,bskgd->bskgd,btkd,btkd", "td"};
   }
-  double flops(Types inputs) const override;
+  bool takes_addend(size_t result) const override { return result == 0; }
 };
 
 /// (q, k, v, key cache, value cache, positions) -> (out, key cache, value cache)
@@ -43,7 +72,7 @@ struct AttentionGrad final : AttentionOp {
 /// Writes k and v into the caches at their positions, then lets each query see the cache up to its own position.
 /// The rest of the cache is never read. Positions are below t.
 struct CachedAttention final : EinsumOp {
-  explicit CachedAttention(float scale) : scale(scale) {}
+  explicit CachedAttention(float scale, int64_t window = 0) : scale(scale), window(window) {}
   std::string_view name() const override { return "cached_attention"; }
   Signature signature() const override { return {"bskgd,bskd,bskd,bktd,bktd,#bs->bskgd,bktd,bktd", "stdg"}; }
   std::optional<size_t> in_place_input(size_t result) const override {
@@ -51,9 +80,10 @@ struct CachedAttention final : EinsumOp {
   }
 
   float scale;
+  int64_t window;
 };
 
-/// `keys` is read only if dropout is on.
-Tensor attention(Tensor q, Tensor k, Tensor v, float scale, Tensor keys = {}, DropoutMask dropout = {});
+/// Queries and keys are the same tokens.
+Tensor attention(Tensor q, Tensor k, Tensor v, const TokenPlaces& places, const AttentionSettings& settings);
 
 }  // namespace weft

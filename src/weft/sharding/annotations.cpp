@@ -33,8 +33,10 @@ bool Annotation::says_the_same(const Annotation& other) const {
   return dims == other.dims && replicated == other.replicated && partial == other.partial && mesh == other.mesh;
 }
 
+Tensor separate_use(Tensor tensor) { return apply_op(Constraint{}, {tensor})[0]; }
+
 Tensor Annotations::constrain_use(Tensor tensor, Annotation annotation) {
-  const Tensor use = apply_op(Constraint{}, {tensor})[0];
+  const Tensor use = separate_use(tensor);
   values[use.id] = std::move(annotation);
   return use;
 }

@@ -51,7 +51,7 @@ class ReshardLowering {
     const auto* ring = node.as<RingShift>();
     if (ring == nullptr) return node.op;
     const Sharding& sharding = source_.shardings[node.inputs[0]];
-    Collective permute(sharding, {MoveKind::permute, {ring->axis}, sharding}, "a manual computation's ring shift");
+    Collective permute(sharding, {MoveKind::permute, ring->axes, sharding}, "a manual computation's ring shift");
     permute.shift = ring->steps;
     return std::make_shared<Collective>(std::move(permute));
   }

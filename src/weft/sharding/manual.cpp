@@ -1,5 +1,6 @@
-// Entering and leaving are views: a rank keeps its bytes, and only the shape that they are a part of changes. So a
-// body's collective is a way out and back in under another sharding, and the reshard between the two does the work.
+// Entering and leaving are views, unless they pad: a rank keeps its bytes, and only the shape that they are a part of
+// changes. So a body's collective is a way out and back in under another sharding, and the reshard between the two does
+// the work.
 #include "weft/sharding/manual.h"
 
 #include <algorithm>
@@ -26,47 +27,52 @@ void reserve_axes(FactorRule& rule, const Axes& axes, FactorKind kind) {
 }
 
 struct ManualCrossing : Op {
-  ManualCrossing(Axes axes, Sharding global) : axes(std::move(axes)), global(std::move(global)) {}
-  bool is_view() const override { return true; }
+  ManualCrossing(Axes axes, Sharding global, Shape global_shape)
+      : axes(std::move(axes)), global(std::move(global)), global_shape(std::move(global_shape)) {}
+  bool pads(size_t dim) const { return global_shape[dim] % part_count(global.dims[dim]) != 0; }
+  bool is_view() const override {
+    for (size_t dim = 0; dim < global_shape.size(); ++dim) {
+      if (pads(dim)) return false;
+    }
+    return true;
+  }
+  Shape local_shape() const {
+    Shape shape = global_shape;
+    for (size_t dim = 0; dim < shape.size(); ++dim) shape[dim] = ceil_div(shape[dim], part_count(global.dims[dim]));
+    return shape;
+  }
   /// The manual axes along which ranks hold the same.
   Axes uniform() const { return outside_of(outside_of(axes, splitting_axes(global)), global.partial); }
+  FactorRule completed(FactorRule rule) const {
+    // Other axes would split a padded dimension at other borders inside than outside.
+    for (size_t dim = 0; dim < global_shape.size(); ++dim) {
+      if (pads(dim)) rule.factors[dim] = {rule.factors[dim].size, FactorKind::need_replication, true};
+    }
+    reserve_axes(rule, uniform(), FactorKind::pass_through);
+    reserve_axes(rule, global.partial, FactorKind::reduction);
+    return rule;
+  }
 
   Axes axes;
   Sharding global;
+  Shape global_shape;
 };
 
 struct ManualEntry final : ManualCrossing {
   using ManualCrossing::ManualCrossing;
   std::string_view name() const override { return "manual_entry"; }
-  std::vector<TensorType> infer(Types inputs) const override {
-    TensorType local = inputs[0];
-    for (size_t dim = 0; dim < local.shape.size(); ++dim) local.shape[dim] /= part_count(global.dims[dim]);
-    return {local};
-  }
-  FactorRule rule(Types inputs) const override {
-    FactorRule rule = entry_rule(infer(inputs)[0].shape, global.dims);
-    reserve_axes(rule, uniform(), FactorKind::pass_through);
-    return rule;
-  }
+  std::vector<TensorType> infer(Types inputs) const override { return {{inputs[0].dtype, local_shape()}}; }
+  FactorRule rule(Types /*inputs*/) const override { return completed(entry_rule(local_shape(), global.dims)); }
   void differentiate(Backward& backward) const override;
 };
 
 struct ManualExit final : ManualCrossing {
   using ManualCrossing::ManualCrossing;
   std::string_view name() const override { return "manual_exit"; }
-  std::vector<TensorType> infer(Types inputs) const override {
-    TensorType whole = inputs[0];
-    for (size_t dim = 0; dim < whole.shape.size(); ++dim) whole.shape[dim] *= part_count(global.dims[dim]);
-    return {whole};
-  }
-  FactorRule rule(Types inputs) const override {
-    FactorRule rule = exit_rule(inputs[0].shape, global.dims);
-    reserve_axes(rule, uniform(), FactorKind::pass_through);
-    reserve_axes(rule, global.partial, FactorKind::reduction);
-    return rule;
-  }
+  std::vector<TensorType> infer(Types inputs) const override { return {{inputs[0].dtype, global_shape}}; }
+  FactorRule rule(Types /*inputs*/) const override { return completed(exit_rule(local_shape(), global.dims)); }
   void differentiate(Backward& backward) const override {
-    const Tensor local = apply_op(ManualEntry(axes, global.reduced()), {backward.gradient()})[0];
+    const Tensor local = apply_op(ManualEntry(axes, global.reduced(), global_shape), {backward.gradient()})[0];
     // Equal copies stand for their mean, so that their gradients add up to one gradient again.
     const auto copies = static_cast<float>(part_count(uniform()));
     backward.give(0, copies == 1 ? local : multiply(local, fill(*local.graph, local.shape(), 1 / copies)));
@@ -74,7 +80,13 @@ struct ManualExit final : ManualCrossing {
 };
 
 void ManualEntry::differentiate(Backward& backward) const {
-  backward.give(0, apply_op(ManualExit(axes, {global.dims, uniform()}), {backward.gradient()})[0]);
+  backward.give(0, apply_op(ManualExit(axes, {global.dims, uniform()}, global_shape), {backward.gradient()})[0]);
+}
+
+Tensor exit_along(const Axes& axes, Tensor local, const Sharding& sharding) {
+  Shape whole = local.shape();
+  for (size_t dim = 0; dim < whole.size(); ++dim) whole[dim] *= part_count(sharding.dims[dim]);
+  return apply_op(ManualExit(axes, sharding, whole), {local})[0];
 }
 
 Tensor enter_along(const Mesh& mesh, const Axes& axes, Tensor global, const std::vector<Axes>& dims) {
@@ -84,7 +96,7 @@ Tensor enter_along(const Mesh& mesh, const Axes& axes, Tensor global, const std:
            describe(*global.graph, global.id), mesh.name_of(dims[dim]), dim, to_string(global.type()),
            part_count(dims[dim]));
   }
-  return apply_op(ManualEntry(axes, {dims}), {global})[0];
+  return apply_op(ManualEntry(axes, {dims}, global.shape()), {global})[0];
 }
 
 void check_border(const Mesh& mesh, Tensor tensor, const Sharding& sharding) {
@@ -150,14 +162,26 @@ Tensor ManualComputation::exit(Tensor local, const Sharding& sharding) const {
   check_border(mesh_, local, sharding);
   check_manual(splitting_axes(sharding));
   check_manual(sharding.partial);
-  return apply_op(ManualExit(axes_, sharding), {local})[0];
+  return exit_along(axes_, local, sharding);
+}
+
+Tensor ManualComputation::enter_padded(Tensor global, const std::vector<Axes>& dims) const {
+  check_border(mesh_, global, {dims});
+  check_manual(splitting_axes({dims}));
+  return apply_op(ManualEntry(axes_, {dims}, global.shape()), {global})[0];
+}
+
+Tensor ManualComputation::exit_padded(Tensor local, const std::vector<Axes>& dims, const Shape& global_shape) const {
+  check_border(mesh_, local, {dims});
+  check_manual(splitting_axes({dims}));
+  return apply_op(ManualExit(axes_, {dims}, global_shape), {local})[0];
 }
 
 Tensor ManualComputation::redistribute(Tensor local, const Axes& axes, const Sharding& from,
                                        const std::vector<Axes>& to) const {
   check_border(mesh_, local, from);
   check_manual(axes);
-  return enter_along(mesh_, axes, apply_op(ManualExit(axes, from), {local})[0], to);
+  return enter_along(mesh_, axes, exit_along(axes, local, from), to);
 }
 
 Tensor ManualComputation::all_reduce(Tensor local, const Axes& axes) const {
@@ -178,20 +202,30 @@ Tensor ManualComputation::all_to_all(Tensor local, const Axes& axes, size_t spli
   return redistribute(local, axes, {split_on(local, join_dim, axes)}, split_on(local, split_dim, axes));
 }
 
-Tensor ManualComputation::shift(Tensor local, AxisRef axis, int64_t steps) const {
-  check_manual({axis});
-  const int64_t forward = (steps % axis.size + axis.size) % axis.size;
-  return forward == 0 ? local : apply_op(RingShift(axis, forward), {local})[0];
+Tensor ManualComputation::shift(Tensor local, const Axes& axes, int64_t steps) const {
+  check_manual(axes);
+  const int64_t ranks = part_count(axes);
+  const int64_t forward = (steps % ranks + ranks) % ranks;
+  return forward == 0 ? local : apply_op(RingShift(axes, forward), {local})[0];
 }
 
 FactorRule RingShift::rule(Types inputs) const {
   FactorRule rule = elementwise_rule(inputs[0].shape, 1);
-  reserve_axes(rule, {axis}, FactorKind::pass_through);
+  reserve_axes(rule, axes, FactorKind::pass_through);
   return rule;
 }
 
 void RingShift::differentiate(Backward& backward) const {
-  backward.give(0, apply_op(RingShift(axis, axis.size - steps), {backward.gradient()})[0]);
+  backward.give(0, apply_op(RingShift(axes, part_count(axes) - steps), {backward.gradient()})[0]);
+}
+
+std::optional<Box> padding_window(const Node& node, const Mesh& mesh, int64_t rank) {
+  const auto* crossing = node.as<ManualCrossing>();
+  if (crossing == nullptr || crossing->is_view()) return std::nullopt;
+  Shape origin = local_box(mesh, crossing->global, crossing->global_shape, rank).origin;
+  if (node.as<ManualEntry>() != nullptr) return Box{origin, crossing->local_shape()};
+  for (int64_t& start : origin) start = -start;
+  return Box{origin, crossing->global_shape};
 }
 
 void check_manual_computations(const ShardedGraph& sharded, const Mesh& mesh) {

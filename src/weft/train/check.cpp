@@ -32,7 +32,8 @@ TrainConfig for_checking(TrainConfig config) {
 }
 
 TrainConfig on_one_rank(TrainConfig config) {
-  config.ranks = config.dp = config.tp = config.pp = 1;
+  config.ranks = config.dp = config.tp = config.pp = config.cp = config.ep = 1;
+  config.cp_mode = TrainConfig().cp_mode;
   config.pipeline = TrainConfig().pipeline;
   config.max_activations = std::nullopt;
   config.cut.clear();
@@ -47,7 +48,14 @@ Tokens random_tokens(const TrainingPlan& plan) {
   const auto read = [seed = plan.settings.seed, vocab = plan.source.model.vocab](int64_t at, std::span<int32_t> into) {
     for (int32_t& id : into) id = static_cast<int32_t>(random_bits(seed, at++) % vocab);
   };
-  return {read, checked_steps * plan.settings.batch * plan.settings.seq + 1};
+  Tokens tokens{read, checked_steps * plan.settings.batch * plan.settings.seq + 1};
+  if (!plan.config.doc_mask) return tokens;
+  // A sample has about three documents.
+  tokens.next_document = [seed = plan.settings.seed, length = plan.settings.seq / 3 + 1](int64_t at) {
+    while (random_bits(~seed, ++at) % length != 0) continue;
+    return at;
+  };
+  return tokens;
 }
 
 void record_gradients(const TrainingPlan& plan, const Tokens& tokens, std::span<const std::string> weights,

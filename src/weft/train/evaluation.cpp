@@ -10,14 +10,15 @@
 
 namespace weft {
 
-Evaluation evaluate_tokens(Executor& executor, Communicator& communicator, const Tokens& tokens) {
+Evaluation evaluate_tokens(Executor& executor, Communicator& communicator, const Tokens& tokens,
+                           const LayoutOptions& layout) {
   const std::span<const ProgramCall> calls = executor.sequence(sequences::evaluate);
   const auto loss = executor.program().buffers.find(fmt::format("{}.loss", blocks::evaluate));
   const bool has_loss = loss != executor.program().buffers.end();
   const int64_t targets = tokens.size - 1;
   double sum = 0;
   if (!calls.empty()) {
-    Feeder feeder(executor, blocks::evaluate);
+    Feeder feeder(executor, blocks::evaluate, layout);
     for (int64_t first = 0; first * feeder.seq() < targets; first += feeder.samples()) {
       feeder.feed(tokens, 1, [&](int64_t row) { return Sample{first + row}; });
       for (const ProgramCall& call : calls) executor.run(call);
@@ -34,7 +35,7 @@ Evaluation evaluate(const InputConfig& config) {
   ModelSource source = open_model(config, Weights::required);
   const int64_t longest = source.resolve_seq(config.seq);
   const int64_t threads = config.threads.value_or(default_cpu_threads(1));
-  const Tokens tokens = open_tokens(config.data, config.field, threads, source, fs::temp_directory_path());
+  const Tokens tokens = open_tokens(config.data, config, threads, source, fs::temp_directory_path());
   if (tokens.size < 2) refuse("{}: has {} tokens, so nothing to predict; give more text", config.data[0], tokens.size);
 
   const int64_t seq = std::min(longest, tokens.size - 1);
@@ -44,7 +45,7 @@ Evaluation evaluate(const InputConfig& config) {
   Communicator alone;
   Rank rank(pipeline, threads, alone);
   load_pretrained(rank.executor, *source.weights, stored_tensors(source.model));
-  const Evaluation result = evaluate_tokens(rank.executor, alone, tokens);
+  const Evaluation result = evaluate_tokens(rank.executor, alone, tokens, {});
   if (!std::isfinite(result.loss)) {
     fail("{}: the loss is not finite; the weights are damaged, or come from a run that diverged", config.model);
   }

@@ -13,7 +13,8 @@ struct Evaluation {
 };
 
 /// Runs the program's evaluating sequence over all the tokens, a last short sample included. Every rank calls it.
-Evaluation evaluate_tokens(Executor& executor, Communicator& communicator, const Tokens& tokens);
+Evaluation evaluate_tokens(Executor& executor, Communicator& communicator, const Tokens& tokens,
+                           const LayoutOptions& layout);
 
 /// What `weft eval` does.
 Evaluation evaluate(const InputConfig& config);

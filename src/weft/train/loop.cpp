@@ -116,7 +116,8 @@ class Loop {
   }
 
   void validate(int64_t step) {
-    const double loss = evaluate_tokens(trainer_.rank().executor, communicator_, job_.data.validation).loss;
+    const double loss =
+        evaluate_tokens(trainer_.rank().executor, communicator_, job_.data.validation, job_.plan.layout.options()).loss;
     stop_unless_finite(loss, "validation loss", step, false);
     if (!reports()) return;
     log_->add_validation(step, loss);

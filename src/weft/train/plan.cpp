@@ -11,9 +11,17 @@
 namespace weft {
 namespace {
 
+ContextMode context_mode(const std::string& name) {
+  if (name == "ulysses") return ContextMode::ulysses;
+  return name == "gather" ? ContextMode::gather : ContextMode::ring;
+}
+
 LayoutOptions layout_options(const TrainConfig& config) {
   return {.dp = static_cast<int>(*config.dp),
           .tp = static_cast<int>(config.tp),
+          .cp = static_cast<int>(config.cp),
+          .cp_mode = context_mode(config.cp_mode),
+          .ep = static_cast<int>(config.ep),
           .sequence_parallel = config.sp,
           .zero = static_cast<int>(config.zero),
           .zero_group = static_cast<int>(config.zero_group.value_or(0)),
@@ -29,7 +37,7 @@ TrainingSettings training_settings(const TrainConfig& config) {
   return {.batch = config.batch,
           .seq = *config.seq,
           .micro_batch = config.micro_batch.value_or(
-              default_micro_batch(ceil_div(config.batch, *config.dp), *config.seq, config.pp)),
+              default_micro_batch(ceil_div(config.batch, *config.dp), ceil_div(*config.seq, config.cp), config.pp)),
           .seed = static_cast<uint64_t>(config.seed),
           .adamw = {config.betas[0], config.betas[1], config.eps, config.weight_decay, config.clip},
           .evaluates = config.validates()};
@@ -42,7 +50,7 @@ Model with_dropout(const Model& model, double probability) {
 }
 
 std::string memory_cure(const TrainingPlan& plan) {
-  const bool replicates = *plan.config.dp > 1 && plan.config.zero < 3;
+  const bool replicates = *plan.config.dp * plan.config.cp > 1 && plan.config.zero < 3;
   return fmt::format("try {}{}a lower --seq or a smaller model", replicates ? "--zero 3, " : "",
                      plan.settings.micro_batch > 1 ? "--micro-batch 1, " : "");
 }
@@ -82,6 +90,7 @@ TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
   ModelSource source = open_model(config, purpose == Purpose::run_here ? Weights::optional : Weights::unused);
   if (config.dropout) source.model = with_dropout(source.model, *config.dropout);
   config.seq = source.resolve_seq(config.seq);
+  if (config.cp > *config.seq) refuse("--cp {}: is more than the {} tokens of --seq; lower it", config.cp, *config.seq);
   if (!config.threads) config.threads = default_cpu_threads(static_cast<int>(*config.ranks));
 
   const Layout layout(layout_options(config), source.model.parameters());
@@ -92,7 +101,7 @@ TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
     fit_into_memory(plan);
     verify(plan.training.pipeline);
   }
-  if (plan.config.zero > 0 && !plan.config.zero_group) plan.config.zero_group = plan.config.dp;
+  if (plan.config.zero > 0 && !plan.config.zero_group) plan.config.zero_group = *plan.config.dp * plan.config.cp;
   if (lower_case(plan.config.pipeline) == "interleaved")
     plan.config.vpp = plan.training.schedule.stages / plan.config.pp;
   plan.config.cut = plan.training.cut.layers;

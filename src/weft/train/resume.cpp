@@ -37,6 +37,7 @@ Json run_identity(const TrainingPlan& plan, uint64_t data_fingerprint) {
           {"batch", config.batch},
           {"seq", *config.seq},
           {"seed", config.seed},
+          {"doc-mask", config.doc_mask},
           {"no-shuffle", config.no_shuffle}};
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/compile/layout.h"
 #include "weft/runtime/executor.h"
 #include "weft/train/model_source.h"
 
@@ -15,6 +16,8 @@ namespace weft {
 struct Tokens {
   std::function<void(int64_t start, std::span<int32_t> into)> read;
   int64_t size = 0;
+  /// Where the first document after a token starts. Null if attention crosses documents.
+  std::function<int64_t(int64_t token)> next_document;
 
   Tokens part(int64_t start, int64_t count) const;
   int64_t whole_samples(int64_t seq) const { return (size - 1) / seq; }
@@ -22,7 +25,7 @@ struct Tokens {
 
 /// Tokenizes what is text, in files under `scratch`, and checks every id against the model's vocabulary.
 /// Sets `fingerprint`, if given, to a hash of the tokens.
-Tokens open_tokens(const std::vector<std::string>& paths, const std::string& field, int64_t threads,
+Tokens open_tokens(const std::vector<std::string>& paths, const InputConfig& config, int64_t threads,
                    ModelSource& source, const fs::path& scratch, uint64_t* fingerprint = nullptr);
 
 struct Sample {
@@ -34,7 +37,7 @@ struct Sample {
 /// Fills this rank's part of one block's inputs, and allocates nothing to do so.
 class Feeder {
  public:
-  Feeder(Executor& executor, std::string_view block);
+  Feeder(Executor& executor, std::string_view block, const LayoutOptions& layout);
 
   /// Over all ranks.
   int64_t samples() const { return tokens_.global.shape[0]; }
@@ -51,14 +54,20 @@ class Feeder {
 
  private:
   void feed_row(const Tokens& tokens, float weight, int64_t row, Sample sample);
+  void find_positions(const Tokens& tokens, int64_t start);
 
   Executor& executor_;
   const Operand& tokens_;
   const Operand& targets_;
   const Operand& weights_;
+  const Operand& ordinals_;
+  const Operand& positions_;
   const Operand& keys_;
-  std::vector<int32_t> ids_;
-  std::vector<float> row_weights_;
+  /// The token at each place of a row.
+  std::vector<int32_t> order_;
+  /// One sample in its own order.
+  std::vector<int32_t> ids_, sample_positions_;
+  std::vector<uint32_t> words_;
 };
 
 }  // namespace weft

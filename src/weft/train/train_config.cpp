@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "weft/base/error.h"
 #include "weft/compile/pipeline/schedule.h"
@@ -18,12 +19,18 @@ constexpr double most_samples = 1 << 24;
 constexpr double any_float = 1e38;
 
 void resolve_ranks(TrainConfig& config) {
-  const int64_t model_ranks = config.tp * config.pp;
-  const int64_t ranks = config.ranks.value_or(config.dp.value_or(1) * model_ranks);
+  const int64_t model_ranks = config.tp * config.pp * config.cp;
+  if (static_cast<double>(model_ranks) > most_ranks) {
+    refuse("--tp {} --pp {} --cp {}: make more than {} ranks; lower one", config.tp, config.pp, config.cp, most_ranks);
+  }
+  const int64_t least_dp = config.ep / std::gcd(config.ep, config.cp);
+  const int64_t ranks = config.ranks.value_or(config.dp.value_or(least_dp) * model_ranks);
   const int64_t dp = config.dp.value_or(std::max<int64_t>(1, ranks / model_ranks));
   if (dp * model_ranks != ranks) {
-    refuse("--ranks {0}: is not --dp {1} times --tp {2} times --pp {3}; try --ranks {4} --dp {1} --tp {2} --pp {3}",
-           ranks, dp, config.tp, config.pp, dp * model_ranks);
+    refuse(
+        "--ranks {0}: is not --dp {1} times --tp {2} times --pp {3} times --cp {4}; try --ranks {5} --dp {1} --tp {2} "
+        "--pp {3} --cp {4}",
+        ranks, dp, config.tp, config.pp, config.cp, dp * model_ranks);
   }
   if (static_cast<double>(ranks) > most_ranks) refuse("--dp {}: makes more than {} ranks; lower it", dp, most_ranks);
   config.ranks = ranks;
@@ -49,6 +56,7 @@ Options input_options(InputConfig& config, const std::vector<std::string>& names
        .help = "Text, JSONL, gzip or zstd of these, folders, or Megatron prefixes.",
        .required = true},
       {"field", "KEY", &config.field, "Where a JSONL record has its text."},
+      {"doc-mask", "", &config.doc_mask, "Keep attention inside each document, and restart positions with it."},
       {"seq", "N", &config.seq, "Tokens in a sample. Default: the model's context, up to 1024.", 1, most_samples},
       {"threads", "N", &config.threads, "Threads of each rank. Default: its share of the cores.", 1, 1024},
   };
@@ -66,7 +74,7 @@ Option export_dtype_option(std::string& target) {
 }
 
 Options train_options(TrainConfig& config) {
-  Options options = input_options(config, {"model", "tokenizer", "data", "field", "seq", "threads"});
+  Options options = input_options(config, {"model", "tokenizer", "data", "field", "doc-mask", "seq", "threads"});
   const auto choice = [](const char* name, std::string& target, const char* help, std::vector<std::string> choices) {
     return Option{.name = name, .placeholder = "NAME", .target = &target, .help = help, .choices = std::move(choices)};
   };
@@ -96,10 +104,15 @@ Options train_options(TrainConfig& config) {
 
       choice("precision", config.precision, "The type of activations.", {"fp32"}),
       choice("device", config.device, "Where kernels run.", {"cpu"}),
-      {"ranks", "N", &config.ranks, "Processes to start. Default: --dp times --tp times --pp.", 1, most_ranks},
-      {"dp", "N", &config.dp, "Data-parallel ranks. Default: those that --tp and --pp leave.", 1, most_ranks},
+      {"ranks", "N", &config.ranks, "Processes to start. Default: --dp times --tp times --pp times --cp.", 1,
+       most_ranks},
+      {"dp", "N", &config.dp, "Data-parallel ranks. Default: those that --tp, --pp and --cp leave.", 1, most_ranks},
       {"tp", "N", &config.tp, "Tensor-parallel ranks, which split heads, MLP and vocabulary.", 1, most_ranks},
       {"sp", "", &config.sp, "Split the sequence over the tensor ranks, outside attention and the MLP."},
+      {"cp", "N", &config.cp, "Context-parallel ranks, which split the sequence.", 1, most_ranks},
+      choice("cp-mode", config.cp_mode, "How attention gets the keys of other context ranks.",
+             {"ring", "ulysses", "gather"}),
+      {"ep", "N", &config.ep, "Split the experts over groups of N data and context ranks.", 1, most_ranks},
       {"pp", "N", &config.pp, "Pipeline-parallel ranks, which split the layers.", 1, 1024},
       {"pipeline", "NAME|FILE", &config.pipeline,
        fmt::format("A schedule file, or one of {}.", fmt::join(schedule_names(), ", "))},
@@ -108,8 +121,8 @@ Options train_options(TrainConfig& config) {
        "A limit in micro-batches of one rank's share. `auto` searches under it, or else under what 1f1b needs."},
       {"cut", "LAYERS...", &config.cut, "How many layers each stage has. Default: cut by cost."},
       {"zero", "STAGE", &config.zero,
-       "Split over the data ranks: 1 the optimizer's state, 2 also gradients, 3 also weights.", 0, 3},
-      {"zero-group", "N", &config.zero_group, "Split within groups of N data ranks, and replicate across them.", 1},
+       "Split over data and context ranks: 1 the optimizer's state, 2 also gradients, 3 also weights.", 0, 3},
+      {"zero-group", "N", &config.zero_group, "Split within groups of N such ranks, and replicate across them.", 1},
       {"shard", "RULE...", &config.shard,
        "Your own sharding of named tensors, such as `*.up_proj.weight: mlp=tp, embed=dp`."},
 

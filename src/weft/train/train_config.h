@@ -14,6 +14,7 @@ struct InputConfig {
   std::string tokenizer;
   std::vector<std::string> data;
   std::string field = "text";
+  bool doc_mask = false;
   std::optional<int64_t> seq;
   std::optional<int64_t> threads;
 };
@@ -50,6 +51,9 @@ struct TrainConfig : InputConfig {
   std::optional<int64_t> dp;
   int64_t tp = 1;
   bool sp = false;
+  int64_t cp = 1;
+  std::string cp_mode = "ring";
+  int64_t ep = 1;
   int64_t pp = 1;
   std::string pipeline = "1f1b";
   std::optional<int64_t> vpp;

@@ -23,7 +23,7 @@ Trainer::Trainer(const TrainingPlan& plan, Tokens tokens, Communicator& communic
       squared_norm_(rank_.executor.buffer(std::string(squared_norm_name))) {
   if (poison) rank_.executor.poison();
   for (const Call& call : rank_.executor.sequence(sequences::step)) {
-    if (!call.samples.empty()) feeders_.try_emplace(call.samples, rank_.executor, call.samples);
+    if (!call.samples.empty()) feeders_.try_emplace(call.samples, rank_.executor, call.samples, plan.layout.options());
   }
 }
 

@@ -31,11 +31,11 @@ TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch) {
   // The ranks have not started, so all their threads can tokenize.
   const int64_t threads = *config.threads * *config.ranks;
   TrainingData data;
-  const Tokens all = open_tokens(config.data, config.field, threads, plan.source, scratch, &data.fingerprint);
+  const Tokens all = open_tokens(config.data, config, threads, plan.source, scratch, &data.fingerprint);
 
   int64_t held_out = 0;
   if (!config.val_data.empty()) {
-    data.validation = open_tokens(config.val_data, config.field, threads, plan.source, scratch);
+    data.validation = open_tokens(config.val_data, config, threads, plan.source, scratch);
     if (data.validation.size < 2) refuse("{}: has under 2 tokens; give more to validate on", config.val_data[0]);
   } else if (config.validates()) {
     held_out = std::max<int64_t>(2, std::llround(config.val_fraction * static_cast<double>(all.size)));

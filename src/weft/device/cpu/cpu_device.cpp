@@ -39,10 +39,11 @@ constexpr std::array<Binder, sizeof...(OpTypes)> binders_of() {
 }
 
 constexpr auto binders =
-    binders_of<Activate, ActivateGrad, Gated, GatedGrad, AdamW, Attention, AttentionGrad, CachedAttention, Dropout,
-               Copy, Add, Multiply, AddBias, Embedding, EmbeddingGrad, Fill, RandomNormal, Linear, LinearWeightGrad,
-               LinearCrossEntropy, LinearCrossEntropyGrad, LogSumExp, CrossEntropy, CrossEntropyGrad, RmsNorm,
-               LayerNorm, NormInputGrad, NormWeightGrad, Sum, Broadcast, SumSquares, Slice, RopeAngles, Rope>();
+    binders_of<Activate, ActivateGrad, Gated, GatedGrad, AdamW, Attention, AttentionResumed, AttentionGrad,
+               CachedAttention, Dropout, Copy, Add, Multiply, AddBias, Embedding, EmbeddingGrad, Fill, RandomNormal,
+               Linear, LinearWeightGrad, LinearCrossEntropy, LinearCrossEntropyGrad, LogSumExp, CrossEntropy,
+               CrossEntropyGrad, RmsNorm, LayerNorm, NormInputGrad, NormWeightGrad, Sum, Broadcast, SumSquares, Slice,
+               RopeAngles, Rope>();
 
 class CpuDevice final : public Device {
  public:

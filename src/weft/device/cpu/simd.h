@@ -51,7 +51,10 @@ struct DropoutRule {
 /// A block of attention scores, with a row for each key and a column for each query.
 struct ScoreBlock {
   int64_t keys = 0, queries = 0;
-  int64_t first_key = 0, first_query = 0;  // Positions in the sequence.
+  /// All queries see the keys before this one. Each sees a later key if its ordinal lies in [lowest, highest].
+  int64_t first_masked = 0;
+  const int32_t* key_ordinals = nullptr;
+  const int32_t *lowest = nullptr, *highest = nullptr;
   DropoutRule dropout;
   const uint32_t* dropout_keys = nullptr;  // One for each query, or null.
 };

@@ -6,27 +6,54 @@ namespace weft {
 namespace {
 
 struct AttentionForward {
+  /// The log-sum-exp of a query that has seen no key. It is finite, so that differences are never NaN.
+  static constexpr float nothing_seen = -1e30f;
+
   Processor& cpu;
   AttentionLayout layout;
+  AttentionMask mask;
   const float *q, *k, *v;
   float *out, *log_sums;
+  /// Null unless the call resumes.
+  const float *earlier_out = nullptr, *earlier_log_sums = nullptr;
+
+  AttentionForward(Processor& cpu, const AttentionOp& op, Operands io)
+      : cpu(cpu),
+        layout(op, io),
+        mask(op.settings, io, io.call.outputs[1]),
+        q(io.in(attention_input::q)),
+        k(io.in(attention_input::k)),
+        v(io.in(attention_input::v)),
+        out(io.out(0)),
+        log_sums(io.out(1)) {}
 
   int64_t thread_floats() const { return (2 * layout.dim + key_block) * query_tile; }
+  Kernel kernel() const {
+    return workspace_kernel<float>(mask.workspace_floats() + cpu.pool.size() * thread_floats(), *this);
+  }
 
-  void run_tile(const QueryTile& tile, float* scratch) const {
+  void run_tile(const QueryTile& tile, const OrdinalRange* key_ranges, float* scratch) const {
     const Simd& simd = cpu.simd;
     float* const queries = scratch;
     float* const results = queries + layout.dim * query_tile;
     float* const scores = results + layout.dim * query_tile;
-    alignas(64) std::array<float, query_tile> maxima, sums{}, factors;
-    maxima.fill(-INFINITY);
-    std::fill_n(results, layout.dim * query_tile, 0.0f);
+    // A finished softmax is a running one whose maximum is the log-sum-exp and whose sum is 1.
+    alignas(64) std::array<float, query_tile> maxima, sums, factors;
+    maxima.fill(nothing_seen);
+    sums.fill(1);
+    if (earlier_out != nullptr) {
+      layout.gather(simd, tile, earlier_out, results);
+      std::copy_n(earlier_log_sums + layout.log_sum_offset(tile), tile.count, maxima.begin());
+    } else {
+      std::fill_n(results, layout.dim * query_tile, 0.0f);
+    }
     layout.gather_scaled(simd, tile, q, queries);
 
-    layout.for_key_blocks(tile, 0, layout.seq, [&](const ScoreBlock& block, int64_t skipped) {
+    AttentionMask::Sight(mask, key_ranges, tile).for_key_blocks(0, layout.keys, [&](const PlacedBlock& block) {
+      const int64_t skipped = block.skipped;
       layout.score(simd, tile, block, k, queries + skipped, scores);
       simd.softmax_step(block, scores, &maxima[skipped], &sums[skipped], factors.data());
-      if (block.first_key > 0) simd.scale_columns(results + skipped, layout.dim, block.queries, factors.data());
+      simd.scale_columns(results + skipped, layout.dim, block.queries, factors.data());
       layout.mix(simd, tile, block, v, scores, results + skipped);
     });
 
@@ -40,23 +67,29 @@ struct AttentionForward {
   }
 
   void operator()(float* workspace) const {
+    const OrdinalRange* const key_ranges = mask.survey_keys(workspace);
+    float* const scratch = workspace + mask.workspace_floats();
     const int64_t tiles = ceil_div(layout.seq, query_tile);
     cpu.pool.for_each(layout.batch * layout.kv_heads * tiles * layout.group, [&](int64_t task, int thread) {
       // Late queries see the most keys. They go first, so that the last tasks are short.
       const int64_t first = (tiles - 1 - task / layout.group % tiles) * query_tile;
       const int64_t head = task / layout.group / tiles;
       const int64_t count = std::min(query_tile, layout.seq - first);
-      run_tile({head / layout.kv_heads, head % layout.kv_heads, task % layout.group, first, count},
-               workspace + thread * thread_floats());
+      run_tile({head / layout.kv_heads, head % layout.kv_heads, task % layout.group, first, count}, key_ranges,
+               scratch + thread * thread_floats());
     });
   }
 };
 
 }  // namespace
 
-Kernel cpu_kernel(Processor& cpu, const Attention& op, Operands io) {
-  const AttentionForward forward{cpu, {op, io, io.call.outputs[1]}, io.in(0), io.in(1), io.in(2), io.out(0), io.out(1)};
-  return workspace_kernel<float>(cpu.pool.size() * forward.thread_floats(), forward);
+Kernel cpu_kernel(Processor& cpu, const Attention& op, Operands io) { return AttentionForward(cpu, op, io).kernel(); }
+
+Kernel cpu_kernel(Processor& cpu, const AttentionResumed& op, Operands io) {
+  AttentionForward forward(cpu, op, io);
+  forward.earlier_out = io.in(attention_input::out);
+  forward.earlier_log_sums = io.in(attention_input::log_sums);
+  return forward.kernel();
 }
 
 }  // namespace weft

@@ -3,21 +3,26 @@
 namespace weft {
 namespace {
 
-/// The sequence is cut into chunks, and round r pairs query chunk i with key chunk i − r. No two tasks of a round then
-/// write the same rows of dq, dk or dv, so they add straight into the results, in an order that the shapes fix.
+/// Queries and keys are cut into as many chunks, and round r pairs query chunk i with key chunk i − r, around the end.
+/// No two tasks of a round then write the same rows of dq, dk or dv, so they add straight into the results, in an order
+/// that the shapes fix.
 struct AttentionBackward {
   Processor& cpu;
   AttentionLayout layout;
-  const float *q, *k, *v, *out, *log_sums, *dout;
+  AttentionMask mask;
+  const float *q, *k, *v, *out, *log_sums, *dout, *dq_addend;
   float *dq, *dk, *dv;
 
   /// Long chunks copy each query tile less often; short ones give more tasks, of which the first round should have 16.
   int64_t chunks() const {
     constexpr int64_t wanted_tasks = 16, longest = 512;
-    const int64_t length = round_up(layout.seq * layout.batch * layout.kv_heads / wanted_tasks, query_tile);
-    return ceil_div(layout.seq, std::clamp(length, query_tile, longest));
+    const int64_t tokens = std::max(layout.seq, layout.keys);
+    const int64_t length = round_up(tokens * layout.batch * layout.kv_heads / wanted_tasks, query_tile);
+    return ceil_div(tokens, std::clamp(length, query_tile, longest));
   }
-  int64_t chunk_start(int64_t index) const { return unit_split_point(layout.seq, query_tile, chunks(), index); }
+  int64_t chunk_start(int64_t tokens, int64_t index) const {
+    return unit_split_point(tokens, query_tile, chunks(), index);
+  }
 
   /// The size of a tile of queries, either as columns or as rows in panels.
   int64_t tile_floats() const { return round_up(layout.dim, query_tile) * query_tile; }
@@ -33,7 +38,7 @@ struct AttentionBackward {
   }
 
   /// tensor[key] += Σ weights[key, query] · the query's row in `panels`, where `tensor` is shaped like k.
-  void add_to_keys(const QueryTile& tile, const ScoreBlock& block, const float* weights, const float* panels,
+  void add_to_keys(const QueryTile& tile, const PlacedBlock& block, const float* weights, const float* panels,
                    float* tensor) const {
     for (int64_t d = 0; d < layout.dim; d += query_tile) {
       float* const sums = tensor + layout.key_offset(tile, block.first_key) + d;
@@ -49,7 +54,9 @@ struct AttentionBackward {
   }
 
   /// dout's columns and the deltas carry the scale of the scores, so the scores' gradient has it, for dq and dk alike.
-  void run_tile(const QueryTile& tile, int64_t first_key, int64_t end_key, float* scratch) const {
+  /// `dq_before` is null for zeros.
+  void run_tile(const QueryTile& tile, const AttentionMask::Sight& sight, int64_t first_key, int64_t end_key,
+                const float* dq_before, float* scratch) const {
     const Simd& simd = cpu.simd;
     const auto take = [&](int64_t floats) { return std::exchange(scratch, scratch + floats); };
     float *const q_columns = take(tile_floats()), *const dout_columns = take(tile_floats());
@@ -60,10 +67,10 @@ struct AttentionBackward {
     layout.gather_scaled(simd, tile, dout, dout_columns);
     pack_rows(tile, q, q_rows);
     pack_rows(tile, dout, dout_rows);
-    if (tile.first < end_key) {  // The first round.
+    if (dq_before == nullptr) {
       std::fill_n(dq_columns, layout.dim * query_tile, 0.0f);
     } else {
-      layout.gather(simd, tile, dq, dq_columns);
+      layout.gather(simd, tile, dq_before, dq_columns);
     }
     alignas(64) std::array<float, query_tile> tile_log_sums{}, deltas{};
     std::copy_n(log_sums + layout.log_sum_offset(tile), tile.count, tile_log_sums.begin());
@@ -71,7 +78,8 @@ struct AttentionBackward {
       deltas[i] = static_cast<float>(layout.scale * simd.dot(out + at, dout + at, layout.dim));
     }
 
-    layout.for_key_blocks(tile, first_key, end_key, [&](const ScoreBlock& block, int64_t skipped) {
+    sight.for_key_blocks(first_key, end_key, [&](const PlacedBlock& block) {
+      const int64_t skipped = block.skipped;
       layout.score(simd, tile, block, k, q_columns + skipped, scores);
       layout.score(simd, tile, block, v, dout_columns + skipped, gradients);
       simd.softmax_grad(block, &tile_log_sums[skipped], &deltas[skipped], scores, gradients);
@@ -82,24 +90,33 @@ struct AttentionBackward {
     layout.scatter(simd, tile, dq_columns, dq);
   }
 
-  void run_chunks(int64_t head, int64_t query_chunk, int64_t key_chunk, float* scratch) const {
+  void run_chunks(int64_t head, int64_t query_chunk, int64_t key_chunk, const OrdinalRange* key_ranges,
+                  float* scratch) const {
     QueryTile tile{head / layout.kv_heads, head % layout.kv_heads};
-    const int64_t first_key = chunk_start(key_chunk), end_key = chunk_start(key_chunk + 1);
-    for (int64_t key = first_key; query_chunk == key_chunk && key < end_key; ++key) {
+    const bool first_round = query_chunk == key_chunk;
+    const int64_t first_key = chunk_start(layout.keys, key_chunk), end_key = chunk_start(layout.keys, key_chunk + 1);
+    for (int64_t key = first_key; first_round && key < end_key; ++key) {
       std::fill_n(dk + layout.key_offset(tile, key), layout.dim, 0.0f);
       std::fill_n(dv + layout.key_offset(tile, key), layout.dim, 0.0f);
     }
-    for (tile.first = chunk_start(query_chunk); tile.first < chunk_start(query_chunk + 1); tile.first += query_tile) {
+    const int64_t end_query = chunk_start(layout.seq, query_chunk + 1);
+    for (tile.first = chunk_start(layout.seq, query_chunk); tile.first < end_query; tile.first += query_tile) {
       tile.count = std::min(query_tile, layout.seq - tile.first);
-      for (tile.member = 0; tile.member < layout.group; ++tile.member) run_tile(tile, first_key, end_key, scratch);
+      for (tile.member = 0; tile.member < layout.group; ++tile.member) {
+        const AttentionMask::Sight sight(mask, key_ranges, tile);
+        if (!first_round && !sight.sees_any(first_key, end_key)) break;
+        run_tile(tile, sight, first_key, end_key, first_round ? dq_addend : dq, scratch);
+      }
     }
   }
 
   void operator()(float* workspace) const {
-    for (int64_t round = 0; round < chunks(); ++round) {
-      const int64_t pairs = chunks() - round;
-      cpu.pool.for_each(layout.batch * layout.kv_heads * pairs, [&](int64_t task, int thread) {
-        run_chunks(task / pairs, task % pairs + round, task % pairs, workspace + thread * thread_floats());
+    const OrdinalRange* const key_ranges = mask.survey_keys(workspace);
+    float* const scratch = workspace + mask.workspace_floats();
+    const int64_t count = chunks();
+    for (int64_t round = 0; round < count; ++round) {
+      cpu.pool.for_each(layout.batch * layout.kv_heads * count, [&](int64_t task, int thread) {
+        run_chunks(task / count, (task + round) % count, task % count, key_ranges, scratch + thread * thread_floats());
       });
     }
   }
@@ -108,13 +125,22 @@ struct AttentionBackward {
 }  // namespace
 
 Kernel cpu_kernel(Processor& cpu, const AttentionGrad& op, Operands io) {
-  const AttentionBackward backward{cpu,       {op, io, io.call.inputs[4]},
-                                   io.in(0),  io.in(1),
-                                   io.in(2),  io.in(3),
-                                   io.in(4),  io.in(5),
-                                   io.out(0), io.out(1),
-                                   io.out(2)};
-  return workspace_kernel<float>(cpu.pool.size() * backward.thread_floats(), backward);
+  namespace input = attention_input;
+  const AttentionBackward backward{.cpu = cpu,
+                                   .layout = {op, io},
+                                   .mask = {op.settings, io, io.call.inputs[input::log_sums]},
+                                   .q = io.in(input::q),
+                                   .k = io.in(input::k),
+                                   .v = io.in(input::v),
+                                   .out = io.in(input::out),
+                                   .log_sums = io.in(input::log_sums),
+                                   .dout = io.in(input::dout),
+                                   .dq_addend = io.addend(0),
+                                   .dq = io.out(0),
+                                   .dk = io.out(1),
+                                   .dv = io.out(2)};
+  return workspace_kernel<float>(backward.mask.workspace_floats() + cpu.pool.size() * backward.thread_floats(),
+                                 backward);
 }
 
 }  // namespace weft

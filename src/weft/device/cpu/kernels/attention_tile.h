@@ -3,38 +3,20 @@
 // values are the A of every product and are read where they lie, and softmax never sums across a vector's lanes.
 #pragma once
 
-#include <array>
-
-#include "weft/device/cpu/kernels/dropout_keys.h"
-#include "weft/device/cpu/kernels/global_rows.h"
-#include "weft/device/cpu/kernels/kernel.h"
-#include "weft/ops/attention.h"
+#include "weft/device/cpu/kernels/attention_mask.h"
 
 namespace weft {
 
-/// Whole register tiles, and 24 KiB of scores, which fit in the L1 cache.
-inline constexpr int64_t key_block = 96;
-
-/// Some queries of one head.
-struct QueryTile {
-  int64_t sample, kv_head, member;  // `member` counts within the group that shares the KV head.
-  int64_t first, count;
-};
-
 /// The sizes of one call, and where a tile's rows are in its tensors.
-class AttentionLayout {
- public:
-  /// `log_sums` is the [b, k, g, s] tensor.
-  AttentionLayout(const AttentionOp& op, Operands io, const DeviceTensor& log_sums)
-      : batch(io.shape(0)[0]),
-        seq(io.shape(0)[1]),
-        kv_heads(io.shape(0)[2]),
-        group(io.shape(0)[3]),
-        dim(io.shape(0)[4]),
-        scale(op.scale),
-        mask_(op.dropout),
-        sample_keys_(op.drops() ? io.call.inputs.back().as<int32_t>() : nullptr),
-        heads_(log_sums, 1) {}
+struct AttentionLayout {
+  AttentionLayout(const AttentionOp& op, Operands io)
+      : batch(io.shape(attention_input::q)[0]),
+        seq(io.shape(attention_input::q)[1]),
+        keys(io.shape(attention_input::k)[1]),
+        kv_heads(io.shape(attention_input::q)[2]),
+        group(io.shape(attention_input::q)[3]),
+        dim(io.shape(attention_input::q)[4]),
+        scale(op.settings.scale) {}
 
   int64_t query_stride() const { return kv_heads * group * dim; }
   int64_t key_stride() const { return kv_heads * dim; }
@@ -42,7 +24,7 @@ class AttentionLayout {
     return (t.sample * seq + t.first) * query_stride() + (t.kv_head * group + t.member) * dim;
   }
   int64_t key_offset(const QueryTile& t, int64_t key) const {
-    return (t.sample * seq + key) * key_stride() + t.kv_head * dim;
+    return (t.sample * keys + key) * key_stride() + t.kv_head * dim;
   }
   int64_t log_sum_offset(const QueryTile& t) const {
     return ((t.sample * kv_heads + t.kv_head) * group + t.member) * seq + t.first;
@@ -61,47 +43,21 @@ class AttentionLayout {
     simd.copy(Matrix{columns, query_tile}.transposed(), t.count, dim, tensor + query_offset(t), query_stride());
   }
 
-  /// Calls `body(block, skipped)` for the blocks of keys in [begin, end) that the tile sees. A block leaves out the
-  /// tile's first `skipped` queries, which see none of it. `begin` is not past the tile's first query.
-  template <typename Body>
-  void for_key_blocks(const QueryTile& t, int64_t begin, int64_t end, const Body& body) const {
-    std::array<uint32_t, query_tile> row_keys{};
-    if (sample_keys_) {
-      const int64_t first_row = heads_.global_row(t.kv_head * group + t.member) * seq + t.first;
-      for (int64_t i = 0; i < t.count; ++i) row_keys[i] = dropout_row_key(mask_, sample_keys_[t.sample], first_row + i);
-    }
-    const auto visit = [&](int64_t first_key, int64_t keys, int64_t skipped) {
-      const uint32_t* dropout_keys = sample_keys_ ? row_keys.data() + skipped : nullptr;
-      body(ScoreBlock{keys, t.count - skipped, first_key, t.first + skipped, dropout_rule(mask_), dropout_keys},
-           skipped);
-    };
-    end = std::min(end, t.first + t.count);
-    const int64_t middle = std::min(end, t.first + query_tile / 2);
-    for (int64_t key = begin; key < middle; key += key_block) visit(key, std::min(key_block, middle - key), 0);
-    if (middle < end) visit(middle, end - middle, query_tile / 2);
-  }
-
   /// scores[key, query] = rows[key] · columns[:, query], where `rows` is shaped like k.
-  void score(const Simd& simd, const QueryTile& t, const ScoreBlock& block, const float* rows, const float* columns,
+  void score(const Simd& simd, const QueryTile& t, const PlacedBlock& block, const float* rows, const float* columns,
              float* scores) const {
-    const Matrix keys{rows + key_offset(t, block.first_key), key_stride()};
-    simd.multiply_query_tile({block.keys, block.queries, dim, keys, {columns}, nullptr, scores, query_tile});
+    const Matrix a{rows + key_offset(t, block.first_key), key_stride()};
+    simd.multiply_query_tile({block.keys, block.queries, dim, a, {columns}, nullptr, scores, query_tile});
   }
   /// columns[:, query] += Σ weights[key, query] · rows[key].
-  void mix(const Simd& simd, const QueryTile& t, const ScoreBlock& block, const float* rows, const float* weights,
+  void mix(const Simd& simd, const QueryTile& t, const PlacedBlock& block, const float* rows, const float* weights,
            float* columns) const {
-    const Matrix keys{rows + key_offset(t, block.first_key), key_stride()};
-    simd.multiply_query_tile(
-        {dim, block.queries, block.keys, keys.transposed(), {weights}, columns, columns, query_tile});
+    const Matrix a{rows + key_offset(t, block.first_key), key_stride()};
+    simd.multiply_query_tile({dim, block.queries, block.keys, a.transposed(), {weights}, columns, columns, query_tile});
   }
 
-  int64_t batch, seq, kv_heads, group, dim;
+  int64_t batch, seq, keys, kv_heads, group, dim;
   float scale;
-
- private:
-  DropoutMask mask_;
-  const int32_t* sample_keys_;
-  GlobalRows heads_;
 };
 
 }  // namespace weft

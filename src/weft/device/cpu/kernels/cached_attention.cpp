@@ -7,7 +7,7 @@ namespace {
 struct CacheAttender {
   Processor& cpu;
   float scale;
-  int64_t batch, seq, kv_heads, group, dim, capacity;
+  int64_t batch, seq, kv_heads, group, dim, capacity, window;
   const int32_t* positions;
   const float* q;
   float* out;
@@ -32,8 +32,9 @@ struct CacheAttender {
 
   void attend(int64_t task, float* scores) const {
     const Simd& simd = cpu.simd;
-    const int64_t seen = position(task) + 1;
-    const Matrix seen_keys{keys.after + cache_offset(task), dim}, seen_values{values.after + cache_offset(task), dim};
+    const int64_t seen = std::min(window, position(task) + 1);
+    const int64_t start = cache_offset(task) + (position(task) + 1 - seen) * dim;
+    const Matrix seen_keys{keys.after + start, dim}, seen_values{values.after + start, dim};
     simd.multiply_few_rows(
         {group, seen, dim, {q + task * group * dim, dim}, seen_keys.transposed(), nullptr, scores, seen});
     for (float* row = scores; row < scores + group * seen; row += seen) {
@@ -64,6 +65,7 @@ Kernel cpu_kernel(Processor& cpu, const CachedAttention& op, Operands io) {
                                .group = q[3],
                                .dim = q[4],
                                .capacity = io.shape(3)[2],
+                               .window = op.window > 0 ? op.window : io.shape(3)[2],
                                .positions = io.ints(5),
                                .q = io.in(0),
                                .out = io.out(0),

@@ -1,5 +1,5 @@
-// A sample is a matrix whose columns are the last dimension. Each row gets a 32-bit key here, and the SIMD code hashes
-// that with the column.
+// A token has one row of elements, or in attention one for each head. Each row gets a 32-bit key here, and the SIMD
+// code hashes that with the column.
 #pragma once
 
 #include "weft/base/random.h"
@@ -8,8 +8,8 @@
 
 namespace weft {
 
-inline uint32_t dropout_row_key(const DropoutMask& mask, int32_t sample_key, int64_t global_row) {
-  return static_cast<uint32_t>(random_bits(random_bits(static_cast<uint32_t>(sample_key), mask.salt), global_row));
+inline uint32_t dropout_row_key(const DropoutMask& mask, int32_t token_key, int64_t global_head = 0) {
+  return static_cast<uint32_t>(random_bits(random_bits(static_cast<uint32_t>(token_key), mask.salt), global_head));
 }
 
 inline DropoutRule dropout_rule(const DropoutMask& mask) {

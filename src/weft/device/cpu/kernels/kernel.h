@@ -84,6 +84,7 @@ Kernel cpu_kernel(Processor& cpu, const struct Gated& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct GatedGrad& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct AdamW& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct Attention& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct AttentionResumed& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct AttentionGrad& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct CachedAttention& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct Dropout& op, Operands io);

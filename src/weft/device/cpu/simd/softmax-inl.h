@@ -31,58 +31,53 @@ inline double exponentiate(const float* x, float shift, float factor, float* out
 /// One vector of queries in a ScoreBlock. Each lane is a query, so nothing is ever summed across lanes.
 class QueryLanes {
  public:
-  HWY_INLINE QueryLanes(const ScoreBlock& block, int64_t column)
-      : column_(column),
-        first_key_(block.first_key),
-        diagonal_(block.first_query + column - block.first_key),
-        rule_(block.dropout),
-        dropout_keys_(block.dropout_keys),
-        keys_seen_(std::clamp<int64_t>(diagonal_ + lanes, 0, block.keys)) {}
+  HWY_INLINE QueryLanes(const ScoreBlock& block, int64_t column) : block_(block), column_(column) {}
 
-  /// No lane sees the rows from this one on.
-  HWY_INLINE int64_t keys_seen() const { return keys_seen_; }
   HWY_INLINE float* at(float* matrix, int64_t key) const { return matrix + key * query_tile + column_; }
 
-  /// Sets the scores of keys that come after their query to −inf.
+  /// Sets the scores of keys that their query does not see to −inf.
   HWY_INLINE void mask(float* scores) const {
-    for (int64_t key = std::max<int64_t>(0, diagonal_ + 1); key < keys_seen_; ++key) {
-      const auto hidden = hn::FirstN(Floats(), key - diagonal_);
+    const hn::RebindToSigned<Floats> integers;
+    const auto lowest = hn::LoadU(integers, block_.lowest + column_);
+    const auto highest = hn::LoadU(integers, block_.highest + column_);
+    for (int64_t key = block_.first_masked; key < block_.keys; ++key) {
+      const auto ordinal = hn::Set(integers, block_.key_ordinals[key]);
+      const auto hidden = hn::RebindMask(Floats(), hn::Or(ordinal<lowest, ordinal> highest));
       store(hn::IfThenElse(hidden, splat(-INFINITY), load(at(scores, key))), at(scores, key));
     }
   }
 
-  HWY_INLINE void clear_unseen(float* matrix, int64_t keys) const {
-    for (int64_t key = keys_seen_; key < keys; ++key) store(zero(), at(matrix, key));
-  }
-
-  HWY_INLINE bool drops() const { return dropout_keys_ != nullptr; }
+  HWY_INLINE bool drops() const { return block_.dropout_keys != nullptr; }
   HWY_INLINE Vec kept(int64_t key) const {
-    const auto position = static_cast<uint32_t>(first_key_ + key);
-    return dropout_factor(rule_, hn::LoadU(Words(), dropout_keys_ + column_), hn::Set(Words(), position));
+    const auto ordinal = static_cast<uint32_t>(block_.key_ordinals[key]);
+    return dropout_factor(block_.dropout, hn::LoadU(Words(), block_.dropout_keys + column_), hn::Set(Words(), ordinal));
   }
 
  private:
-  int64_t column_, first_key_;
-  int64_t diagonal_;  // The row whose key has the first lane's position.
-  DropoutRule rule_;
-  const uint32_t* dropout_keys_;
-  int64_t keys_seen_;
+  /// A copy, which stores to the scores cannot alias.
+  ScoreBlock block_;
+  int64_t column_;
 };
 
 inline void softmax_step(const ScoreBlock& block, float* scores, float* maxima, float* sums, float* rescale) {
+  const int64_t keys = block.keys;
   for (int64_t column = 0; column < block.queries; column += lanes) {
     const QueryLanes queries(block, column);
     queries.mask(scores);
     const Vec earlier = load(maxima + column);
-    Vec most = earlier;
-    for (int64_t key = 0; key < queries.keys_seen(); ++key) most = hn::Max(most, load(queries.at(scores, key)));
+    // Two chains, since one would wait for each comparison.
+    Vec most = earlier, other = load(queries.at(scores, keys - 1));
+    for (int64_t key = 0; key + 1 < keys; key += 2) {
+      most = hn::Max(most, load(queries.at(scores, key)));
+      other = hn::Max(other, load(queries.at(scores, key + 1)));
+    }
+    most = hn::Max(most, other);
     Vec sum = zero();
-    for (int64_t key = 0; key < queries.keys_seen(); ++key) {
+    for (int64_t key = 0; key < keys; ++key) {
       const Vec weight = exp_nonpositive(load(queries.at(scores, key)) - most);
       sum += weight;
       store(queries.drops() ? weight * queries.kept(key) : weight, queries.at(scores, key));
     }
-    queries.clear_unseen(scores, block.keys);
     const Vec shrink = exp_nonpositive(earlier - most);
     store(most, maxima + column);
     store(hn::MulAdd(load(sums + column), shrink, sum), sums + column);
@@ -92,19 +87,18 @@ inline void softmax_step(const ScoreBlock& block, float* scores, float* maxima, 
 
 inline void softmax_grad(const ScoreBlock& block, const float* log_sums, const float* deltas, float* scores,
                          float* gradients) {
+  const int64_t keys = block.keys;
   for (int64_t column = 0; column < block.queries; column += lanes) {
     const QueryLanes queries(block, column);
     queries.mask(scores);
     const Vec log_sum = load(log_sums + column), delta = load(deltas + column);
-    for (int64_t key = 0; key < queries.keys_seen(); ++key) {
+    for (int64_t key = 0; key < keys; ++key) {
       const Vec probability = exp_nonpositive(load(queries.at(scores, key)) - log_sum);
       const Vec used = queries.drops() ? probability * queries.kept(key) : probability;
       const Vec gradient = hn::MulSub(used, load(queries.at(gradients, key)), probability * delta);
       store(used, queries.at(scores, key));
       store(gradient, queries.at(gradients, key));
     }
-    queries.clear_unseen(scores, block.keys);
-    queries.clear_unseen(gradients, block.keys);
   }
 }
 
