@@ -35,6 +35,12 @@ INSTANTIATE_TEST_SUITE_P(Layouts, Parity,
                                                           "--ranks 4 --zero 3 --zero-group 2",
                                                           "--ranks 4 --tp 2 --sp --zero 3 --micro-batch 1")));
 
+INSTANTIATE_TEST_SUITE_P(Context, Parity,
+                         testing::Combine(testing::Values("llama3", "gpt2"),
+                                          testing::Values("--cp 3", "--cp 2 --cp-mode ulysses",
+                                                          "--cp 3 --cp-mode gather",
+                                                          "--dp 2 --cp 2 --tp 2 --sp --zero 3")));
+
 INSTANTIATE_TEST_SUITE_P(Pipelines, Parity,
                          testing::Combine(testing::Values("llama_tied"),
                                           testing::Values("--pp 2 --pipeline afab", "--pp 2 --pipeline 1f1b",

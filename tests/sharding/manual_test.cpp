@@ -108,6 +108,16 @@ TEST_F(Manual, ShiftsAlongARing) {
       });
 }
 
+TEST_F(Manual, PadsWhatItsAxesDoNotDivide) {
+  expect_computes(
+      [&](Tensor x, Tensor) {
+        const Tensor columns = body.enter_padded(x, on(",,m").dims);
+        EXPECT_EQ(columns.shape(), (Shape{6, 6, 2}));
+        return body.exit_padded(silu(body.shift(body.shift(columns, m, 1), m, -1)), on(",,m").dims, x.shape());
+      },
+      [](Tensor x, Tensor) { return silu(x); });
+}
+
 TEST_F(Manual, Nests) {
   const ManualComputation inner(mesh, {0});
   expect_computes(
