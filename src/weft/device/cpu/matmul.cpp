@@ -133,8 +133,9 @@ void multiply_strip(const Simd& simd, const MatmulScratch& scratch, int64_t inde
 
   Product strip = strip_of(block, index);
   strip.b = {scratch.buffer};
-  if (strip.a.column_stride >= page_floats) {
-    // In place, each step of k would read another page, and the lines could compete for a few cache sets.
+  // In place, each step of k would read another line of a transposed A. That pays only if a wide tile does much with
+  // it, and not if the lines lie on different pages and compete for a few cache sets.
+  if (!strip.a.row_major() && (simd.panel_width <= line_floats || strip.a.column_stride >= page_floats)) {
     simd.copy(strip.a, strip.m, strip.k, scratch.buffer + block_floats, strip_stride);
     strip.a = {scratch.buffer + block_floats, strip_stride};
   }

@@ -44,6 +44,9 @@ HWY_INLINE void add_scaled_row(const float& a, const Vec (&b)[vectors], Vec (&su
     } else {
       asm("vfmadd231ps %2, %1, %0" : "+v"(sums[j].raw) : "v"(b[j].raw), "v"(splat(a).raw));
     }
+#elif HWY_TARGET == HWY_AVX2
+    // With one register to spare, GCC would even spill a sum.
+    asm("vfmadd231ps %2, %1, %0" : "+x"(sums[j].raw) : "x"(b[j].raw), "x"(splat(a).raw));
 #else
     sums[j] = hn::MulAdd(splat(a), b[j], sums[j]);
 #endif
