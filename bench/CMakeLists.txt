@@ -9,3 +9,8 @@ target_link_libraries(bench_ops PRIVATE weft_device benchmark::benchmark)
 
 add_executable(bench_matmul matmul.cpp)
 target_link_libraries(bench_matmul PRIVATE weft_device ${DNNL_LIBRARY} OpenMP::OpenMP_CXX)
+
+set(net_tests ${PROJECT_SOURCE_DIR}/tests/transfer/net)
+add_executable(bench_net net.cpp ${net_tests}/net_job.cpp ${net_tests}/relay.cpp)
+target_include_directories(bench_net PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(bench_net PRIVATE weft_transfer)
