@@ -1,6 +1,10 @@
 #include "weft/base/hash.h"
 
 #include <xxhash.h>
+// Where the library has it, this makes the calls below choose the widest vectors at run time.
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>
+#endif
 
 namespace weft {
 

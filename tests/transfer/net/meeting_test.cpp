@@ -44,7 +44,7 @@ TEST(Meeting, EveryRankGetsEveryCardWhoeverComesFirst) {
 }
 
 TEST(Meeting, AJobOnOneHostListensOnLoopbackAlone) {
-  for (const std::string host : {"127.0.0.1", "localhost", "node-1.invalid"}) {
+  for (const std::string host : {"127.0.0.1", "127.1", "localhost", "node-1.invalid"}) {
     const ReservedPort port;
     const auto outcomes = in_processes(2, [&](int rank) {
       const size_t inherited = bound_addresses().size();
@@ -66,6 +66,22 @@ TEST(Meeting, AllNameTheRanksThatDidNotComeWhenTheFirstGivesUp) {
     const Meeting meeting({.port = port.number(), .rank = 2 * index, .size = 4, .timeout = index == 0 ? 1h : 1s});
   });
   EXPECT_THAT(outcomes, Each(StartsWith("ranks 1, 3 did not join the job in time")));
+}
+
+TEST(Meeting, ARankThatDiesWhileWaitingMayComeAgain) {
+  const ReservedPort port;
+  const auto outcomes = in_processes(2, [&](int index) {
+    const auto meet = [&](int rank) { Meeting({.port = port.number(), .rank = rank, .size = 3}); };
+    if (index == 0) return meet(0);
+    in_processes(1, [&](int) {
+      ualarm(300'000, 0);
+      meet(1);
+    });
+    for (const std::string& outcome : in_processes(2, [&](int other) { meet(1 + other); })) {
+      if (!outcome.empty()) throw Error(outcome);
+    }
+  });
+  EXPECT_THAT(outcomes, Each(""));
 }
 
 TEST(Meeting, NamesRankZeroIfItNeverComes) {

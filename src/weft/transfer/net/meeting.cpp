@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "weft/base/error.h"
+#include "weft/base/text.h"
 #include "weft/transfer/net/keys.h"
 #include "weft/transfer/net/net.h"
 #include "weft/transfer/net/roster.h"
@@ -83,7 +84,7 @@ class Host {
   Letter hold(const Key& key) {
     while (true) {
       for (Session& session : door_.admit(key)) guests_.push_back({std::move(session)});
-      guests_.remove_if([&](Guest& guest) { return !guest.heard && !hear(guest); });
+      guests_.remove_if([&](Guest& guest) { return guest.heard ? has_left(guest) : !hear(guest); });
       if (!problem_.empty() || absent().empty()) break;
       if (loop_.due(deadline_)) {
         blame_the_absent();
@@ -104,7 +105,15 @@ class Host {
     Envelope reply;
   };
 
-  /// False for a guest whose letter is lost. It will call again.
+  /// Frees its seat, so that the rank may be started again, or else is named as absent.
+  bool has_left(Guest& guest) {
+    std::byte more;
+    if (!guest.session.stream->fill({&more, 1}) && !guest.session.stream->broken()) return false;
+    seats_[guest.session.rank].reset();
+    return true;
+  }
+
+  /// False for a guest whose letter is lost.
   bool hear(Guest& guest) {
     Session& session = guest.session;
     const auto state =
@@ -230,10 +239,11 @@ Letter visit(EventLoop& loop, const Endpoint& host, const MeetingOptions& option
   fail("rank 0 at {} was lost before all ranks had joined the job", host.text());
 }
 
-/// A host's own name often resolves to loopback on that host alone, so only the text of `host` can tell.
-bool stays_on_loopback(const MeetingOptions& options, const Endpoint& host) {
-  return options.one_host || options.size == 1 || options.host == "localhost" ||
-         (host.is_loopback() && (options.host == host.host() || options.host.find(':') != std::string::npos));
+/// For a host that resolves to loopback. A machine's own name often does, but on that machine alone.
+bool means_loopback(const std::string& host) {
+  const bool numeric =
+      host.find_first_not_of("0123456789.") == std::string::npos || host.find(':') != std::string::npos;
+  return numeric || lower_case(host).find("localhost") != std::string::npos;
 }
 
 }  // namespace
@@ -245,9 +255,9 @@ Meeting::Meeting(const MeetingOptions& options) {
   if (options.port == 0) refuse("port 0: the other ranks cannot know where rank 0 listens; choose a port");
   if (options.card.size() > most_card_bytes) fail("a rank's card holds {} bytes at most", most_card_bytes);
 
-  Endpoint host = options.one_host ? Endpoint::loopback(options.port) : Endpoint::resolve(options.host, options.port);
-  const bool loopback_only = stays_on_loopback(options, host);
-  if (loopback_only && !host.is_loopback()) host = Endpoint::loopback(options.port);
+  const bool alone = options.one_host || options.size == 1;
+  const Endpoint host = alone ? Endpoint::loopback(options.port) : Endpoint::resolve(options.host, options.port);
+  const bool loopback_only = alone || (host.is_loopback() && means_loopback(options.host));
   const Endpoint local = loopback_only ? host : host.on_all_interfaces();
   roster_ = std::make_unique<Roster>(options.rank, local.with_port(0));
 
