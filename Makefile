@@ -47,7 +47,7 @@ bench: $(filter $(ENVIRONMENTS)/%,$(PYTHON))
 	$(MAKE) all CMAKE_FLAGS="$(CMAKE_FLAGS)"
 	cmake --build --preset release -j $(JOBS) --target bench_matmul bench_ops
 	build/bench/bench_matmul
-	$(PYTHON) bench/train.py tiny smol
+	$(PYTHON) bench/train.py tiny long moe smol
 
 reference: all
 	build/weft --reference > docs/reference.md

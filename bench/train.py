@@ -12,11 +12,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 WARM_STEPS = 2
-SEQ = 256
 SIZES = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
 
 
@@ -26,14 +25,20 @@ class Workload:
     tied: bool
     batch: int
     steps: int
+    seq: int = 256
+    more: dict[str, object] = field(default_factory=dict)
 
     def config(self) -> dict[str, object]:
         sizes = dict(zip(SIZES.split(), self.sizes, strict=True))
-        return {"model_type": "llama", "tie_word_embeddings": self.tied, "use_cache": False, **sizes}
+        common = {"model_type": "llama", "tie_word_embeddings": self.tied, "use_cache": False}
+        return {**common, "max_position_embeddings": self.seq, **sizes, **self.more}
 
 
+MIXTRAL: dict[str, object] = {"model_type": "mixtral", "num_local_experts": 8, "num_experts_per_tok": 2}
 WORKLOADS = {
     "tiny": Workload((4096, 256, 768, 4, 8, 4), tied=False, batch=8, steps=10),
+    "long": Workload((4096, 256, 768, 4, 8, 4), tied=False, batch=1, steps=3, seq=8192),
+    "moe": Workload((4096, 256, 512, 4, 8, 4), tied=False, batch=8, steps=10, more=MIXTRAL),
     "smol": Workload((49152, 576, 1536, 30, 9, 3), tied=True, batch=4, steps=3),
 }
 
@@ -49,7 +54,7 @@ def pytorch_rank(rank: int, ranks: int, folder: Path, workload: Workload) -> Non
         model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     lines = []
-    for ids in torch.randint(workload.sizes[0], (WARM_STEPS + workload.steps, workload.batch // ranks, SEQ)):
+    for ids in torch.randint(workload.sizes[0], (WARM_STEPS + workload.steps, workload.batch // ranks, workload.seq)):
         start = time.perf_counter()
         optimizer.zero_grad()
         model(ids, labels=ids).loss.backward()
@@ -67,8 +72,9 @@ def commands(contestant: str, name: str, workload: Workload, folder: Path) -> li
         own = [sys.executable, __file__, name, "--batch", str(workload.batch), "--as-rank"]
         return [[*own, str(rank), str(ranks), str(folder)] for rank in range(ranks)]
     steps = WARM_STEPS + workload.steps
-    (folder / "text.txt").write_text("".join(random.choices("abcdefgh ", k=steps * workload.batch * SEQ)))
-    flags = f"--tokenizer bytes --steps {steps} --batch {workload.batch} --seq {SEQ} --val-fraction 0 --no-save"
+    (folder / "text.txt").write_text("".join(random.choices("abcdefgh ", k=steps * workload.batch * workload.seq)))
+    sizes = f"--steps {steps} --batch {workload.batch} --seq {workload.seq}"
+    flags = f"--tokenizer bytes {sizes} --val-fraction 0 --no-save"
     paths = ["--model", str(folder / "config.json"), "--data", str(folder / "text.txt"), "--out", str(folder)]
     return [[os.environ.get("WEFT", "build/weft"), "train", *paths, *flags.split(), *contestant.split()[1:]]]
 
@@ -99,19 +105,19 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--as-rank", nargs=3, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    peers = [] if args.no_peers else ["pytorch", "pytorch DDP"]
-    contestants = ["weft", *(f"weft {flags}" for flags in args.layout), *peers]
     for name in args.workloads:
         workload = WORKLOADS[name]
         workload.batch = args.batch or workload.batch
         if args.as_rank:
             pytorch_rank(int(args.as_rank[0]), int(args.as_rank[1]), Path(args.as_rank[2]), workload)
             return
+        peers = [] if args.no_peers else ["pytorch", "pytorch DDP"] if workload.batch % 2 == 0 else ["pytorch"]
+        contestants = ["weft", *(f"weft {flags}" for flags in args.layout), *peers]
         rounds = [{each: measure(each, name, workload) for each in contestants} for _ in range(args.rounds)]
         best = {each: min(results[each] for results in rounds) for each in contestants}
         baseline = min(best[each][0] for each in peers or ["weft"])
         for each, (seconds, mebibytes) in best.items():
-            rate = workload.batch * SEQ / seconds
+            rate = workload.batch * workload.seq / seconds
             print(f"{name}  {rate:8.1f} tokens/s  {baseline / seconds:5.2f}x  {mebibytes:6.0f} MiB  {each}", flush=True)
 
 

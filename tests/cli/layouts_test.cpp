@@ -109,22 +109,42 @@ TEST_F(Layouts, AnUnevenVocabularyHasNoPadding) {
 TEST_F(Layouts, RandomLayoutsGiveTheGradientsOfOneRank) {
   std::mt19937 random(7);
   const auto draw = [&](int least, int most) { return least + static_cast<int>(random() % (most - least + 1)); };
-  const char* models[] = {"llama3", "llama_tied", "gpt2"};
+  const auto draw_divisor = [&](int number, int least, int most) {
+    std::vector<int> divisors;
+    for (int divisor = least; divisor <= most; ++divisor) {
+      if (number % divisor == 0) divisors.push_back(divisor);
+    }
+    return divisors.empty() ? 1 : divisors[random() % divisors.size()];
+  };
+  struct Sizes {
+    const char* name;
+    int heads, experts;
+  };
+  const Sizes models[] = {{"llama3", 4, 0}, {"mixtral", 6, 5}, {"llama_tied", 3, 0}, {"qwen3_moe", 6, 4},
+                          {"gpt2", 3, 0},   {"mixtral", 6, 5}, {"mistral", 6, 0},    {"qwen3_moe", 6, 4},
+                          {"qwen2", 6, 0},  {"qwen3", 6, 0}};
   const char* pipelines[] = {"afab", "1f1b", "interleaved", "zb-h1", "zb-h2", "zb-v", "dualpipe", "dualpipe-v", "auto"};
-  for (int round = 0; round < 36; ++round) {
+  const char* context_modes[] = {"ring", "gather", "ulysses"};
+  for (int round = 0; round < 48; ++round) {
+    const Sizes& model = models[round % std::size(models)];
+    const std::string pipeline = round < 27 ? pipelines[round % std::size(pipelines)] : "";
+    const int pp = pipeline.empty() ? 1 : pipeline == "dualpipe" ? 2 : draw(1, 3);
     const int tp = draw(1, 3);
-    const int dp = draw(1, tp == 1 ? 4 : 2);
+    const int cp = draw(1, std::min(3, 18 / (pp * tp)));
+    const int dp = draw(1, std::min(4, 18 / (pp * tp * cp)));
     const int zero = draw(0, 3);
     std::string flags =
-        fmt::format("--model {} --dropout 0.1 --tp {} --dp {} --zero {}", models[round % 3], tp, dp, zero);
-    flags += fmt::format(" --seq {}", draw(1, 20));
+        fmt::format("--model {} --dropout 0.1 --tp {} --cp {} --dp {} --zero {}", model.name, tp, cp, dp, zero);
+    flags += fmt::format(" --seq {}", draw(cp, 20));
     flags += fmt::format(" --batch {}", draw(1, 9));
     flags += fmt::format(" --micro-batch {}", draw(1, 3));
     if (tp > 1 && draw(0, 1) == 1) flags += " --sp";
-    if (dp == 4 && zero > 0) flags += " --zero-group 2";
-    const std::string pipeline = pipelines[round / 3 % std::size(pipelines)];
-    const int pp = pipeline == "dualpipe" ? 2 : draw(1, 3);
-    if (round < 27) flags += fmt::format(" --pp {} --pipeline {}", pp, pipeline);
+    if (cp > 1) flags += fmt::format(" --cp-mode {}", context_modes[draw(0, tp * cp <= model.heads ? 2 : 1)]);
+    if (draw(0, 1) == 1) flags += " --doc-mask";
+    if (zero > 0) flags += fmt::format(" --zero-group {}", draw_divisor(dp * cp, 2, dp * cp));
+    if (model.experts > 0) flags += fmt::format(" --ep {}", draw_divisor(dp * cp, 2, model.experts));
+    if (model.experts > 0) flags += fmt::format(" --aux-loss {}", draw(0, 1));
+    if (!pipeline.empty()) flags += fmt::format(" --pp {} --pipeline {}", pp, pipeline);
     expect_same_as_one_rank(flags);
   }
 }

@@ -19,9 +19,11 @@ TEST_P(Parity, TrainingFollowsPyTorch) {
   const std::vector<Json> steps = metrics("run");
   ASSERT_EQ(steps.size(), expected["steps"].size());
   for (size_t step = 0; step < steps.size(); ++step) {
-    for (const char* key : {"loss", "grad_norm"}) {
-      EXPECT_NEAR(steps[step][key].get<double>() / expected["steps"][step][key].get<double>(), 1, 1e-5) << key;
+    const Json &got = steps[step], &wanted = expected["steps"][step];
+    for (const char* key : {"loss", "grad_norm", "aux_loss"}) {
+      EXPECT_NEAR(got.value(key, 1.0) / wanted.value(key, 1.0), 1, 1e-5) << key;
     }
+    EXPECT_EQ(got.value("expert_load", Json()), wanted.value("expert_load", Json()));
   }
   // The updates are near 0.05.
   EXPECT_LT(largest_difference(here / "run/model", fixture("training") / model / "end"), 5e-6);
@@ -50,6 +52,21 @@ INSTANTIATE_TEST_SUITE_P(Pipelines, Parity,
                                                           "--pp 2 --pipeline auto", "--pp 3 --micro-batch 2",
                                                           "--ranks 8 --pp 2 --tp 2 --sp --zero 3")));
 
+// With --tp, the gradients of Qwen3's q and k norms are sums over the ranks' heads.
+INSTANTIATE_TEST_SUITE_P(Families, Parity,
+                         testing::Combine(testing::Values("mistral", "qwen2", "qwen3", "mixtral", "qwen3_moe"),
+                                          testing::Values("", "--tp 2 --micro-batch 2", "--ranks 3 --zero 3",
+                                                          "--ranks 4 --tp 2 --sp --pp 2 --pipeline zb-v")));
+
+// Mixtral has 5 experts and a balance loss. Every step is clipped, so a weight that the norm counted twice would show.
+INSTANTIATE_TEST_SUITE_P(Experts, Parity,
+                         testing::Combine(testing::Values("mixtral", "qwen3_moe"),
+                                          testing::Values("--ranks 2 --ep 2", "--ranks 4 --ep 4 --zero 3",
+                                                          "--ranks 3 --cp 3 --ep 3",
+                                                          "--ranks 8 --tp 2 --pp 2 --ep 2 --micro-batch 2",
+                                                          "--dp 2 --tp 2 --sp --pp 2 --cp 2 --ep 2 --zero 1 "
+                                                          "--pipeline zb-v --micro-batch 1")));
+
 class Inference : public WeftTest, public testing::WithParamInterface<const char*> {};
 
 TEST_P(Inference, EvalGivesPyTorchsLoss) {
@@ -66,7 +83,9 @@ TEST_P(Inference, GreedyGenerationGivesPyTorchsTokens) {
   EXPECT_EQ(result["tokens"], expected["tokens"]);
 }
 
-INSTANTIATE_TEST_SUITE_P(Models, Inference, testing::Values("llama3", "llama_tied", "gpt2"));
+INSTANTIATE_TEST_SUITE_P(Models, Inference,
+                         testing::Values("llama3", "llama_tied", "gpt2", "mistral", "qwen2", "qwen3", "mixtral",
+                                         "qwen3_moe"));
 
 }  // namespace
 }  // namespace weft

@@ -19,13 +19,14 @@ struct Outcome {
   std::string err;
 };
 
-/// Each test works in a folder of its own, which has text.txt and the models llama3, llama_tied and gpt2.
+/// Each test works in a folder of its own, which has text.txt and the models of fixtures/training.
 class WeftTest : public testing::Test {
  protected:
   WeftTest() {
     fs::copy(fixture("training/text.txt"), here / "text.txt");
-    for (const char* name : {"llama3", "llama_tied", "gpt2"})
-      fs::copy(fixture("training") / name / "start", here / name);
+    for (const fs::directory_entry& model : fs::directory_iterator(fixture("training"))) {
+      if (model.is_directory()) fs::copy(model.path() / "start", here.path() / model.path().filename());
+    }
   }
 
   Outcome shell(const std::string& script) const {

@@ -18,6 +18,9 @@ CONFIGS = {
     **{name: config | WIDER for name, config in training.CONFIGS.items()},
     "llama_gelu": training.CONFIGS["llama3"] | {"hidden_act": "gelu", "hidden_size": 72, "intermediate_size": 130},
     "gpt2_untied": training.CONFIGS["gpt2"] | {"tie_word_embeddings": False, "activation_function": "relu"},
+    "mixtral_window": training.CONFIGS["mixtral"] | {"sliding_window": 6, "num_experts_per_tok": 1},
+    "qwen3_moe_sparse": training.CONFIGS["qwen3_moe"]
+    | {"num_hidden_layers": 4, "decoder_sparse_step": 2, "norm_topk_prob": True, "attention_bias": True},
 }
 PRETRAINED = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 
@@ -32,14 +35,16 @@ def weft(*words):
 @pytest.mark.parametrize("name", CONFIGS)
 def test_training_follows_pytorch(name, layout, tmp_path):
     start, text, out = tmp_path / "start", tmp_path / "text.txt", tmp_path / "run"
-    training.save_random_model(CONFIGS[name], start, seed=1)
+    training.save_random_model(CONFIGS[name], start, seed=1, fused=name == "qwen3_moe")
     text.write_text(training.TEXT)
     weft("train", "--model", start, "--data", text, "--out", out, *training.FLAGS, *layout.split())
 
     reference = training.load_model(start)
     steps = training.train(reference, list(training.TEXT.encode()))
     for line, step in zip((out / "metrics.jsonl").read_text().splitlines(), steps, strict=True):
-        assert {key: json.loads(line)[key] for key in step} == pytest.approx(step, rel=1e-5)
+        got = json.loads(line)
+        assert got.get("expert_load") == step.pop("expert_load", None)
+        assert {key: got[key] for key in step} == pytest.approx(step, rel=1e-5)
     exported = training.load_model(out / "model")
     torch.testing.assert_close(exported.state_dict(), reference.state_dict(), rtol=0, atol=5e-6)
     # The exported config must mean the same as well.

@@ -29,7 +29,7 @@ CaseGraph::CaseGraph(const OpCase& row) {
   forward_nodes = graph.nodes().size();
   if (!sources.empty()) {
     seed = graph.input("seed", forward.type()).id;
-    const Gradients found = differentiate(forward, graph.tensor(seed), sources, add);
+    const Gradients found = differentiate({forward}, graph.tensor(seed), sources, add);
     for (size_t i = 0; i < sources.size(); ++i) gradients.emplace_back(sources[i].id, found.terms[i].at(0).id);
     by_products.assign(found.by_products.begin(), found.by_products.end());
   }

@@ -1,16 +1,22 @@
 #include "device/op_cases.h"
 
+#include <numeric>
+
+#include "weft/base/random.h"
 #include "weft/ops/activation.h"
 #include "weft/ops/adamw.h"
 #include "weft/ops/attention.h"
 #include "weft/ops/embedding.h"
+#include "weft/ops/experts.h"
 #include "weft/ops/fill.h"
 #include "weft/ops/linear.h"
 #include "weft/ops/loss.h"
 #include "weft/ops/norm.h"
+#include "weft/ops/packing.h"
 #include "weft/ops/reduce.h"
 #include "weft/ops/reshape.h"
 #include "weft/ops/rope.h"
+#include "weft/ops/routing.h"
 
 namespace weft {
 namespace {
@@ -95,10 +101,30 @@ CaseInputs optimizer(int64_t size, double squared_norm) {
           listed(DType::f32, {}, {squared_norm})};
 }
 
+/// Each token's k distinct experts, drawn from the first `busy` ones.
+CaseInput choices(int64_t b, int64_t s, int64_t k, int64_t busy) {
+  std::vector<double> pool(busy), chosen;
+  std::iota(pool.begin(), pool.end(), 0);
+  for (int64_t i = 0; i < b * s * k; ++i) {
+    std::swap(pool[i % k], pool[i % k + random_bits(3, i) % (busy - i % k)]);
+    chosen.push_back(pool[i % k]);
+  }
+  return listed(DType::i32, {b, s, k}, chosen);
+}
+CaseInput expert_rows(Shape shape, int64_t k) { return {{DType::f32, std::move(shape), k}, -2, 2, true}; }
+CaseInputs grouped(int64_t x, int64_t b, int64_t s, int64_t k, int64_t busy, int64_t in, Shape matrix) {
+  return {expert_rows({x, b, s, in}, k), var({x, matrix[0], matrix[1]}), choices(b, s, k, busy)};
+}
+CaseInputs gated_rows(int64_t x, int64_t b, int64_t s, int64_t k, int64_t n) {
+  return {expert_rows({x, b, s, n}, k), expert_rows({x, b, s, n}, k), var({b, s, k}, 0, 1), choices(b, s, k, x)};
+}
+
 std::vector<OpCase> make_cases() {
   using enum Activation;
   using enum WeightOrder;
   constexpr bool model_sized = true;
+  const TokenSets to_hosts = {{{{0, 0}, {2, 9}}, 0, 3}, {{{0, 0}, {2, 9}}, 3, 2}, {{{0, 0}, {2, 9}}, 5, 1}};
+  const TokenSets from_owners = {{{{0, 0}, {2, 9}}, 0, 3}, {{{0, 9}, {2, 8}}, 0, 3}, {{{2, 0}, {0, 17}}, 0, 3}};
   // Sizes are chosen to leave partial vectors, tiles and blocks, and to make several tasks.
   return {
       {"linear", of(Linear(1, out_in)), {var({2, 19, 37}), var({83, 37})}},
@@ -164,6 +190,30 @@ std::vector<OpCase> make_cases() {
       {"dropout", of(Dropout({0.3f, 5})), keyed({3, 5, 31, 43})},
       {"dropout/one_row", of(Dropout({0.5f, 5})), keyed({20})},
       {"dropout/gpt2", of(Dropout({0.1f, 5})), keyed({4, 256, 768}), model_sized},
+
+      {"choose_experts", of(ChooseExperts({3, false})), {var({2, 45, 19}, -4, 4)}},
+      {"choose_experts/normalized", of(ChooseExperts({2, true})), {var({3, 1201, 5}, -4, 4)}},
+      {"choose_experts/ties", of(ChooseExperts({2, true})), {listed(DType::f32, {2, 4}, {1, 1, 1, 1, 0, 2, 3, 2})}},
+      {"choose_experts/mixtral", of(ChooseExperts({2, true})), {var({8, 256, 8})}, model_sized},
+      {"count_routes", of(CountRoutes(7)), {choices(3, 11, 2, 6)}},
+      {"expert_load", of(ExpertLoad({3, 7}, 1)), {choices(3, 11, 2, 6)}},
+      {"balance_loss",
+       of(BalanceLoss(0.3f)),
+       {var({3, 31, 7}, -4, 4), constant({3, 7}, 0, 9), constant({3, 31}, 0, 1)}},
+      {"dispatch", of(Dispatch(5)), {var({3, 61, 83}), choices(3, 61, 2, 5)}},
+      {"combine", of(Combine{}), {expert_rows({7, 2, 9, 19}, 3), choices(2, 9, 3, 6)}},
+      {"grouped_linear", of(GroupedLinear(out_in)), grouped(5, 3, 47, 2, 4, 19, {53, 19})},
+      {"grouped_linear/one_busy", of(GroupedLinear(in_out)), grouped(3, 1, 211, 1, 1, 7, {7, 5})},
+      {"grouped_linear/one_token", of(GroupedLinear(out_in)), grouped(4, 1, 1, 2, 4, 37, {21, 37})},
+      {"grouped_linear/mixtral", of(GroupedLinear(out_in)), grouped(8, 8, 256, 2, 8, 256, {512, 256}), model_sized},
+      {"routed_gated", of(RoutedGated(silu)), gated_rows(4, 3, 41, 2, 83)},
+      {"routed_gated/mixtral", of(RoutedGated(silu)), gated_rows(8, 8, 256, 2, 512), model_sized},
+      {"pack_tokens/owner",
+       of(PackTokens(to_hosts, from_owners, 1, 18)),
+       {constant({2, 9, 2001}), choices(2, 17, 2, 5)}},
+      {"pack_tokens/host", of(PackTokens(from_owners, to_hosts, 1, 18)), {constant({2, 17, 5}), choices(2, 17, 2, 5)}},
+      {"unpack_tokens/owner", of(UnpackTokens(to_hosts, {2, 9})), {constant({3, 1, 18, 2001}), choices(2, 17, 2, 5)}},
+      {"unpack_tokens/host", of(UnpackTokens(from_owners, {2, 17})), {constant({3, 1, 18, 5}), choices(2, 17, 2, 5)}},
 
       {"adamw/clipped", of(AdamW({.weight_decay = 0.1, .clip = 1})), optimizer(17'001, 9)},
       {"adamw/below_clip", of(AdamW({.epsilon = 0.1, .clip = 1})), optimizer(33, 0.25)},

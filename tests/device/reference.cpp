@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "weft/base/error.h"
 #include "weft/device/cpu/kernels/dropout_keys.h"
@@ -10,13 +11,16 @@
 #include "weft/ops/adamw.h"
 #include "weft/ops/attention.h"
 #include "weft/ops/embedding.h"
+#include "weft/ops/experts.h"
 #include "weft/ops/fill.h"
 #include "weft/ops/linear.h"
 #include "weft/ops/loss.h"
 #include "weft/ops/norm.h"
+#include "weft/ops/packing.h"
 #include "weft/ops/reduce.h"
 #include "weft/ops/reshape.h"
 #include "weft/ops/rope.h"
+#include "weft/ops/routing.h"
 
 namespace weft {
 namespace {
@@ -283,6 +287,114 @@ void compute(const AdamW& op, Arrays a) {
   });
 }
 
+void compute(const ChooseExperts& op, Arrays a) {
+  const int64_t n = a.shape(0).back(), k = op.routing.per_token;
+  for (int64_t token = 0; token < a.size(0) / n; ++token) {
+    const std::span logits(a.in(0) + token * n, n);
+    const double log_sum = log_sum_exp(logits);
+    std::vector<int64_t> best(n);
+    std::iota(best.begin(), best.end(), 0);
+    if (!std::isnan(log_sum)) std::ranges::stable_sort(best, std::greater(), [&](int64_t id) { return logits[id]; });
+    double chosen = 0;
+    for (int64_t j = 0; j < k; ++j) chosen += std::exp(logits[best[j]] - log_sum);
+    for (int64_t j = 0; j < k; ++j) {
+      a.out(0)[token * k + j] = std::exp(logits[best[j]] - log_sum) / (op.routing.normalizes ? chosen : 1);
+      a.out(1)[token * k + j] = static_cast<double>(best[j]);
+    }
+  }
+}
+
+void compute(const CountRoutes& op, Arrays a) {
+  for (int64_t i = 0; i < a.size(0); ++i) ++a.out()[i / count_from(a.shape(0), 1) * op.experts + a.id(0, i)];
+}
+
+void compute(const ExpertLoad& op, Arrays a) {
+  for (int64_t i = 0; i < a.size(0); ++i) ++a.out()[op.layer * op.table[1] + a.id(0, i)];
+}
+
+void compute(const BalanceLoss& op, Arrays a) {
+  const int64_t seq = a.shape(0)[1], n = a.shape(0)[2];
+  for (int64_t i = 0; i < a.size(0); ++i) {
+    const double probability = std::exp(a.in(0)[i] - log_sum_exp(std::span(a.in(0) + i / n * n, n)));
+    *a.out() += op.scale * a.in(2)[i / n] * a.in(1)[i / n / seq * n + i % n] * probability;
+  }
+}
+
+/// Calls `visit(row, token, expert, choice)` for the rows of a routed tensor that exist.
+void for_each_choice(const HostTensor& ids, const std::function<void(int64_t, int64_t, int64_t, int64_t)>& visit) {
+  const int64_t k = ids.shape()[2], tokens = ids.box.size() / k;
+  for (int64_t choice = 0; choice < tokens * k; ++choice) {
+    const auto expert = static_cast<int64_t>(ids.values[choice]);
+    visit(expert * tokens + choice / k, choice / k, expert, choice);
+  }
+}
+
+void compute(const Dispatch& /*op*/, Arrays a) {
+  const int64_t n = a.shape(0).back();
+  for_each_choice(a.inputs[1], [&](int64_t row, int64_t token, int64_t, int64_t) {
+    std::copy_n(a.in(0) + token * n, n, a.out() + row * n);
+  });
+}
+
+void compute(const Combine& /*op*/, Arrays a) {
+  const int64_t n = a.shape(0).back();
+  for_each_choice(a.inputs[1], [&](int64_t row, int64_t token, int64_t, int64_t) {
+    for (int64_t i = 0; i < n; ++i) a.out()[token * n + i] += a.in(0)[row * n + i];
+  });
+}
+
+void compute(const GroupedLinear& op, Arrays a) {
+  const int64_t k = a.shape(0).back(), n = a.outputs[0].shape().back();
+  for_each_choice(a.inputs[2], [&](int64_t row, int64_t, int64_t expert, int64_t) {
+    const double *x = a.in(0) + row * k, *weight = a.in(1) + expert * k * n;
+    for (int64_t i = 0; i < n; ++i) {
+      a.out()[row * n + i] =
+          op.order == WeightOrder::out_in ? strided_dot(x, weight + i * k, k) : strided_dot(x, weight + i, k, n);
+    }
+  });
+}
+
+void compute(const RoutedGated& op, Arrays a) {
+  const int64_t n = a.shape(0).back();
+  for_each_choice(a.inputs[3], [&](int64_t row, int64_t, int64_t, int64_t choice) {
+    for (int64_t i = row * n; i < (row + 1) * n; ++i)
+      a.out()[i] = activation(op.function, a.in(0)[i]) * a.in(1)[i] * a.in(2)[choice];
+  });
+}
+
+/// The set's tokens, as rows of a tensor with `seq` positions.
+std::vector<int64_t> rows_in(const TokenSet& set, const HostTensor& ids, int64_t seq) {
+  std::vector<int64_t> rows;
+  for_each_choice(ids, [&](int64_t, int64_t token, int64_t expert, int64_t) {
+    const Box place{{token / ids.shape()[1], token % ids.shape()[1]}, {1, 1}};
+    const bool wanted = expert >= set.first_expert && expert < set.first_expert + set.experts;
+    if (wanted && intersect(place, set.tokens).size() > 0) rows.push_back(place.origin[0] * seq + place.origin[1]);
+  });
+  rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
+  return rows;
+}
+
+void compute(const PackTokens& op, Arrays a) {
+  const int64_t seq = a.shape(0)[1], n = a.shape(0)[2], ranks = std::ssize(op.outgoing);
+  for (int64_t rank = 0; rank < ranks; ++rank) {
+    const std::vector<int64_t> rows = rows_in(op.outgoing[rank], a.inputs[1], seq);
+    double* slot = a.out() + rank * op.capacity * n;
+    for (const int64_t row : rows) slot = std::copy_n(a.in(0) + row * n, n, slot);
+    a.out(1)[rank] = static_cast<double>(rows.size());
+    a.out(1)[ranks + rank] = static_cast<double>(rows_in(op.incoming[rank], a.inputs[1], seq).size());
+  }
+}
+
+void compute(const UnpackTokens& op, Arrays a) {
+  const int64_t n = a.shape(0)[3];
+  for (size_t rank = 0; rank < op.incoming.size(); ++rank) {
+    const double* slot = a.in(0) + rank * count_from(a.shape(0), 1);
+    for (const int64_t row : rows_in(op.incoming[rank], a.inputs[1], op.tokens[1])) {
+      for (int64_t i = 0; i < n; ++i) a.out()[row * n + i] += *slot++;
+    }
+  }
+}
+
 template <typename... OpTypes>
 bool compute_one_of(const Op& op, Arrays arrays) {
   return ((typeid(op) == typeid(OpTypes) && (compute(static_cast<const OpTypes&>(op), arrays), true)) || ...);
@@ -293,10 +405,12 @@ bool compute_one_of(const Op& op, Arrays arrays) {
 HostTensors run_reference(const HostCall& call) {
   HostTensors outputs;
   for (const HostTensor& output : call.outputs) outputs.push_back(HostTensor::zeros({output.dtype, output.shape()}));
-  const bool known = compute_one_of<Activate, AdamW, Add, AddBias, Attention, AttentionResumed, Broadcast,
-                                    CachedAttention, Copy, CrossEntropy, Dropout, Embedding, EmbeddingGrad, Fill, Gated,
-                                    LayerNorm, Linear, LinearCrossEntropy, LogSumExp, Multiply, RandomNormal, RmsNorm,
-                                    Rope, RopeAngles, Slice, Sum, SumSquares>(*call.op, {call.inputs, outputs});
+  const bool known =
+      compute_one_of<Activate, AdamW, Add, AddBias, Attention, AttentionResumed, Broadcast, CachedAttention, Copy,
+                     CrossEntropy, Dropout, Embedding, EmbeddingGrad, Fill, Gated, LayerNorm, Linear,
+                     LinearCrossEntropy, LogSumExp, Multiply, RandomNormal, RmsNorm, Rope, RopeAngles, Slice, Sum,
+                     SumSquares, ChooseExperts, CountRoutes, ExpertLoad, BalanceLoss, Dispatch, Combine, GroupedLinear,
+                     RoutedGated, PackTokens, UnpackTokens>(*call.op, {call.inputs, outputs});
   if (!known) fail("{} has no float64 version", call.op->name());
   return outputs;
 }

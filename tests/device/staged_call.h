@@ -12,6 +12,8 @@ struct HostTensor {
   Box box;
   Shape global_shape;
   std::vector<double> values;
+  /// As in TensorType. `values` has the rows that do not exist too; only a device stores the others compactly.
+  int64_t routed = 0;
 
   static HostTensor zeros(const TensorType& type);
   const Shape& shape() const { return box.shape; }
@@ -41,8 +43,10 @@ class StagedCall {
 
  private:
   Device& device_;
+  bool packs_;
   HostTensors outputs_;
   std::vector<size_t> output_starts_;
+  std::vector<std::vector<size_t>> stored_outputs_;
   std::vector<uint32_t> image_;  // The arena before the launch.
   DeviceMemory arena_, workspace_;
   Kernel kernel_;

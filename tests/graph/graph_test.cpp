@@ -57,7 +57,7 @@ TEST(Autodiff, KeepsWeightGradientsApartAndGivesOneTermForEachUse) {
   const Tensor seed = floats(graph, "dy", {2, 3});
   graph.enter({"layer"});
   const Tensor y = linear(activate(Activation::relu, linear(x, w)), w);
-  const Gradients gradients = differentiate(y, seed, {&w, 1}, add);
+  const Gradients gradients = differentiate({y}, seed, {&w, 1}, add);
   for (const Tensor& term : gradients.terms[0]) graph.output("dw", term, true);
   EXPECT_EQ(to_string(graph), R"(%0: f32[2, 3] = input x
 %1: f32[3, 3] = input w
@@ -80,7 +80,7 @@ TEST(Autodiff, NamesAnOpThatHasNoGradient) {
   const Tensor result = apply_op(LogSumExp{}, {logits})[0];
   EXPECT_THAT(
       [&] {
-        differentiate(result, floats(graph, "seed", {2}), {&logits, 1}, add);
+        differentiate({result}, floats(graph, "seed", {2}), {&logits, 1}, add);
       },
       ThrowsMessage<Error>("log_sum_exp has no gradient"));
 }

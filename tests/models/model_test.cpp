@@ -25,6 +25,8 @@ TEST(Presets, HaveThePublishedNumberOfParameters) {
   EXPECT_EQ(parameter_count(make_model(*find_preset("llama3-8b"))), 8'030'261'248);
   EXPECT_EQ(parameter_count(make_model(*find_preset("llama3-70b"))), 70'553'706'496);
   EXPECT_EQ(parameter_count(make_model(*find_preset("llama3-405b"))), 405'853'388'800);
+  EXPECT_EQ(parameter_count(make_model(*find_preset("mixtral-8x7b"))), 46'702'792'704);
+  EXPECT_EQ(parameter_count(make_model(*find_preset("qwen3-30b-a3b"))), 30'532'122'624);
 }
 
 TEST(Config, AMissingTieMeansTiedForGpt2AndUntiedForLlama) {

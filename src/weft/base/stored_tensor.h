@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "weft/base/shape.h"
 
@@ -16,6 +17,11 @@ struct StoredTensor {
   Shape file_shape;
   Shape view;  ///< As many dimensions as `shape`, and as many elements as `file_shape`.
   Shape origin;
+  /// Whether each index of the first dimension, such as an expert, has a file tensor of its own. The index then stands
+  /// for the * in `file_name`, and `view` starts with 1.
+  bool one_by_one = false;
+  /// Other ways in which files hold it. These are read, but never written.
+  std::vector<StoredTensor> other_forms;
 };
 
 }  // namespace weft

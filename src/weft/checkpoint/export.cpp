@@ -7,6 +7,7 @@
 
 #include "weft/base/error.h"
 #include "weft/base/region.h"
+#include "weft/checkpoint/file_parts.h"
 #include "weft/checkpoint/folders.h"
 #include "weft/checkpoint/safetensors.h"
 #include "weft/checkpoint/shard_index.h"
@@ -70,11 +71,13 @@ std::vector<Shard> plan_shards(std::span<const StoredTensor> tensors, DType dtyp
   std::vector<Shard> shards(1);
   std::set<std::string> placed;
   for (const StoredTensor& tensor : tensors) {
-    if (!placed.insert(tensor.file_name).second) continue;
     const uint64_t bytes = element_count(tensor.file_shape) * byte_size(dtype);
-    if (shards.back().bytes > 0 && shards.back().bytes + bytes > shard_bytes) shards.emplace_back();
-    shards.back().shapes[tensor.file_name] = tensor.file_shape;
-    shards.back().bytes += bytes;
+    for (const FilePart& part : file_parts(tensor)) {
+      if (!placed.insert(part.file_name).second) continue;
+      if (shards.back().bytes > 0 && shards.back().bytes + bytes > shard_bytes) shards.emplace_back();
+      shards.back().shapes[part.file_name] = tensor.file_shape;
+      shards.back().bytes += bytes;
+    }
   }
   for (size_t i = 0; i < shards.size(); ++i) {
     shards[i].file = shards.size() == 1 ? single_weights_file
@@ -93,11 +96,11 @@ std::string index_of_shards(const std::vector<Shard>& shards) {
   return format_shard_index(index, total_bytes);
 }
 
-void check_fits_f16(const StoredTensor& tensor, std::span<const float> values) {
+void check_fits_f16(const std::string& name, std::span<const float> values) {
   constexpr float rounds_to_infinity = 65520;
   for (const float value : values) {
     if (std::abs(value) < rounds_to_infinity || !std::isfinite(value)) continue;
-    refuse("{} holds {}, which is too large for fp16; export as bf16 or fp32", tensor.file_name, value);
+    refuse("{} holds {}, which is too large for fp16; export as bf16 or fp32", name, value);
   }
 }
 
@@ -106,17 +109,19 @@ void write_shard(const Checkpoint& checkpoint, std::span<const StoredTensor> ten
   SafetensorsWriter writer(folder / shard.file, shard.shapes, dtype);
   std::vector<float> values;
   for (const StoredTensor& tensor : tensors) {
-    if (!shard.shapes.contains(tensor.file_name)) continue;
     if (checkpoint.shape(tensor.name) != tensor.shape) {
       refuse("{}: tensor {} is {}, but the model's is {}; use a checkpoint of this model", checkpoint.folder().string(),
              tensor.name, to_string(checkpoint.shape(tensor.name)), to_string(tensor.shape));
     }
-    for_each_slab(Box::whole(tensor.shape), staged_values, [&](const Box& slab) {
-      values.resize(slab.size());
-      checkpoint.read(tensor.name, slab, values);
-      if (dtype == DType::f16) check_fits_f16(tensor, values);
-      writer.write(tensor.file_name, tensor.view, shifted(slab, tensor.origin), values);
-    });
+    for (const FilePart& part : file_parts(tensor)) {
+      if (!shard.shapes.contains(part.file_name)) continue;
+      for_each_slab(part.box, staged_values, [&](const Box& slab) {
+        values.resize(slab.size());
+        checkpoint.read(tensor.name, slab, values);
+        if (dtype == DType::f16) check_fits_f16(part.file_name, values);
+        writer.write(part.file_name, tensor.view, shifted(slab, part.shift), values);
+      });
+    }
   }
   writer.finish();
 }

@@ -6,6 +6,7 @@
 
 #include "weft/base/error.h"
 #include "weft/base/region.h"
+#include "weft/checkpoint/file_parts.h"
 #include "weft/checkpoint/shard_index.h"
 
 namespace weft {
@@ -73,20 +74,37 @@ bool PretrainedWeights::contains(const std::string& file_name) const { return fi
 
 std::vector<std::string> PretrainedWeights::names() const { return unused({}); }
 
+/// The form that the files use, or the usual one if they have none.
+const StoredTensor& PretrainedWeights::form_of(const StoredTensor& tensor) const {
+  const auto is_used = [&](const StoredTensor& form) {
+    return contains(file_parts(form, Box::whole(Shape(form.shape.size(), 1)))[0].file_name);
+  };
+  if (is_used(tensor)) return tensor;
+  const auto other = std::ranges::find_if(tensor.other_forms, is_used);
+  return other == tensor.other_forms.end() ? tensor : *other;
+}
+
+const SafetensorsReader& PretrainedWeights::file_with(const std::string& spelled_name, const Shape& shape) const {
+  const SafetensorsReader& file = file_with(spelled_name);
+  if (const Shape& found = file.float_tensor(spelled_name).shape; found != shape) {
+    refuse("{}: tensor {} is {}, but the configuration asks for {}; use the config.json of these weights",
+           file.path().string(), spelled_name, to_string(found), to_string(shape));
+  }
+  return file;
+}
+
 void PretrainedWeights::check(std::span<const StoredTensor> tensors) const {
   for (const StoredTensor& tensor : tensors) {
-    const std::string name = spelling(tensor.file_name);
-    const SafetensorsReader& file = file_with(name);
-    if (const Shape& shape = file.float_tensor(name).shape; shape != tensor.file_shape) {
-      refuse("{}: tensor {} is {}, but the configuration asks for {}; use the config.json of these weights",
-             file.path().string(), name, to_string(shape), to_string(tensor.file_shape));
-    }
+    const StoredTensor& form = form_of(tensor);
+    for (const FilePart& part : file_parts(form)) file_with(spelling(part.file_name), form.file_shape);
   }
 }
 
 std::vector<std::string> PretrainedWeights::unused(std::span<const StoredTensor> tensors) const {
   std::set<std::string> used;
-  for (const StoredTensor& tensor : tensors) used.insert(spelling(tensor.file_name));
+  for (const StoredTensor& tensor : tensors) {
+    for (const FilePart& part : file_parts(form_of(tensor))) used.insert(spelling(part.file_name));
+  }
   std::vector<std::string> rest;
   for (const auto& [name, file] : file_of_) {
     if (!used.contains(name)) rest.push_back(name);
@@ -113,11 +131,16 @@ bool PretrainedWeights::equal(const std::string& file_name, const std::string& o
 }
 
 void PretrainedWeights::read(const StoredTensor& tensor, const Box& box, std::span<float> values) const {
-  check({&tensor, 1});
   if (!encloses(Box::whole(tensor.shape), box))
     fail("{} has no part {} at {}", tensor.name, to_string(box.shape), to_string(box.origin));
-  const std::string name = spelling(tensor.file_name);
-  file_with(name).read(name, tensor.view, shifted(box, tensor.origin), values);
+  if (values.size() != box.size()) fail("{}: cannot read {} values into {}", tensor.name, box.size(), values.size());
+  const StoredTensor& form = form_of(tensor);
+  for (const FilePart& part : file_parts(form, box)) {
+    const std::string name = spelling(part.file_name);
+    const size_t count = part.box.size();
+    file_with(name, form.file_shape).read(name, form.view, shifted(part.box, part.shift), values.first(count));
+    values = values.subspan(count);
+  }
 }
 
 }  // namespace weft

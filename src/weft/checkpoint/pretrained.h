@@ -36,6 +36,8 @@ class PretrainedWeights {
   void open_shards(const fs::path& index_path);
   std::string spelling(const std::string& file_name) const;
   const SafetensorsReader& file_with(const std::string& spelled_name) const;
+  const SafetensorsReader& file_with(const std::string& spelled_name, const Shape& shape) const;
+  const StoredTensor& form_of(const StoredTensor& tensor) const;
 
   fs::path folder_;
   std::string base_prefix_;

@@ -17,7 +17,12 @@ ShardedGraph with_gradients(ShardedGraph forward, const Mesh& mesh, const std::s
   }
   const std::vector<Output> outputs = graph.release_outputs();
   graph.enter({graph.place().scope, Phase::input_gradient});
-  const Gradients gradients = differentiate(graph.tensor(outputs[0].value), fill(graph, {}, 1), sources, add);
+  // Training minimises the sum of the scalar outputs.
+  std::vector<Tensor> losses;
+  for (const Output& output : outputs) {
+    if (graph.tensor(output.value).rank() == 0) losses.push_back(graph.tensor(output.value));
+  }
+  const Gradients gradients = differentiate(losses, fill(graph, {}, 1), sources, add);
 
   for (const Output& output : outputs) {
     const auto copy = gradients.by_products.find(output.value);

@@ -1,5 +1,6 @@
 #include "weft/compile/forward.h"
 
+#include "weft/compile/balance.h"
 #include "weft/compile/context.h"
 #include "weft/ops/loss.h"
 #include "weft/sharding/expand.h"
@@ -13,9 +14,10 @@ ShardedForward shard_forward(const Model& model, const Layout& layout, const Sam
   const Tensor targets = graph.input(block.name + ".targets", builder.tokens().type(), {"batch", ""});
   const Tensor weights = graph.input(block.name + ".weights", {DType::f32, targets.shape()}, {"batch", ""});
   const ModelOutput output = model.forward(builder);
-  graph.output(block.training ? std::string(loss_sum_name) : block.name + ".loss",
+  graph.output(block.training ? std::string(loss_name) : block.name + ".loss",
                linear_cross_entropy(output.hidden, output.head, targets, weights), block.training);
   for (const Parameter& parameter : builder.parameters()) forward.weights.insert(parameter.name());
+  if (block.training && model.experts > 0) graph = with_balance_outputs(graph, weights.id, model.balance_weight);
   if (layout.options().cp > 1) graph = with_context_attention(graph, layout.options());
 
   while (true) {

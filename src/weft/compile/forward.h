@@ -28,7 +28,7 @@ struct ShardedForward {
 };
 
 /// In training the loss accumulates in this buffer. In evaluation it replaces NAME.loss.
-inline constexpr std::string_view loss_sum_name = "loss_sum";
+inline constexpr std::string_view loss_name = "loss";
 
 ShardedForward shard_forward(const Model& model, const Layout& layout, const SampleBlock& block);
 

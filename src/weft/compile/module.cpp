@@ -2,6 +2,7 @@
 
 #include "weft/base/error.h"
 #include "weft/compile/ring_attention.h"
+#include "weft/compile/token_exchange.h"
 #include "weft/sharding/lower_reshards.h"
 
 namespace weft {
@@ -21,9 +22,10 @@ void Module::add_block(const std::string& name, const ShardedGraph& block) {
     const Sharding& sharding = block.shardings[output.value];
     use(output.name, output.value, output.accumulates ? sharding : sharding.reduced());
   }
-  blocks_[name] = lower_reshards(unroll_rings(block, mesh_), mesh_, [&](const std::string& buffer) -> const Sharding& {
+  const auto buffer_sharding = [&](const std::string& buffer) -> const Sharding& {
     return buffers_.at(buffer).sharding;
-  });
+  };
+  blocks_[name] = send_only_routed_tokens(lower_reshards(unroll_rings(block, mesh_), mesh_, buffer_sharding), mesh_);
 }
 
 }  // namespace weft

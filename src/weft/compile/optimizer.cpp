@@ -6,7 +6,6 @@
 
 #include "weft/base/hash.h"
 #include "weft/compile/backward.h"
-#include "weft/compile/forward.h"
 #include "weft/compile/stage_ops.h"
 #include "weft/ops/elementwise.h"
 #include "weft/ops/fill.h"
@@ -43,6 +42,8 @@ Tensor sum_over(const std::vector<int>& ranks, ShardedGraph& update, Tensor valu
 
 }  // namespace
 
+std::string total_name(std::string_view sum) { return "total." + std::string(sum); }
+
 std::array<std::string, 2> moment_names(const std::string& weight) {
   return {"first_moment." + weight, "second_moment." + weight};
 }
@@ -69,8 +70,8 @@ ShardedGraph zero_moments_graph(std::span<const HeldParameter> parameters) {
   return start;
 }
 
-ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamWSettings& settings,
-                          PipelinePlace place) {
+ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamWSettings& settings, PipelinePlace place,
+                          std::span<const StepSum> sums) {
   ShardedGraph update;
   Graph& graph = update.graph;
   graph.enter({"optimizer"});
@@ -99,9 +100,11 @@ ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamW
   std::iota(all_ranks.begin(), all_ranks.end(), 0);
   squared_norm = sum_over(all_ranks, update, squared_norm, "the gradient's norm");
   graph.output(std::string(squared_norm_name), squared_norm);
-  const Tensor loss =
-      update.set(place.computes_loss ? graph.input(std::string(loss_sum_name), {}) : fill(graph, {}, 0), {});
-  graph.output(std::string(step_loss_name), sum_over(all_ranks, update, loss, "the loss"));
+  for (const auto& [name, shape, is_held] : sums) {
+    const Tensor own_sum = is_held ? graph.input(name, {DType::f32, shape}) : fill(graph, shape, 0);
+    update.set(own_sum, Sharding::replicated(shape.size()));
+    graph.output(total_name(name), sum_over(all_ranks, update, own_sum, "the " + name));
+  }
 
   for (size_t i = 0; i < parameters.size(); ++i) {
     const HeldParameter& entry = parameters[i];

@@ -23,13 +23,21 @@ struct HeldParameter {
 struct PipelinePlace {
   int rank = 0;
   int ranks = 1;
-  bool computes_loss = true;
+};
+
+/// A buffer other than a gradient that micro-batches add to, such as the loss.
+struct StepSum {
+  std::string name;
+  Shape shape;
+  /// Whether any stage on this rank of the pipeline adds to it.
+  bool is_held = true;
 };
 
 /// The input of the update that holds an AdamWStep, and its outputs, which every rank gets.
 inline constexpr std::string_view adamw_step_name = "adamw_step";
 inline constexpr std::string_view squared_norm_name = "squared_norm";
-inline constexpr std::string_view step_loss_name = "step_loss";
+/// The output that holds a StepSum over all ranks.
+std::string total_name(std::string_view sum);
 
 /// The buffers of Adam's first and second moments.
 std::array<std::string, 2> moment_names(const std::string& weight);
@@ -37,7 +45,7 @@ std::array<std::string, 2> moment_names(const std::string& weight);
 ShardedGraph random_weights_graph(std::span<const HeldParameter> parameters, uint64_t seed);
 ShardedGraph zero_moments_graph(std::span<const HeldParameter> parameters);
 /// Reshards are still implicit in the result.
-ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamWSettings& settings,
-                          PipelinePlace place);
+ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamWSettings& settings, PipelinePlace place,
+                          std::span<const StepSum> sums);
 
 }  // namespace weft

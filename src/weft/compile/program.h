@@ -20,7 +20,7 @@ struct Operand {
   /// Whether the offset counts from the slot of the call's micro-batch.
   bool in_slot = false;
 
-  size_t bytes() const { return byte_size(global.dtype) * box.size(); }
+  size_t bytes() const { return global.bytes_of(box.shape); }
 };
 
 /// A tensor that is added to a result as it is written.

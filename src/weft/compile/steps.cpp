@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "weft/compile/per_rank_op.h"
 #include "weft/ops/elementwise.h"
 #include "weft/ops/fill.h"
 #include "weft/ops/reshape.h"
@@ -56,6 +57,7 @@ class StepMaker {
     Step step{node.op, node.inputs, {}, node.place};
     for (const ValueId id : node.outputs) step.results.push_back({id});
     if (const std::optional<Box> window = padding_window(node, mesh, rank)) step.op = std::make_shared<Slice>(*window);
+    if (const auto* each = node.as<PerRank>()) step.op = each->of_rank(rank);
     const auto* collective = node.as<Collective>();
     if (collective == nullptr || !is_local(collective->kind)) return step;
     const Shape& shape = graph_.value(node.inputs[0]).type.shape;

@@ -85,6 +85,16 @@ void declare_state(Module& module, const HeldParameter& held) {
   }
 }
 
+std::vector<StepSum> step_sums(const Graph& block, const Module& module) {
+  std::vector<StepSum> sums;
+  for (const Output& output : block.outputs()) {
+    if (output.name.starts_with(gradient_name("")) || std::ranges::count(sums, output.name, &StepSum::name) > 0)
+      continue;
+    sums.push_back({output.name, block.value(output.value).type.shape, module.buffers().contains(output.name)});
+  }
+  return sums;
+}
+
 /// Adds the stages that each rank calls, and returns the calls.
 std::vector<std::vector<Call>> add_stages(Pipeline& pipeline, const Schedule& schedule, const Timeline& timeline,
                                           const BlockOfMicroBatch& block_of) {
@@ -167,9 +177,9 @@ CompiledTraining compile_training(const Model& model, const Layout& layout, cons
   auto calls = add_stages(pipeline, schedule, simulate_schedule(schedule, training.cut.times, 0), block_of);
   for (int rank = 0; rank < options.pp; ++rank) {
     Module& module = pipeline.modules[rank];
-    const PipelinePlace place{rank, options.pp, module.buffers().contains(std::string(loss_sum_name))};
+    const std::vector<StepSum> sums = step_sums(whole.sharded.graph, module);
     module.add_block(std::string(blocks::update),
-                     insert_reshards(update_graph(held[rank], settings.adamw, place), mesh));
+                     insert_reshards(update_graph(held[rank], settings.adamw, {rank, options.pp}, sums), mesh));
     calls[rank].push_back({std::string(blocks::update)});
     module.add_sequence(sequences::step, calls[rank]);
   }

@@ -19,12 +19,14 @@ struct DeviceTensor {
   /// Where the part lies in the global tensor. Random masks and vocabulary ranges depend on it.
   Shape origin;
   Shape global_shape;
+  /// As in TensorType.
+  int64_t routed = 0;
 
   template <typename T>
   T* as() const {
     return reinterpret_cast<T*>(data);
   }
-  int64_t size() const { return element_count(shape); }
+  int64_t size() const { return stored_count(shape, routed); }
 };
 
 /// One use of an op. Sizes come from the tensors: any sizes in the op are global ones.

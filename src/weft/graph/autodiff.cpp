@@ -37,10 +37,14 @@ class ReverseSweep final : public Backward {
     terms_.resize(dependence_.size());
   }
 
-  Gradients run(Tensor result, Tensor seed) {
+  Gradients run(const std::vector<Tensor>& results, Tensor seed) {
     const Place outside = graph_.place();
-    record(result.id, seed);
-    for (NodeId index = graph_.value(result.id).producer; index >= 0; --index) visit(graph_.nodes()[index]);
+    NodeId last = no_node;
+    for (const Tensor& result : results) {
+      record(result.id, seed);
+      last = std::max(last, graph_.value(result.id).producer);
+    }
+    for (NodeId index = last; index >= 0; --index) visit(graph_.nodes()[index]);
     graph_.enter(outside);
     for (const Tensor& source : sources_) gradients_.terms.push_back(terms_[source.id]);
     return std::move(gradients_);
@@ -103,8 +107,15 @@ class ReverseSweep final : public Backward {
 
 }  // namespace
 
-Gradients differentiate(Tensor result, Tensor seed, std::span<const Tensor> sources, AddTensors add) {
-  return ReverseSweep(*result.graph, sources, add).run(result, seed);
+std::vector<Tensor> Backward::inputs_and_gradient() const {
+  std::vector<Tensor> tensors = inputs();
+  tensors.push_back(gradient());
+  return tensors;
+}
+
+Gradients differentiate(const std::vector<Tensor>& results, Tensor seed, std::span<const Tensor> sources,
+                        AddTensors add) {
+  return ReverseSweep(*seed.graph, sources, add).run(results, seed);
 }
 
 }  // namespace weft

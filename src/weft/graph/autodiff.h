@@ -22,9 +22,10 @@ struct Gradients {
 
 using AddTensors = Tensor (*)(Tensor, Tensor);
 
-/// Appends to the graph the nodes that carry `seed`, the gradient of `result`, back to each of `sources`.
+/// Appends to the graph the nodes that carry `seed`, the gradient of the sum of `results`, back to each of `sources`.
 /// Work for values that depend on `sources` alone, which for training are the weights, is marked weight_gradient.
-Gradients differentiate(Tensor result, Tensor seed, std::span<const Tensor> sources, AddTensors add);
+Gradients differentiate(const std::vector<Tensor>& results, Tensor seed, std::span<const Tensor> sources,
+                        AddTensors add);
 
 /// What an op sees of the backward pass.
 class Backward {
@@ -36,6 +37,7 @@ class Backward {
   virtual Tensor result(size_t index = 0) const = 0;
   /// The gradient of the first result. Later results are saved values, and have none.
   virtual Tensor gradient() const = 0;
+  std::vector<Tensor> inputs_and_gradient() const;
 
   /// Gives an input its gradient. `make` is called only if that gradient is needed.
   virtual void give(size_t input, const std::function<Tensor()>& make) = 0;

@@ -13,6 +13,7 @@ namespace {
 
 struct Term {
   DType dtype;
+  bool routed;
   std::string_view letters;
 };
 
@@ -21,7 +22,8 @@ std::vector<Term> split_terms(std::string_view list) {
   while (true) {
     const size_t comma = list.find(',');
     const std::string_view term = list.substr(0, comma);
-    terms.push_back(term.starts_with('#') ? Term{DType::i32, term.substr(1)} : Term{DType::f32, term});
+    terms.push_back({term.starts_with('#') ? DType::i32 : DType::f32, term.starts_with('*'),
+                     term.substr(std::min(term.find_first_not_of("#*"), term.size()))});
     if (comma == std::string_view::npos) return terms;
     list.remove_prefix(comma + 1);
   }
@@ -39,6 +41,9 @@ class Binding {
       sizes_[letter] = shape;
       ranks_[letter] = shape.size();
     }
+    const auto like_first = [&](const TensorType& type) { return type == inputs[0]; };
+    if (signature_.elementwise && !inputs.empty() && std::ranges::all_of(inputs, like_first))
+      all_routed_ = inputs[0].routed;
     bool fits = inputs.size() == operands_.size();
     for (size_t i = 0; fits && i < inputs.size(); ++i) fits = match(operands_[i], inputs[i]);
     if (fits) return;
@@ -50,7 +55,8 @@ class Binding {
   std::vector<TensorType> result_types() const {
     std::vector<TensorType> types;
     for (const Term& term : results_) {
-      Shape& shape = types.emplace_back(TensorType{term.dtype}).shape;
+      const int64_t routed = term.routed ? sizes_.at('k')[0] : all_routed_;
+      Shape& shape = types.emplace_back(TensorType{term.dtype, {}, routed}).shape;
       for (const char letter : term.letters) {
         shape.insert(shape.end(), sizes_.at(letter).begin(), sizes_.at(letter).end());
       }
@@ -93,6 +99,7 @@ class Binding {
       if (ranks_.contains(letter)) known_dims += ranks_[letter];
     }
     if (type.dtype != term.dtype || known_dims > type.shape.size()) return false;
+    if (all_routed_ == 0 && term.routed != (type.routed > 0)) return false;
     auto dim = type.shape.begin();
     for (const char letter : term.letters) {
       const size_t rank = ranks_.emplace(letter, type.shape.size() - known_dims).first->second;
@@ -108,6 +115,7 @@ class Binding {
   std::vector<Term> results_;
   std::map<char, size_t> ranks_;
   std::map<char, Shape> sizes_;
+  int64_t all_routed_ = 0;
 };
 
 }  // namespace

@@ -6,8 +6,13 @@
 
 namespace weft {
 
+int64_t stored_count(const Shape& shape, int64_t routed) {
+  return routed == 0 ? element_count(shape) : std::min(routed, shape[0]) * element_count(std::span(shape).subspan(1));
+}
+
 std::string to_string(const TensorType& type) {
-  return fmt::format("{}{}", to_string(type.dtype), to_string(type.shape));
+  const std::string routed = type.routed == 0 ? "" : fmt::format(" ({} routed)", type.routed);
+  return fmt::format("{}{}{}", to_string(type.dtype), to_string(type.shape), routed);
 }
 
 void Op::differentiate(Backward& /*backward*/) const { fail("{} has no gradient", name()); }

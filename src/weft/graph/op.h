@@ -15,16 +15,22 @@ namespace weft {
 class Backward;
 struct Tensor;
 
+/// The elements that a tensor, or a rank's part of one, needs room for. See TensorType::routed.
+int64_t stored_count(const Shape& shape, int64_t routed);
+
 struct TensorType {
   DType dtype = DType::f32;
   Shape shape;
+  /// Above 0 for the rows at experts: along the first dimension, at most this many exist. See ops/experts.h.
+  int64_t routed = 0;
 
-  size_t bytes() const { return byte_size(dtype) * element_count(shape); }
+  size_t bytes() const { return bytes_of(shape); }
+  size_t bytes_of(const Shape& part) const { return byte_size(dtype) * stored_count(part, routed); }
   bool operator==(const TensorType&) const = default;
 };
 using Types = std::span<const TensorType>;
 
-/// "f32[4, 8]".
+/// "f32[4, 8]", or "f32[4, 8] (2 routed)".
 std::string to_string(const TensorType& type);
 
 /// What one node of a graph computes. Ops are immutable, and know nothing of ranks or devices.
@@ -53,6 +59,8 @@ class Op {
   virtual std::optional<size_t> in_place_input(size_t /*result*/) const { return std::nullopt; }
   /// Whether kernels can add another tensor to a result as they write it. That tensor may share the result's memory.
   virtual bool takes_addend(size_t /*result*/) const { return false; }
+  /// Whether the op is linear in its first input, and a partial sum there is better reduced afterwards.
+  virtual bool passes_partial_sums() const { return false; }
   /// Whether the result is the input's memory under another shape. Such an op has no kernel.
   virtual bool is_view() const { return false; }
   /// Whether it must run even if nothing reads its result.

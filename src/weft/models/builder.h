@@ -70,6 +70,8 @@ class ModelBuilder {
   }
 
   const std::vector<Parameter>& parameters() const { return parameters_; }
+  /// To be amended where files lay the newest parameter out in a way of their own.
+  StoredTensor& newest_stored() { return parameters_.back().stored; }
 
  private:
   Tensor declare(const std::string& name, const std::vector<Dims>& groups, Initial initial, const FusedPart& part);

@@ -1,5 +1,6 @@
 #include "weft/models/config.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "weft/base/error.h"
@@ -72,6 +73,24 @@ std::vector<int32_t> Config::ids(const std::string& key) const {
   return ids;
 }
 
+std::vector<int64_t> Config::indices(const std::string& key) const {
+  if (!has(key)) return {};
+  const Json& list = fields_->at(key);
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), std::mem_fn(&Json::is_number_integer))) {
+    refuse_field(key, "it must be a list of whole numbers");
+  }
+  return list;
+}
+
+std::vector<std::string> Config::texts(const std::string& key) const {
+  if (!has(key)) return {};
+  const Json& list = fields_->at(key);
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), std::mem_fn(&Json::is_string))) {
+    refuse_field(key, "it must be a list of strings");
+  }
+  return list;
+}
+
 Config Config::section(const std::string& key) const {
   if (has(key) && !fields_->at(key).is_object()) refuse_field(key, "it must be an object");
   return {has(key) ? fields_->at(key) : Json::object(), fmt::format("{}: {}", place_, key)};
@@ -80,6 +99,13 @@ Config Config::section(const std::string& key) const {
 Config Config::with(const std::string& key, const Json& value) const {
   Json fields = *fields_;
   fields[key] = value;
+  return {fields, place_};
+}
+
+Config Config::with_defaults(std::string_view defaults) const {
+  Json fields = *fields_;
+  const Json more = parse_json(defaults, "the defaults");
+  for (const auto& item : more.items()) fields.emplace(item.key(), Json(item.value()));
   return {fields, place_};
 }
 

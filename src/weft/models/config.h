@@ -33,10 +33,15 @@ class Config {
   Activation activation(const std::string& key, const std::string& fallback) const;
   /// One token id or a list of them.
   std::vector<int32_t> ids(const std::string& key) const;
+  /// Lists, which are empty if the field is absent.
+  std::vector<int64_t> indices(const std::string& key) const;
+  std::vector<std::string> texts(const std::string& key) const;
   /// The object under `key`, or an empty one.
   Config section(const std::string& key) const;
 
   Config with(const std::string& key, const Json& value) const;
+  /// Adds the fields of a JSON object that this one lacks. A null stays, since it can mean something else.
+  Config with_defaults(std::string_view defaults) const;
   Config with_flag(const std::string& key, bool value) const;
   Config with_count(const std::string& key, int64_t value) const;
   Config with_number(const std::string& key, double value) const;

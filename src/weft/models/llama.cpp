@@ -1,10 +1,11 @@
+#include "weft/models/llama.h"
+
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 
-#include "weft/models/model.h"
 #include "weft/models/rope_config.h"
-#include "weft/ops/attention.h"
 #include "weft/ops/embedding.h"
 #include "weft/ops/linear.h"
 #include "weft/ops/norm.h"
@@ -12,58 +13,6 @@
 
 namespace weft {
 namespace {
-
-struct Llama {
-  Dims vocab, embed, mlp;
-  Dims kv_heads;     // [heads, head_dim]
-  Dims query_heads;  // [heads, group, head_dim]: each KV head serves a group of query heads
-  int64_t layers;
-  std::vector<double> frequencies;
-  Activation activation;
-  float epsilon, deviation, attention_dropout;
-  bool attention_bias, mlp_bias, tied;
-  int64_t padding_id;
-
-  Tensor project(ModelBuilder& m, const std::string& name, Tensor x, const Dims& in, const Dims& out, bool bias) const {
-    const Tensor y = linear(x, m.matrix(name + ".weight", out, in, deviation), in.size());
-    return ModelBuilder::name(bias ? add_bias(y, m.vector(name + ".bias", out, 0)) : y, name, out);
-  }
-
-  Tensor norm(ModelBuilder& m, const std::string& weight, Tensor x) const {
-    return rms_norm(x, m.vector(weight, embed, 1), epsilon);
-  }
-
-  Tensor attend(ModelBuilder& m, Tensor x, Tensor angles) const {
-    const Tensor q = rope(project(m, "self_attn.q_proj", x, embed, query_heads, attention_bias), angles);
-    const Tensor k = rope(project(m, "self_attn.k_proj", x, embed, kv_heads, attention_bias), angles);
-    const Tensor v = project(m, "self_attn.v_proj", x, embed, kv_heads, attention_bias);
-    const auto scale = static_cast<float>(1 / std::sqrt(kv_heads.back().size));
-    const Tensor mixed = m.attend(q, k, v, scale, attention_dropout);
-    return project(m, "self_attn.o_proj", mixed, query_heads, embed, attention_bias);
-  }
-
-  Tensor feed_forward(ModelBuilder& m, Tensor x) const {
-    const Tensor gate = project(m, "mlp.gate_proj", x, embed, mlp, mlp_bias);
-    const Tensor up = project(m, "mlp.up_proj", x, embed, mlp, mlp_bias);
-    return project(m, "mlp.down_proj", gated(activation, gate, up), mlp, embed, mlp_bias);
-  }
-
-  ModelOutput operator()(ModelBuilder& m) const {
-    m.enter("model.embed_tokens");
-    const Tensor table = m.matrix("weight", vocab, embed, deviation);
-    Tensor x = ModelBuilder::name(embedding(m.tokens(), table, padding_id), "output", embed);
-    const Tensor angles = rope_angles(m.positions(), frequencies);
-    for (int64_t layer = 0; layer < layers; ++layer) {
-      m.enter(fmt::format("model.layers.{}", layer));
-      x = x + attend(m, norm(m, "input_layernorm.weight", x), angles);
-      x = x + feed_forward(m, norm(m, "post_attention_layernorm.weight", x));
-    }
-    m.enter("model.norm");
-    x = norm(m, "weight", x);
-    m.enter("lm_head");
-    return {x, tied ? table : m.matrix("weight", vocab, embed, deviation)};
-  }
-};
 
 int64_t padding_id_of(const Config& config, int64_t vocab) {
   const std::vector<int32_t> ids = config.ids("pad_token_id");
@@ -74,41 +23,98 @@ int64_t padding_id_of(const Config& config, int64_t vocab) {
 
 }  // namespace
 
-Model make_llama(const Config& config) {
-  const int64_t vocab = config.count("vocab_size", 32000);
-  const int64_t embed = config.count("hidden_size", 4096);
+Tensor Llama::project(ModelBuilder& m, const std::string& name, Tensor x, const Dims& in, const Dims& out,
+                      bool bias) const {
+  const Tensor y = linear(x, m.matrix(name + ".weight", out, in, deviation), in.size());
+  return ModelBuilder::name(bias ? add_bias(y, m.vector(name + ".bias", out, 0)) : y, name, out);
+}
+
+Tensor Llama::norm(ModelBuilder& m, const std::string& weight, Tensor x, const Dim& last) const {
+  return rms_norm(x, m.vector(weight, {last}, 1), epsilon);
+}
+
+Tensor Llama::attend(ModelBuilder& m, Tensor x, Tensor angles, int64_t window) const {
+  const auto rotated = [&](const std::string& name, const Dims& heads) {
+    const Tensor y = project(m, name + "_proj", x, embed, heads, qkv_bias);
+    return rope(head_norms ? norm(m, name + "_norm.weight", y, heads.back()) : y, angles);
+  };
+  const Tensor q = rotated("self_attn.q", query_heads);
+  const Tensor k = rotated("self_attn.k", kv_heads);
+  const Tensor v = project(m, "self_attn.v_proj", x, embed, kv_heads, qkv_bias);
+  const auto scale = static_cast<float>(1 / std::sqrt(kv_heads.back().size));
+  const Tensor mixed = m.attend(q, k, v, scale, attention_dropout, window);
+  return project(m, "self_attn.o_proj", mixed, query_heads, embed, output_bias);
+}
+
+Tensor Llama::feed_forward(ModelBuilder& m, Tensor x) const {
+  const Tensor gate = project(m, "mlp.gate_proj", x, embed, mlp, mlp_bias);
+  const Tensor up = project(m, "mlp.up_proj", x, embed, mlp, mlp_bias);
+  return project(m, "mlp.down_proj", gated(activation, gate, up), mlp, embed, mlp_bias);
+}
+
+ModelOutput Llama::operator()(ModelBuilder& m) const {
+  m.enter("model.embed_tokens");
+  const Tensor table = m.matrix("weight", vocab, embed, deviation);
+  Tensor x = ModelBuilder::name(embedding(m.tokens(), table, padding_id), "output", embed);
+  const Tensor angles = rope_angles(m.positions(), frequencies);
+  for (size_t index = 0; index < layers.size(); ++index) {
+    m.enter(fmt::format("model.layers.{}", index));
+    x = x + attend(m, norm(m, "input_layernorm.weight", x, embed[0]), angles, layers[index].window);
+    const Tensor normed = norm(m, "post_attention_layernorm.weight", x, embed[0]);
+    x = x + (layers[index].has_experts ? mixture(m, normed, activation, deviation) : feed_forward(m, normed));
+  }
+  m.enter("model.norm");
+  x = norm(m, "weight", x, embed[0]);
+  m.enter("lm_head");
+  return {x, tied ? table : m.matrix("weight", vocab, embed, deviation)};
+}
+
+Llama::Llama(const Config& config)
+    : config(config),
+      vocab{{"vocab", config.count("vocab_size", 32000)}},
+      embed{{"embed", config.count("hidden_size", 4096)}},
+      mlp{{"mlp", config.count("intermediate_size", 11008)}},
+      layers(config.layer_count("num_hidden_layers", 32)),
+      activation(config.activation("hidden_act", "silu")),
+      epsilon(static_cast<float>(config.number("rms_norm_eps", 1e-6))),
+      deviation(static_cast<float>(config.number("initializer_range", 0.02))),
+      attention_dropout(config.probability("attention_dropout", 0)),
+      tied(config.flag("tie_word_embeddings", false)),
+      padding_id(padding_id_of(config, vocab[0].size)) {
   const int64_t heads = config.count("num_attention_heads", 32);
-  const int64_t kv_heads = config.count("num_key_value_heads", heads);
-  const int64_t head_dim = config.count("head_dim", embed / heads);
-  if (heads % kv_heads != 0) config.refuse_field("num_key_value_heads", "it must divide num_attention_heads");
+  const int64_t kv = config.count("num_key_value_heads", heads);
+  const int64_t head_dim = config.count("head_dim", embed[0].size / heads);
+  if (heads % kv != 0) config.refuse_field("num_key_value_heads", "it must divide num_attention_heads");
   if (head_dim % 2 != 0 || head_dim == 0) {
     config.refuse_field("head_dim", fmt::format("RoPE needs an even head size, not {}", head_dim));
   }
-  const Llama llama{
-      .vocab = {{"vocab", vocab}},
-      .embed = {{"embed", embed}},
-      .mlp = {{"mlp", config.count("intermediate_size", 11008)}},
-      .kv_heads = {{"heads", kv_heads}, {"head_dim", head_dim}},
-      .query_heads = {{"heads", kv_heads}, {"group", heads / kv_heads}, {"head_dim", head_dim}},
-      .layers = config.layer_count("num_hidden_layers", 32),
-      .frequencies = rope_frequencies(config, head_dim),
-      .activation = config.activation("hidden_act", "silu"),
-      .epsilon = static_cast<float>(config.number("rms_norm_eps", 1e-6)),
-      .deviation = static_cast<float>(config.number("initializer_range", 0.02)),
-      .attention_dropout = config.probability("attention_dropout", 0),
-      .attention_bias = config.flag("attention_bias", false),
-      .mlp_bias = config.flag("mlp_bias", false),
-      .tied = config.flag("tie_word_embeddings", false),
-      .padding_id = padding_id_of(config, vocab),
-  };
-  return {.config = with_both_rope_forms(config),
-          .base_prefix = "model.",
-          .embedding_name = "model.embed_tokens.weight",
-          .tied = llama.tied,
-          .vocab = vocab,
-          .max_positions = config.count("max_position_embeddings", 2048),
-          .dropout_keys = {"attention_dropout"},
-          .forward = llama};
+  kv_heads = {{"heads", kv}, {"head_dim", head_dim}};
+  query_heads = {{"heads", kv}, {"group", heads / kv}, {"head_dim", head_dim}};
+  frequencies = rope_frequencies(config, head_dim);
+}
+
+Model Llama::model() const {
+  Model model{.config = with_both_rope_forms(config),
+              .base_prefix = "model.",
+              .embedding_name = "model.embed_tokens.weight",
+              .tied = tied,
+              .vocab = vocab[0].size,
+              .max_positions = config.count("max_position_embeddings", 2048),
+              .dropout_keys = {"attention_dropout"},
+              .forward = *this};
+  if (std::ranges::any_of(layers, &Layer::has_experts)) {
+    model.experts = mixture.experts;
+    model.experts_per_token = mixture.routing.per_token;
+    model.balance_weight = mixture.balance_weight;
+  }
+  return model;
+}
+
+Model make_llama(const Config& config) {
+  Llama llama(config);
+  llama.qkv_bias = llama.output_bias = config.flag("attention_bias", false);
+  llama.mlp_bias = config.flag("mlp_bias", false);
+  return llama.model();
 }
 
 }  // namespace weft

@@ -16,6 +16,11 @@ struct Family {
 constexpr Family families[] = {
     {"llama", "LlamaForCausalLM", make_llama},
     {"gpt2", "GPT2LMHeadModel", make_gpt2},
+    {"mistral", "MistralForCausalLM", make_mistral},
+    {"qwen2", "Qwen2ForCausalLM", make_qwen2},
+    {"qwen3", "Qwen3ForCausalLM", make_qwen3},
+    {"mixtral", "MixtralForCausalLM", make_mixtral},
+    {"qwen3_moe", "Qwen3MoeForCausalLM", make_qwen3_moe},
 };
 
 }  // namespace

@@ -30,6 +30,11 @@ struct Model {
   bool learned_positions = false;
   /// The fields that `--dropout` sets.
   std::vector<std::string> dropout_keys;
+  /// A layer's experts and how many of them a token meets, or 0 if there are none.
+  int64_t experts = 0;
+  int64_t experts_per_token = 0;
+  /// What the experts' balance loss is multiplied by in training.
+  double balance_weight = 0;
   std::function<ModelOutput(ModelBuilder&)> forward;
 
   std::vector<Parameter> parameters() const;
@@ -43,5 +48,10 @@ Model make_model(const Config& config);
 
 Model make_llama(const Config& config);
 Model make_gpt2(const Config& config);
+Model make_mistral(const Config& config);
+Model make_qwen2(const Config& config);
+Model make_qwen3(const Config& config);
+Model make_mixtral(const Config& config);
+Model make_qwen3_moe(const Config& config);
 
 }  // namespace weft

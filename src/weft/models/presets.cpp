@@ -30,6 +30,15 @@ std::vector<std::pair<std::string, std::string>> presets() {
       {"llama3-8b", llama3(4096, 14336, 32, 32)},
       {"llama3-70b", llama3(8192, 28672, 80, 64)},
       {"llama3-405b", llama3(16384, 53248, 126, 128)},
+      {"mixtral-8x7b", R"({"model_type": "mixtral", "vocab_size": 32000, "hidden_size": 4096,
+          "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8,
+          "num_local_experts": 8, "num_experts_per_tok": 2, "max_position_embeddings": 32768, "rope_theta": 1000000.0,
+          "rms_norm_eps": 1e-5, "bos_token_id": 1, "eos_token_id": 2})"},
+      {"qwen3-30b-a3b", R"({"model_type": "qwen3_moe", "vocab_size": 151936, "hidden_size": 2048,
+          "moe_intermediate_size": 768, "num_hidden_layers": 48, "num_attention_heads": 32, "num_key_value_heads": 4,
+          "head_dim": 128, "num_experts": 128, "num_experts_per_tok": 8, "norm_topk_prob": true,
+          "max_position_embeddings": 40960, "rope_theta": 1000000.0, "bos_token_id": 151643,
+          "eos_token_id": 151645})"},
   };
 }
 

@@ -12,9 +12,7 @@ void Linear::differentiate(Backward& backward) const {
   backward.give(1, [&] {
     return apply_op(LinearWeightGrad(x.rank() - in_rank), {out_first ? dy : x, out_first ? x : dy})[0];
   });
-  backward.give(0, [&] {
-    return linear(dy, weight, weight.rank() - in_rank, out_first ? WeightOrder::in_out : WeightOrder::out_in);
-  });
+  backward.give(0, [&] { return linear(dy, weight, weight.rank() - in_rank, transposed(order)); });
 }
 
 Tensor linear(Tensor x, Tensor weight, size_t in_rank, WeightOrder order) {

@@ -7,6 +7,10 @@ namespace weft {
 
 enum class WeightOrder : uint8_t { out_in, in_out };
 
+constexpr WeightOrder transposed(WeightOrder order) {
+  return order == WeightOrder::out_in ? WeightOrder::in_out : WeightOrder::out_in;
+}
+
 struct MatrixProduct : EinsumOp {
   double flops(Types inputs) const override { return 2 * volume(inputs); }
   bool takes_addend(size_t /*result*/) const override { return true; }

@@ -4,18 +4,9 @@
 #include "weft/ops/linear.h"
 
 namespace weft {
-namespace {
-
-std::vector<Tensor> inputs_and_gradient(const Backward& backward) {
-  std::vector<Tensor> inputs = backward.inputs();
-  inputs.push_back(backward.gradient());
-  return inputs;
-}
-
-}  // namespace
 
 void LinearCrossEntropy::differentiate(Backward& backward) const {
-  const std::vector<Tensor> results = apply_op(LinearCrossEntropyGrad{}, inputs_and_gradient(backward));
+  const std::vector<Tensor> results = apply_op(LinearCrossEntropyGrad{}, backward.inputs_and_gradient());
   backward.give(0, results[0]);
   backward.give(1, results[1]);
   backward.offer_result(results[2]);
@@ -34,7 +25,7 @@ std::vector<Tensor> LinearCrossEntropy::expand(std::span<const Tensor> inputs) c
 }
 
 void CrossEntropy::differentiate(Backward& backward) const {
-  backward.give(0, apply_op(CrossEntropyGrad{}, inputs_and_gradient(backward))[0]);
+  backward.give(0, apply_op(CrossEntropyGrad{}, backward.inputs_and_gradient())[0]);
 }
 
 Tensor linear_cross_entropy(Tensor x, Tensor head, Tensor targets, Tensor weights) {

@@ -16,7 +16,8 @@ size_t offset_of(const Operand& operand, size_t slot) { return operand.offset + 
 KernelCall make_call(const Instruction& instruction, std::byte* arena, size_t slot, size_t variant) {
   const auto at = [&](const Operand& operand) { return arena == nullptr ? nullptr : arena + offset_of(operand, slot); };
   const auto tensor = [&](const Operand& operand) {
-    return DeviceTensor{at(operand), operand.global.dtype, operand.box.shape, operand.box.origin, operand.global.shape};
+    return DeviceTensor{at(operand),        operand.global.dtype, operand.box.shape,
+                        operand.box.origin, operand.global.shape, operand.global.routed};
   };
   KernelCall call{instruction.op.get()};
   for (const Operand& input : instruction.inputs) call.inputs.push_back(tensor(input));

@@ -35,7 +35,8 @@ class ReshardInserter {
  private:
   std::vector<Tensor> place(const Node& node, std::vector<Tensor> inputs) {
     if (const auto* reshard = node.as<Reshard>()) return {move(inputs[0], reshard->to, reshard->cause)};
-    const OpSharding plan = adds_partial_sums(node, inputs) ? keep_partial(inputs) : choose(node, inputs);
+    OpSharding plan = adds_partial_sums(node, inputs) ? keep_partial(inputs) : choose(node, inputs);
+    if (node.op->passes_partial_sums()) pass_partial(result_.of(inputs[0]), plan);
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (result_.of(inputs[i]) == plan.operands[i]) continue;
       const std::string value = describe(wanted_.graph, node.inputs[i]);
@@ -67,6 +68,12 @@ class ReshardInserter {
     return {{both, both}, {both}};
   }
 
+  void pass_partial(const Sharding& first, OpSharding& plan) const {
+    if (first.dims != plan.operands[0].dims || first.reduction != Reduction::sum) return;
+    plan.operands[0] = first;
+    plan.results[0].partial = partial_union(mesh_, plan.results[0], first);
+  }
+
   OpSharding choose(const Node& node, const std::vector<Tensor>& inputs) const {
     std::vector<ShardedTensor> operands;
     for (const Tensor& input : inputs) {
@@ -84,6 +91,10 @@ class ReshardInserter {
   /// which share a weight need not share its copy.
   Tensor move(Tensor value, const Sharding& to, const std::string& cause) {
     if (result_.of(value) == to) return value;
+    if (value.type().routed > 0) {
+      refuse("{}: rows at experts cannot move from {} to {}; drop the --shard rule that splits them", cause,
+             to_string(mesh_, result_.of(value)), to_string(mesh_, to));
+    }
     const bool is_input = result_.graph.value(value.id).producer == no_node;
     std::vector<Tensor>& copies = copies_[{value.id, is_input ? result_.graph.place().scope : ""}];
     for (const Tensor& copy : copies) {

@@ -1,7 +1,7 @@
 // After this pass, every rank can run each node other than a Reshard on its own parts alone.
 //
 // A partial result stays partial until a node needs it whole. Add does not, so the terms of a sum are reduced once.
-// Outputs may be left partial.
+// Nor does an op that passes partial sums. Outputs may be left partial.
 #pragma once
 
 #include <set>

@@ -1,5 +1,7 @@
 #include "weft/sharding/op_sharding.h"
 
+#include <limits>
+
 #include "weft/sharding/axes.h"
 #include "weft/sharding/factor_search.h"
 #include "weft/sharding/reshard_plan.h"
@@ -8,6 +10,8 @@ namespace weft {
 namespace {
 
 Traffic traffic_between(const Mesh& mesh, const ShardedTensor& tensor, const Sharding& from, const Sharding& to) {
+  if (tensor.type.routed > 0)
+    return {.pinned_bytes = from.dims == to.dims ? 0 : std::numeric_limits<double>::infinity()};
   const auto bytes = static_cast<double>(reshard_bytes(mesh, tensor.type, from, to));
   return tensor.pinned ? Traffic{.pinned_bytes = bytes} : Traffic{.bytes = bytes};
 }

@@ -164,7 +164,7 @@ class Explainer {
   }
 
   size_t part_bytes(const TensorType& type, const Sharding& sharding) const {
-    return byte_size(type.dtype) * local_box(mesh_, sharding, type.shape, 0).size();
+    return type.bytes_of(local_box(mesh_, sharding, type.shape, 0).shape);
   }
 
   std::vector<std::string> axis_names(const Axes& axes) const {

@@ -100,7 +100,8 @@ class Loop {
                               .tokens = step * tokens,
                               .step_s = seconds,
                               .tokens_per_s = static_cast<double>(tokens) / seconds,
-                              .mfu = job_.plan.training.step_flops / seconds / peak_flops_};
+                              .mfu = job_.plan.training.step_flops / seconds / peak_flops_,
+                              .experts = trainer_.expert_metrics()};
     log_->add(metrics);
     progress_.show(metrics);
   }

@@ -49,6 +49,13 @@ Model with_dropout(const Model& model, double probability) {
   return make_model(config);
 }
 
+void resolve_balance_weight(TrainConfig& config, Model& model) {
+  config.aux_loss = model.balance_weight = config.aux_loss.value_or(model.balance_weight);
+  if (model.balance_weight > 0 && model.experts == 0) {
+    refuse("--aux-loss {}: balances experts, but {} has none; drop it", model.balance_weight, config.model);
+  }
+}
+
 std::string memory_cure(const TrainingPlan& plan) {
   const bool replicates = *plan.config.dp * plan.config.cp > 1 && plan.config.zero < 3;
   return fmt::format("try {}{}a lower --seq or a smaller model", replicates ? "--zero 3, " : "",
@@ -89,6 +96,7 @@ TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
   resolve_options(config);
   ModelSource source = open_model(config, purpose == Purpose::run_here ? Weights::optional : Weights::unused);
   if (config.dropout) source.model = with_dropout(source.model, *config.dropout);
+  resolve_balance_weight(config, source.model);
   config.seq = source.resolve_seq(config.seq);
   if (config.cp > *config.seq) refuse("--cp {}: is more than the {} tokens of --seq; lower it", config.cp, *config.seq);
   if (!config.threads) config.threads = default_cpu_threads(static_cast<int>(*config.ranks));

@@ -63,14 +63,16 @@ RunLock::~RunLock() { ::close(descriptor_); }
 MetricsLog::MetricsLog(const fs::path& out, int64_t last_step) : file_(reopen_metrics(out, last_step)) {}
 
 void MetricsLog::add(const StepMetrics& metrics) {
-  const Json record = {{"step", metrics.step},
-                       {"loss", metrics.loss},
-                       {"grad_norm", metrics.grad_norm},
-                       {"lr", metrics.lr},
-                       {"tokens", metrics.tokens},
-                       {"step_s", metrics.step_s},
-                       {"tokens_per_s", metrics.tokens_per_s},
-                       {"mfu", metrics.mfu}};
+  Json record = {{"step", metrics.step},
+                 {"loss", metrics.loss},
+                 {"grad_norm", metrics.grad_norm},
+                 {"lr", metrics.lr},
+                 {"tokens", metrics.tokens},
+                 {"step_s", metrics.step_s},
+                 {"tokens_per_s", metrics.tokens_per_s},
+                 {"mfu", metrics.mfu}};
+  if (metrics.experts.balance_loss) record["aux_loss"] = *metrics.experts.balance_loss;
+  if (!metrics.experts.load.empty()) record["expert_load"] = metrics.experts.load;
   file_.write(dump_json(record) + "\n");
 }
 

@@ -21,6 +21,14 @@ class RunLock {
   int descriptor_;
 };
 
+/// Empty for a model without experts.
+struct ExpertMetrics {
+  /// For each layer with experts, the tokens that each one got.
+  std::vector<std::vector<int64_t>> load;
+  /// Before its weight is applied. Absent if it is off.
+  std::optional<double> balance_loss;
+};
+
 struct StepMetrics {
   int64_t step = 0;
   double loss = 0;
@@ -31,6 +39,7 @@ struct StepMetrics {
   double step_s = 0;
   double tokens_per_s = 0;
   double mfu = 0;
+  ExpertMetrics experts;
 };
 
 /// metrics.jsonl. Each line reaches the file as it is added.

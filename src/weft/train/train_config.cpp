@@ -101,6 +101,9 @@ Options train_options(TrainConfig& config) {
       {"weight-decay", "X", &config.weight_decay, "AdamW's decay. Norms and biases have none.", 0, any_float},
       {"clip", "X", &config.clip, "The largest global norm of the gradient. 0 for no limit.", 0, any_float},
       {"dropout", "X", &config.dropout, "Replaces each dropout probability of config.json.", 0, 0.99},
+      {"aux-loss", "X", &config.aux_loss,
+       "The weight of the experts' balance loss. Default: as config.json says if it has output_router_logits, else 0.",
+       0, any_float},
 
       choice("precision", config.precision, "The type of activations.", {"fp32"}),
       choice("device", config.device, "Where kernels run.", {"cpu"}),

@@ -44,6 +44,7 @@ struct TrainConfig : InputConfig {
   double weight_decay = 0.1;
   double clip = 1;
   std::optional<double> dropout;
+  std::optional<double> aux_loss;
 
   std::string precision = "fp32";
   std::string device = "cpu";

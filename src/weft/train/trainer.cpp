@@ -4,6 +4,7 @@
 
 #include "weft/base/hash.h"
 #include "weft/base/random.h"
+#include "weft/compile/balance.h"
 #include "weft/compile/optimizer.h"
 #include "weft/runtime/launcher.h"
 #include "weft/train/tensor_io.h"
@@ -19,7 +20,7 @@ Trainer::Trainer(const TrainingPlan& plan, Tokens tokens, Communicator& communic
       rank_(plan.training.pipeline, *plan.config.threads, communicator, &mailboxes),
       micro_batch_samples_(micro_batch_block(plan.layout, plan.settings).samples),
       adamw_step_(rank_.executor.buffer(std::string(adamw_step_name))),
-      loss_(rank_.executor.buffer(std::string(step_loss_name))),
+      loss_(rank_.executor.buffer(total_name(loss_name))),
       squared_norm_(rank_.executor.buffer(std::string(squared_norm_name))) {
   if (poison) rank_.executor.poison();
   for (const Call& call : rank_.executor.sequence(sequences::step)) {
@@ -61,6 +62,23 @@ StepOutcome Trainer::step(int64_t step) {
     executor.run(call);
   }
   return {executor.read_scalar(loss_), std::sqrt(executor.read_scalar(squared_norm_)), lr};
+}
+
+ExpertMetrics Trainer::expert_metrics() {
+  ExpertMetrics metrics;
+  const Model& model = plan_.source.model;
+  if (model.experts == 0) return metrics;
+  Executor& executor = rank_.executor;
+  const Operand& load = executor.buffer(total_name(expert_load_name));
+  std::vector<float> row(model.experts);
+  for (size_t at = 0; at < load.bytes(); at += std::span(row).size_bytes()) {
+    executor.read(load, std::as_writable_bytes(std::span(row)), at);
+    metrics.load.emplace_back(row.begin(), row.end());
+  }
+  if (model.balance_weight > 0) {
+    metrics.balance_loss = executor.read_scalar(executor.buffer(total_name(balance_loss_name))) / model.balance_weight;
+  }
+  return metrics;
 }
 
 void Trainer::save(const fs::path& run, int64_t step, std::span<const std::string> buffers, const Json& state,

@@ -7,6 +7,7 @@
 #include "weft/data/sampler.h"
 #include "weft/train/plan.h"
 #include "weft/train/rank.h"
+#include "weft/train/run_folder.h"
 #include "weft/train/samples.h"
 
 namespace weft {
@@ -27,6 +28,8 @@ class Trainer {
   void restore(const Checkpoint& checkpoint);
   /// Steps count from 1. Allocates nothing.
   StepOutcome step(int64_t step);
+  /// Of the last step.
+  ExpertMetrics expert_metrics();
 
   /// Writes a checkpoint of these buffers, and returns when it is whole.
   void save(const fs::path& run, int64_t step, std::span<const std::string> buffers, const Json& state,

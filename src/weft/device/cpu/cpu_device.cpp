@@ -15,13 +15,16 @@
 #include "weft/ops/dropout.h"
 #include "weft/ops/elementwise.h"
 #include "weft/ops/embedding.h"
+#include "weft/ops/experts.h"
 #include "weft/ops/fill.h"
 #include "weft/ops/linear.h"
 #include "weft/ops/loss.h"
 #include "weft/ops/norm.h"
+#include "weft/ops/packing.h"
 #include "weft/ops/reduce.h"
 #include "weft/ops/reshape.h"
 #include "weft/ops/rope.h"
+#include "weft/ops/routing.h"
 
 namespace weft {
 namespace {
@@ -43,7 +46,9 @@ constexpr auto binders =
                CachedAttention, Dropout, Copy, Add, Multiply, AddBias, Embedding, EmbeddingGrad, Fill, RandomNormal,
                Linear, LinearWeightGrad, LinearCrossEntropy, LinearCrossEntropyGrad, LogSumExp, CrossEntropy,
                CrossEntropyGrad, RmsNorm, LayerNorm, NormInputGrad, NormWeightGrad, Sum, Broadcast, SumSquares, Slice,
-               RopeAngles, Rope>();
+               RopeAngles, Rope, ChooseExperts, ChooseExpertsGrad, CountRoutes, ExpertLoad, BalanceLoss,
+               BalanceLossGrad, Dispatch, Combine, GroupedLinear, GroupedWeightGrad, RoutedGated, RoutedGatedGrad,
+               PackTokens, UnpackTokens>();
 
 class CpuDevice final : public Device {
  public:

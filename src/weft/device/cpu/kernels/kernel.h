@@ -113,5 +113,19 @@ Kernel cpu_kernel(Processor& cpu, const struct SumSquares& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct Slice& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct RopeAngles& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct Rope& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct ChooseExperts& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct ChooseExpertsGrad& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct CountRoutes& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct ExpertLoad& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct BalanceLoss& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct BalanceLossGrad& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct Dispatch& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct Combine& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct GroupedLinear& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct GroupedWeightGrad& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct RoutedGated& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct RoutedGatedGrad& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct PackTokens& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct UnpackTokens& op, Operands io);
 
 }  // namespace weft

@@ -1,0 +1,13 @@
+// Where experts are split over ranks that also split the tokens, sharding alone gives an all-gather before each
+// Dispatch and a reduce-scatter after each Combine. But a Dispatch reads only the tokens that chose one of its rank's
+// experts, and a Combine gives 0 for all others. This pass replaces both moves by all-to-alls of those tokens alone.
+#pragma once
+
+#include "weft/sharding/sharded_graph.h"
+
+namespace weft {
+
+/// Takes a graph whose reshards are lowered.
+ShardedGraph send_only_routed_tokens(ShardedGraph source, const Mesh& mesh);
+
+}  // namespace weft

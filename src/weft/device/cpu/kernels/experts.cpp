@@ -1,0 +1,157 @@
+#include "weft/ops/experts.h"
+
+#include "weft/device/cpu/kernels/kernel.h"
+#include "weft/device/cpu/matmul.h"
+
+namespace weft {
+namespace {
+
+/// The choices that a rank sees, k for each token, and the experts that it holds.
+struct Choices {
+  Choices(const DeviceTensor& ids, const DeviceTensor& routed)
+      : ids(ids.as<int32_t>()),
+        count(ids.size()),
+        per_token(ids.shape.back()),
+        first_expert(routed.origin[0]),
+        experts(routed.shape[0]) {}
+
+  /// Among this rank's experts, or -1.
+  int64_t expert_of(int64_t choice) const {
+    const int64_t expert = ids[choice] - first_expert;
+    return expert >= 0 && expert < experts ? expert : -1;
+  }
+
+  const int32_t* ids;
+  int64_t count, per_token, first_expert, experts;
+};
+
+/// Where each choice's row lies in a routed tensor. This counting sort costs next to nothing beside the work on the
+/// rows, so each kernel makes its own.
+class RoutedRows {
+ public:
+  static int64_t workspace_size(const Choices& choices) { return choices.experts + 2 * choices.count; }
+
+  RoutedRows(const Choices& choices, int64_t* workspace)
+      : choices_(choices), ends_(workspace), row_of_(ends_ + choices.experts), choice_of_(row_of_ + choices.count) {
+    std::fill_n(ends_, choices.experts, 0);
+    for (int64_t choice = 0; choice < choices.count; ++choice) {
+      if (const int64_t expert = choices.expert_of(choice); expert >= 0) ++ends_[expert];
+    }
+    // Each expert's end starts at its first row, and moves on as rows are placed.
+    std::exclusive_scan(ends_, ends_ + choices.experts, ends_, int64_t{0});
+    for (int64_t choice = 0; choice < choices.count; ++choice) {
+      const int64_t expert = choices.expert_of(choice);
+      row_of_[choice] = expert < 0 ? -1 : ends_[expert]++;
+      if (expert >= 0) choice_of_[row_of_[choice]] = choice;
+    }
+  }
+
+  int64_t size() const { return first_row(choices_.experts); }
+  int64_t first_row(int64_t expert) const { return expert == 0 ? 0 : ends_[expert - 1]; }
+  int64_t choice_of(int64_t row) const { return choice_of_[row]; }
+  int64_t token_of(int64_t row) const { return choice_of_[row] / choices_.per_token; }
+  /// -1 stands for an expert on another rank.
+  std::span<const int64_t> of_token(int64_t token) const {
+    return {row_of_ + token * choices_.per_token, static_cast<size_t>(choices_.per_token)};
+  }
+
+ private:
+  const Choices& choices_;
+  int64_t *ends_, *row_of_, *choice_of_;
+};
+
+/// A kernel that calls `body(rows)`.
+template <typename Body>
+Kernel routed_kernel(const Choices& choices, Body body) {
+  return workspace_kernel<int64_t>(RoutedRows::workspace_size(choices),
+                                   [choices, body](int64_t* workspace) { body(RoutedRows(choices, workspace)); });
+}
+
+/// A kernel that multiplies `product_of(expert, first row, rows)` for each expert. A product's `c` says where in the
+/// result it goes, and so which part of the addend it takes.
+template <typename ProductOf>
+Kernel grouped_kernel(Processor& cpu, Operands io, ProductOf product_of) {
+  const Choices choices(io.call.inputs[2], io.call.inputs[0]);
+  return routed_kernel(choices, [=, &cpu, addend = io.addend(), out = io.out()](const RoutedRows& rows) {
+    for (int64_t expert = 0; expert < choices.experts; ++expert) {
+      const int64_t first = rows.first_row(expert);
+      Product product = product_of(expert, first, rows.first_row(expert + 1) - first);
+      product.addend = advance_optional(addend, product.c - out);
+      matmul(cpu, product);
+    }
+  });
+}
+
+}  // namespace
+
+Kernel cpu_kernel(Processor& cpu, const Dispatch& /*op*/, Operands io) {
+  const int64_t n = io.shape(0).back();
+  const Choices choices(io.call.inputs[1], io.call.outputs[0]);
+  return routed_kernel(choices, [&cpu, n, x = io.in(0), out = io.out()](const RoutedRows& rows) {
+    cpu.for_rows(rows.size(), n, [&](int64_t row) { std::copy_n(x + rows.token_of(row) * n, n, out + row * n); });
+  });
+}
+
+Kernel cpu_kernel(Processor& cpu, const Combine& /*op*/, Operands io) {
+  const Extent extent = as_matrix(io.call.outputs[0].shape);
+  const int64_t n = extent.columns;
+  const Choices choices(io.call.inputs[1], io.call.inputs[0]);
+  return routed_kernel(choices, [=, &cpu, x = io.in(0), addend = io.addend(), out = io.out()](const RoutedRows& rows) {
+    cpu.for_rows(extent.rows, n, [&](int64_t token) {
+      float* const sum = out + token * n;
+      start_sum(advance_optional(addend, token * n), sum, n);
+      for (const int64_t row : rows.of_token(token)) {
+        if (row >= 0) cpu.simd.add(sum, x + row * n, sum, n);
+      }
+    });
+  });
+}
+
+Kernel cpu_kernel(Processor& cpu, const GroupedLinear& op, Operands io) {
+  const int64_t k = io.shape(0).back(), n = io.call.outputs[0].shape.back();
+  const float *x = io.in(0), *weights = io.in(1);
+  return grouped_kernel(cpu, io, [=, &op, out = io.out()](int64_t expert, int64_t first, int64_t rows) {
+    const float* own = weights + expert * k * n;
+    const Matrix weight = op.order == WeightOrder::out_in ? Matrix{own, k}.transposed() : Matrix{own, n};
+    return Product{rows, n, k, {x + first * k, k}, weight, nullptr, out + first * n, n};
+  });
+}
+
+Kernel cpu_kernel(Processor& cpu, const GroupedWeightGrad& /*op*/, Operands io) {
+  const int64_t m = io.shape(0).back(), n = io.shape(1).back();
+  const float *a = io.in(0), *b = io.in(1);
+  return grouped_kernel(cpu, io, [=, out = io.out()](int64_t expert, int64_t first, int64_t rows) {
+    const Matrix columns = Matrix{a + first * m, m}.transposed();
+    return Product{m, n, rows, columns, {b + first * n, n}, nullptr, out + expert * m * n, n};
+  });
+}
+
+Kernel cpu_kernel(Processor& cpu, const RoutedGated& op, Operands io) {
+  const int64_t n = io.shape(0).back();
+  const float *gate = io.in(0), *up = io.in(1), *weights = io.in(2);
+  return routed_kernel({io.call.inputs[3], io.call.inputs[0]}, [=, &cpu, &op, out = io.out()](const RoutedRows& rows) {
+    cpu.for_rows(rows.size(), n, [&](int64_t row) {
+      const int64_t at = row * n;
+      cpu.simd.activate(op.function, gate + at, up + at, out + at, n);
+      cpu.simd.scale(out + at, weights[rows.choice_of(row)], out + at, n);
+    });
+  });
+}
+
+Kernel cpu_kernel(Processor& cpu, const RoutedGatedGrad& op, Operands io) {
+  const int64_t n = io.shape(0).back();
+  const float *gate = io.in(0), *up = io.in(1), *weights = io.in(2), *dy = io.in(4);
+  float *dgate = io.out(0), *dup = io.out(1), *dweights = io.out(2);
+  const Choices choices(io.call.inputs[3], io.call.inputs[0]);
+  return routed_kernel(choices, [=, &cpu, &op](const RoutedRows& rows) {
+    std::fill_n(dweights, choices.count, 0.0f);
+    cpu.for_rows(rows.size(), n, [&](int64_t row) {
+      const int64_t at = row * n, choice = rows.choice_of(row);
+      cpu.simd.activate_grad(op.function, gate + at, up + at, dy + at, dgate + at, dup + at, n);
+      dweights[choice] = static_cast<float>(cpu.simd.dot(dup + at, up + at, n));
+      for (float* gradient : {dgate + at, dup + at}) cpu.simd.scale(gradient, weights[choice], gradient, n);
+    });
+  });
+}
+
+}  // namespace weft

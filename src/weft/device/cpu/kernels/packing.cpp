@@ -1,0 +1,64 @@
+#include "weft/ops/packing.h"
+
+#include "weft/device/cpu/kernels/kernel.h"
+
+namespace weft {
+namespace {
+
+/// Which row of a rank's part of a [batch, seq, ...] tensor a token is.
+int64_t token_row(const DeviceTensor& tensor, int64_t sample, int64_t position) {
+  return (sample - tensor.origin[0]) * tensor.shape[1] + position - tensor.origin[1];
+}
+
+/// Lists the rows of `tensor` that are in the set, and returns their count.
+int64_t list_tokens(const TokenSet& set, const DeviceTensor& ids, const DeviceTensor& tensor, int64_t* rows) {
+  const auto is_wanted = [&](int32_t id) { return id >= set.first_expert && id < set.first_expert + set.experts; };
+  const auto& [origin, shape] = set.tokens;
+  const int64_t k = ids.shape[2];
+  int64_t count = 0;
+  for (int64_t sample = origin[0]; sample < origin[0] + shape[0]; ++sample) {
+    for (int64_t position = origin[1]; position < origin[1] + shape[1]; ++position) {
+      const int32_t* const choices = ids.as<int32_t>() + token_row(ids, sample, position) * k;
+      if (std::any_of(choices, choices + k, is_wanted)) rows[count++] = token_row(tensor, sample, position);
+    }
+  }
+  return count;
+}
+
+}  // namespace
+
+Kernel cpu_kernel(Processor& cpu, const PackTokens& op, Operands io) {
+  const int64_t n = io.shape(0).back(), ranks = std::ssize(op.outgoing);
+  float* const slots = io.out(0);
+  auto* const counts = io.call.outputs[1].as<int32_t>();
+  return workspace_kernel<int64_t>(
+      op.capacity, [=, &cpu, &op, x = io.call.inputs[0], ids = io.call.inputs[1]](int64_t* rows) {
+        for (int64_t rank = 0; rank < ranks; ++rank) {
+          counts[ranks + rank] = static_cast<int32_t>(list_tokens(op.incoming[rank], ids, ids, rows));
+          counts[rank] = static_cast<int32_t>(list_tokens(op.outgoing[rank], ids, x, rows));
+          cpu.for_rows(counts[rank], n, [&](int64_t row) {
+            std::copy_n(x.as<float>() + rows[row] * n, n, slots + (rank * op.capacity + row) * n);
+          });
+        }
+      });
+}
+
+Kernel cpu_kernel(Processor& cpu, const UnpackTokens& op, Operands io) {
+  const int64_t capacity = io.shape(0)[2], n = io.shape(0)[3];
+  const float *slots = io.in(0), *addend = io.addend();
+  float* const sums = io.out();
+  return workspace_kernel<int64_t>(
+      capacity, [=, &cpu, &op, ids = io.call.inputs[1], out = io.call.outputs[0]](int64_t* rows) {
+        cpu.for_ranges(out.size(), 1, [&](int64_t begin, int64_t end) {
+          start_sum(advance_optional(addend, begin), sums + begin, end - begin);
+        });
+        for (int64_t rank = 0; rank < std::ssize(op.incoming); ++rank) {
+          cpu.for_rows(list_tokens(op.incoming[rank], ids, out, rows), n, [&](int64_t row) {
+            float* const sum = sums + rows[row] * n;
+            cpu.simd.add(sum, slots + (rank * capacity + row) * n, sum, n);
+          });
+        }
+      });
+}
+
+}  // namespace weft

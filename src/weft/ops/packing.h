@@ -1,0 +1,52 @@
+// The two ends of an all-to-all that carries a token only to the ranks that hold one of its experts, and only once to
+// each. Its buffers have a slot of fixed capacity for each rank, whose first rows are filled.
+#pragma once
+
+#include <vector>
+
+#include "weft/graph/einsum_op.h"
+
+namespace weft {
+
+/// What travels between two ranks: the tokens of a box that chose one of a range of experts, in their order.
+struct TokenSet {
+  /// Over batch and seq.
+  Box tokens;
+  int64_t first_expert = 0;
+  int64_t experts = 0;
+};
+/// One for each rank.
+using TokenSets = std::vector<TokenSet>;
+
+/// (x, ids) -> (slots, counts). The counts are the rows of each outgoing set, and then of each incoming one.
+struct PackTokens final : EinsumOp {
+  PackTokens(TokenSets outgoing, TokenSets incoming, int64_t senders, int64_t capacity)
+      : outgoing(std::move(outgoing)), incoming(std::move(incoming)), senders(senders), capacity(capacity) {}
+  std::string_view name() const override { return "pack_tokens"; }
+  Signature signature() const override {
+    return {.equation = "bse,#tuk->frce,#fnr",
+            .whole = "bsetukfrcn",
+            .sizes = {{'f', {senders}}, {'r', {std::ssize(outgoing)}}, {'c', {capacity}}, {'n', {2}}}};
+  }
+
+  TokenSets outgoing, incoming;
+  /// Each rank fills one index of the results' first dimension, which has this size.
+  int64_t senders;
+  int64_t capacity;
+};
+
+/// (slots, ids) -> the sum of the rows that came for each token, in the order of the ranks, or 0 if none came.
+struct UnpackTokens final : EinsumOp {
+  UnpackTokens(TokenSets incoming, Shape tokens) : incoming(std::move(incoming)), tokens(std::move(tokens)) {}
+  std::string_view name() const override { return "unpack_tokens"; }
+  Signature signature() const override {
+    return {.equation = "frce,#tuk->Te", .whole = "frctukT", .sizes = {{'T', tokens}}};
+  }
+  bool takes_addend(size_t /*result*/) const override { return true; }
+
+  TokenSets incoming;
+  /// The sizes of batch and seq.
+  Shape tokens;
+};
+
+}  // namespace weft

@@ -1,0 +1,82 @@
+// How tokens choose among experts. `logits` has a score for each expert, and `ids` the k distinct ones that are chosen.
+#pragma once
+
+#include "weft/graph/einsum_op.h"
+#include "weft/graph/graph.h"
+
+namespace weft {
+
+struct RoutingRule {
+  int64_t per_token = 1;
+  /// Whether a token's weights are scaled to add up to 1.
+  bool normalizes = false;
+};
+
+/// logits -> (weights, ids): the largest entries of the softmax, largest first. Of equal ones, the lower id wins.
+struct ChooseExperts final : EinsumOp {
+  explicit ChooseExperts(RoutingRule routing) : routing(routing) {}
+  std::string_view name() const override { return "choose_experts"; }
+  Signature signature() const override {
+    return {.equation = "Rn->Rk,#Rk", .whole = "nk", .sizes = {{'k', {routing.per_token}}}};
+  }
+  void differentiate(Backward& backward) const override;
+
+  RoutingRule routing;
+};
+
+/// (logits, ids, dweights) -> dlogits
+struct ChooseExpertsGrad final : EinsumOp {
+  explicit ChooseExpertsGrad(RoutingRule routing) : routing(routing) {}
+  std::string_view name() const override { return "choose_experts_grad"; }
+  Signature signature() const override { return {"Rn,#Rk,Rk->Rn", "nk"}; }
+
+  RoutingRule routing;
+};
+
+/// ids -> how often each sample chose each expert.
+struct CountRoutes final : EinsumOp {
+  explicit CountRoutes(int64_t experts) : experts(experts) {}
+  std::string_view name() const override { return "count_routes"; }
+  Signature signature() const override { return {.equation = "#bsk->bn", .whole = "n", .sizes = {{'n', {experts}}}}; }
+
+  int64_t experts;
+};
+
+/// ids -> a table of [layers, experts] that is 0 but in row `layer`, which says how often each expert was chosen.
+struct ExpertLoad final : EinsumOp {
+  ExpertLoad(Shape table, int64_t layer) : table(std::move(table)), layer(layer) {}
+  std::string_view name() const override { return "expert_load"; }
+  Signature signature() const override { return {.equation = "#R->T", .whole = "T", .sizes = {{'T', table}}}; }
+  bool takes_addend(size_t /*result*/) const override { return true; }
+
+  Shape table;
+  int64_t layer;
+};
+
+/// (logits, each sample's counts, a weight for each token) -> scale · Σ weight · count · softmax(logits).
+/// Its gradient steers tokens away from the experts that their sample chose most.
+struct BalanceLoss final : EinsumOp {
+  explicit BalanceLoss(float scale) : scale(scale) {}
+  std::string_view name() const override { return "balance_loss"; }
+  Signature signature() const override { return {"bsn,bn,bs->", "n"}; }
+  void differentiate(Backward& backward) const override;
+  bool takes_addend(size_t /*result*/) const override { return true; }
+
+  float scale;
+};
+
+/// (logits, counts, weights, dloss) -> dlogits
+struct BalanceLossGrad final : EinsumOp {
+  explicit BalanceLossGrad(float scale) : scale(scale) {}
+  std::string_view name() const override { return "balance_loss_grad"; }
+  Signature signature() const override { return {"bsn,bn,bs,->bsn", "n"}; }
+
+  float scale;
+};
+
+struct Routing {
+  Tensor weights, ids;
+};
+Routing route(Tensor logits, RoutingRule rule);
+
+}  // namespace weft

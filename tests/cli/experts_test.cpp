@@ -1,0 +1,85 @@
+#include "cli/weft_process.h"
+
+namespace weft {
+namespace {
+
+class Experts : public WeftTest {
+ protected:
+  using Edit = std::function<void(std::map<std::string, Shape>& shapes, std::map<std::string, std::vector<float>>&)>;
+
+  void edit_weights(const std::string& model, const Edit& edit) const {
+    const fs::path path = here / model / "model.safetensors";
+    std::map<std::string, std::vector<float>> values = read_weights(here / model);
+    std::map<std::string, Shape> shapes;
+    const SafetensorsReader file(path);
+    for (const auto& [name, tensor] : file.tensors()) shapes[name] = tensor.shape;
+    edit(shapes, values);
+    fs::remove(path);
+    SafetensorsWriter writer(path, shapes, DType::f32);
+    for (const auto& [name, shape] : shapes) writer.write(name, shape, Box::whole(shape), values[name]);
+    writer.finish();
+  }
+
+  /// Ties go to the first expert. A lone normalized weight is 1, so the routers get no gradient, and stay at zero.
+  void route_all_to_one_expert() const {
+    edit_config("qwen3_moe", {{"num_experts_per_tok", 1}, {"norm_topk_prob", true}});
+    edit_weights("qwen3_moe", [](auto&, auto& values) {
+      for (auto& [name, weights] : values) {
+        if (name.ends_with("mlp.gate.weight")) std::ranges::fill(weights, 0);
+      }
+    });
+  }
+
+  void train(const std::string& run, const std::string& flags) const {
+    weft(fmt::format("train --data text.txt --val-fraction 0 --schedule constant --warmup 0 --out {} {}", run, flags));
+  }
+};
+
+TEST_F(Experts, TheBalanceLossChangesTheRoutersEquallyOnEveryLayout) {
+  const std::string flags = "--model qwen3_moe --steps 1 --batch 5 --seq 11 --lr 0.1 --eps 0.1 --clip 0 ";
+  train("off", flags);
+  train("on", flags + "--aux-loss 1");
+  EXPECT_FALSE(metrics("off")[0].contains("aux_loss"));
+  EXPECT_EQ(metrics("on")[0]["loss"], metrics("off")[0]["loss"]);
+  const auto off = read_weights(here / "off/model"), on = read_weights(here / "on/model");
+  EXPECT_NE(on.at("model.layers.2.mlp.gate.weight"), off.at("model.layers.2.mlp.gate.weight"));
+  EXPECT_EQ(on.at("model.layers.2.mlp.experts.0.up_proj.weight"),
+            off.at("model.layers.2.mlp.experts.0.up_proj.weight"));
+  EXPECT_GT(largest_difference(here / "on/model", here / "off/model"), 1e-2);
+  for (const char* layout :
+       {"--micro-batch 2", "--ranks 3", "--tp 3 --sp", "--pp 3 --pipeline zb-h1", "--dp 2 --cp 2 --ep 4"}) {
+    fs::remove_all(here / "split");
+    train("split", flags + "--aux-loss 1 " + layout);
+    EXPECT_LT(largest_difference(here / "split/model", here / "on/model"), 1e-6) << layout;
+    EXPECT_NEAR(metrics("split")[0]["aux_loss"], metrics("on")[0]["aux_loss"], 1e-5) << layout;
+  }
+}
+
+TEST_F(Experts, IdleOnesStillDecayWhenOneGetsAllTokens) {
+  route_all_to_one_expert();
+  const auto before = read_weights(here / "qwen3_moe");
+  for (const char* layout : {"", "--ranks 4 --tp 2 --zero 2", "--ep 4"}) {
+    SCOPED_TRACE(layout);
+    fs::remove_all(here / "run");
+    train("run", fmt::format("--model qwen3_moe --steps 2 --batch 5 --seq 11 --lr 0.1 --weight-decay 1 {}", layout));
+    EXPECT_EQ(metrics("run")[1]["expert_load"], Json::parse("[[55, 0, 0, 0], [55, 0, 0, 0]]"));
+    const std::string idle = "model.layers.2.mlp.experts.3.down_proj.weight";
+    std::vector<float> decayed = before.at(idle);
+    for (float& weight : decayed) weight *= 0.9f * 0.9f;
+    EXPECT_THAT(read_weights(here / "run/model").at(idle), testing::Pointwise(testing::FloatNear(1e-6), decayed));
+  }
+}
+
+TEST_F(Experts, BadInputIsRefused) {
+  const std::string train = "train --data text.txt --seq 8 --out run --model ";
+  expect_refusal(train + "qwen3 --aux-loss 0.1", "--aux-loss 0.1: balances experts, but qwen3 has none");
+  expect_refusal(train + "mixtral --ranks 6 --ep 6", "--ep 6: is more than the model's 5 experts; try --ep 3");
+  expect_refusal(train + "mixtral --ranks 3 --ep 2", "--ep 2: does not divide --dp 3");
+  edit_config("mixtral", {{"num_local_experts", 4}});
+  expect_refusal(train + "mixtral", "but the configuration asks for [4, 12]");
+  edit_weights("qwen3_moe", [](auto& shapes, auto&) { shapes.erase("model.layers.2.mlp.experts.3.up_proj.weight"); });
+  expect_refusal(train + "qwen3_moe", "model.layers.2.mlp.experts.3.up_proj.weight");
+}
+
+}  // namespace
+}  // namespace weft
