@@ -10,6 +10,7 @@
 #include <set>
 
 #include "support/scratch.h"
+#include "weft/transfer/group.h"
 
 namespace weft {
 namespace {
@@ -23,7 +24,7 @@ std::string error_after(const std::function<void()>& mishap) {
     run_ranks(3, [&](Communicator& communicator) {
       if (communicator.rank() == 0) {
         float value = 0;
-        communicator.run(Exchange(ExchangeSpec::all_reduce({0, 1}, {}), 0), &value, &value);
+        Group(communicator, {0, 1}).all_reduce(&value, &value, 1).wait();
       }
       if (communicator.rank() == 1) mishap();
       while (communicator.rank() == 2) pause();

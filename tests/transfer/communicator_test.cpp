@@ -4,6 +4,8 @@
 
 #include "support/scratch.h"
 #include "weft/runtime/launcher.h"
+#include "weft/transfer/exchange.h"
+#include "weft/transfer/footprint.h"
 
 namespace weft {
 namespace {
@@ -21,11 +23,11 @@ TEST(Communicator, OneRankNeedsNoLauncher) {
   const std::vector<int32_t> source = {1, 2, 3, 4, 5, 6};
   std::vector<int32_t> column(2);
   alone.barrier();
-  alone.run(Exchange({{0}, {Box::whole({2, 3})}, {{{0, 1}, {2, 1}}}, DType::i32}, 0), source.data(), column.data());
+  Exchange(alone, {{0}, {Box::whole({2, 3})}, {{{0, 1}, {2, 1}}}, DType::i32}).run(source.data(), column.data());
   EXPECT_THAT(column, testing::ElementsAre(2, 5));
   EXPECT_EQ(alone.size(), 1);
-  EXPECT_EQ(alone.sent_bytes() + alone.shared_bytes(), 0);
-  EXPECT_THROW(alone.run(Exchange(ExchangeSpec::all_reduce({0, 1}, {}), 0), source.data(), column.data()), Error);
+  EXPECT_EQ(alone.sent_bytes(), 0);
+  EXPECT_THROW(Exchange(alone, ExchangeSpec::all_reduce({0, 1}, {})), Error);
 }
 
 TEST(Communicator, NoRankPassesABarrierBeforeAllReachIt) {
@@ -42,26 +44,24 @@ TEST(Communicator, NoRankPassesABarrierBeforeAllReachIt) {
   }));
 }
 
-TEST(Communicator, CountsWhatItSendsAndStaysWithinItsSharedBytes) {
-  EXPECT_NO_THROW(run_ranks(3, [](Communicator& communicator) {
-    std::vector<float> values(900'000);
-    const Exchange exchange(ExchangeSpec::all_reduce({0, 1, 2}, {900'000}), communicator.rank());
-    const uint64_t before = resident_shared_bytes();
-    communicator.run(exchange, values.data(), values.data());
-    communicator.barrier();
-    const uint64_t touched = resident_shared_bytes() - before;
-    if (communicator.sent_bytes() != 4'800'000) fail("counted {} bytes", communicator.sent_bytes());
-    if (touched > communicator.shared_bytes()) fail("touched {} of {} bytes", touched, communicator.shared_bytes());
+TEST(Communicator, PeersMemoryDoesNotStayInTheResidentSet) {
+  EXPECT_NO_THROW(run_ranks(2, [](Communicator& communicator) {
+    constexpr int64_t bytes = 64 << 20;
+    const Memory values = communicator.allocate(bytes);
+    Exchange(communicator, ExchangeSpec::all_reduce({0, 1}, {bytes / 4})).run(values.get(), values.get());
+    if (communicator.sent_bytes() != bytes) fail("counted {} bytes", communicator.sent_bytes());
+    const uint64_t extra = resident_shared_bytes() - bytes;
+    if (extra > transfer_footprint(2, bytes)) fail("holds {} bytes more than its own", extra);
   }));
 }
 
 TEST(Communicator, RanksThatRunDifferentExchangesFail) {
   const auto disagree = [](Communicator& communicator) {
     std::vector<float> values(2);
-    const Exchange exchange(ExchangeSpec::all_reduce({0, 1}, {1 + communicator.rank()}), communicator.rank());
-    communicator.run(exchange, values.data(), values.data());
+    Exchange exchange(communicator, ExchangeSpec::all_reduce({0, 1}, {1 + communicator.rank()}));
+    exchange.run(values.data(), values.data());
   };
-  EXPECT_THAT([&] { run_ranks(2, disagree); }, ThrowsMessage<Error>(HasSubstr("different exchanges")));
+  EXPECT_THAT([&] { run_ranks(2, disagree); }, ThrowsMessage<Error>(HasSubstr("disagree about a transfer")));
 }
 
 }  // namespace

@@ -1,15 +1,18 @@
 // Ranks are real processes, so their checks throw, and run_ranks brings the error back to the test.
 #include "weft/transfer/exchange.h"
 
-#include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
+#include <deque>
 #include <limits>
 #include <numeric>
 #include <random>
 
+#include "support/scratch.h"
 #include "weft/base/error.h"
 #include "weft/base/floats.h"
 #include "weft/base/random.h"
@@ -41,27 +44,58 @@ std::vector<int64_t> indices_of(const Box& box, const Shape& shape) {
 
 /// Of many magnitudes, so that a sum in another order has other bits.
 float term(int rank, int64_t index) {
-  return std::ldexp(static_cast<float>(random_uniform(rank, index) - 0.5), static_cast<int>((index + rank) % 7));
+  return static_cast<float>(random_uniform(rank, index) - 0.5) * static_cast<float>(1 << (index + rank) % 7);
 }
 
-/// Runs the exchange and compares the result, bit for bit, with its definition.
-void check_exchange(Communicator& communicator, const ExchangeSpec& spec, const Shape& shape, bool in_place = false) {
-  const int rank = communicator.rank();
-  const size_t member = std::find(spec.ranks.begin(), spec.ranks.end(), rank) - spec.ranks.begin();
-  if (member == spec.ranks.size()) return;
-  std::vector<float> source;
-  for (const int64_t i : indices_of(spec.sources[member], shape)) source.push_back(term(spec.reduction ? rank : 0, i));
-  std::vector<float> expected;
-  for (const int64_t i : indices_of(spec.destinations[member], shape)) {
-    float value = term(spec.reduction ? spec.ranks[0] : 0, i);
-    for (size_t other = 1; spec.reduction && other < spec.ranks.size(); ++other) value += term(spec.ranks[other], i);
-    expected.push_back(value);
+/// An exchange under way, whose result is compared, bit for bit, with its definition.
+class Trial {
+ public:
+  Trial(Communicator& communicator, const ExchangeSpec& spec, const Shape& shape, bool in_place, bool registered)
+      : shape_(shape) {
+    const int rank = communicator.rank();
+    const size_t member = std::find(spec.ranks.begin(), spec.ranks.end(), rank) - spec.ranks.begin();
+    if (member == spec.ranks.size()) return;
+    const auto allocate = [&](size_t count) {
+      auto& memory = memory_.emplace_back();
+      memory = registered ? communicator.allocate(count * sizeof(float))
+                          : Memory(new std::byte[count * sizeof(float)], [](std::byte* bytes) { delete[] bytes; });
+      return static_cast<float*>(std::memset(memory.get(), 0xff, count * sizeof(float)));
+    };
+    float* const source = allocate(spec.sources[member].size());
+    float* next = source;
+    for (const int64_t i : indices_of(spec.sources[member], shape)) *next++ = term(spec.reduction ? rank : 0, i);
+    for (const int64_t i : indices_of(spec.destinations[member], shape)) {
+      float value = term(spec.reduction ? spec.ranks[0] : 0, i);
+      for (size_t other = 1; spec.reduction && other < spec.ranks.size(); ++other) value += term(spec.ranks[other], i);
+      expected_.push_back(value);
+    }
+    destination_ = in_place ? source : allocate(expected_.size());
+    exchange_.emplace(communicator, spec).start(source, destination_);
   }
-  std::vector<float> separate(expected.size(), NAN);
-  std::vector<float>& destination = in_place ? source : separate;
-  communicator.run(Exchange(spec, rank), source.data(), destination.data());
-  if (destination != expected) fail("wrong result for a tensor of {}", to_string(shape));
+
+  void check() {
+    if (exchange_) exchange_->wait();
+    if (!std::equal(expected_.begin(), expected_.end(), destination_)) fail("wrong result for {}", to_string(shape_));
+  }
+
+ private:
+  Shape shape_;
+  std::vector<Memory> memory_;
+  std::vector<float> expected_;
+  float* destination_ = nullptr;
+  std::optional<Exchange> exchange_;
+};
+
+void check_exchange(Communicator& communicator, const ExchangeSpec& spec, const Shape& shape, bool in_place = false) {
+  for (const bool registered : {false, true}) Trial(communicator, spec, shape, in_place, registered).check();
 }
+
+/// Small chunks, so that small tensors fill the windows.
+LocalJob job_on(int ranks, int hosts) { return {ranks, {.policy = Policy::latency}, hosts}; }
+
+/// By the number of hosts.
+class OnHosts : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(Exchange, OnHosts, testing::Values(1, 2, 5));
 
 class RandomExchanges {
  public:
@@ -111,9 +145,10 @@ class RandomExchanges {
   std::mt19937_64 random_{7};
 };
 
-TEST(Exchange, RandomCopiesAndReductionsAmongChangingGroupsMatchTheirDefinition) {
-  EXPECT_NO_THROW(run_ranks(5, [](Communicator& communicator) {
+TEST_P(OnHosts, RandomExchangesAmongChangingGroupsMatchTheirDefinitionWithSeveralInFlight) {
+  EXPECT_NO_THROW(run_ranks(job_on(5, GetParam()), [](Communicator& communicator) {
     RandomExchanges random;
+    std::deque<Trial> in_flight;
     for (int trial = 0; trial < 300; ++trial) {
       const Shape shape = random.shape();
       ExchangeSpec spec{random.group(5)};
@@ -125,23 +160,57 @@ TEST(Exchange, RandomCopiesAndReductionsAmongChangingGroupsMatchTheirDefinition)
         spec.sources.assign(spec.ranks.size(), held);
       }
       for (size_t i = 0; i < spec.ranks.size(); ++i) spec.destinations.push_back(random.inside(held));
-      check_exchange(communicator, spec, shape);
+      in_flight.emplace_back(communicator, spec, shape, false, (trial / 2 + communicator.rank()) % 3 > 0);
+      if (trial % 6 < 5) continue;
+      if (communicator.rank() % 2 == 0) in_flight.back().check();
+      for (; !in_flight.empty(); in_flight.pop_front()) in_flight.front().check();
     }
+  }));
+}
+
+TEST_P(OnHosts, EveryAlgorithmGivesTheSameBits) {
+  EXPECT_NO_THROW(run_ranks(job_on(6, GetParam()), [](Communicator& communicator) {
+    const std::vector<int> group = {1, 0, 2, 3, 5, 4};
+    for (const Algorithm algorithm : {Algorithm::direct, Algorithm::ring, Algorithm::tree, Algorithm::hosts_first}) {
+      for (const Shape& shape : {Shape{1, 5}, Shape{2, 10001}}) {
+        ExchangeSpec spec = ExchangeSpec::all_reduce(group, shape);
+        spec.algorithm = algorithm;
+        Trial(communicator, spec, shape, true, true).check();
+        Trial(communicator, spec, shape, false, false).check();
+        spec.reduction.reset();
+        for (int member = 0; member < 6; ++member) {
+          const int64_t begin = split_point(shape[1], 6, member);
+          spec.sources[member] = {{0, begin}, {shape[0], split_point(shape[1], 6, member + 1) - begin}};
+        }
+        check_exchange(communicator, spec, shape);
+      }
+    }
+  }));
+}
+
+TEST_P(OnHosts, AnExchangeFinishesWhileItsRankIsBusy) {
+  const Scratch scratch;
+  EXPECT_NO_THROW(run_ranks(job_on(5, GetParam()), [&](Communicator& communicator) {
+    if (communicator.rank() != 0 && communicator.rank() != 4) return;
+    Trial trial(communicator, ExchangeSpec::all_reduce({0, 4}, {300'000}), {300'000}, true, true);
+    while (communicator.rank() == 0 && !fs::exists(scratch / "done")) usleep(1000);
+    trial.check();
+    scratch.write("done", "");
   }));
 }
 
 TEST(Exchange, AllReduceAddsInGroupOrderAtEverySizeAndInPlace) {
   for (const std::vector<int>& group : {std::vector{0}, std::vector{0, 1}, std::vector{2, 0, 1}}) {
-    EXPECT_NO_THROW(run_ranks(static_cast<int>(group.size()), [&](Communicator& communicator) {
-      for (const Shape& shape : std::vector<Shape>{{}, {0}, {3, 7}, {8192}, {16384}, {16385}, {3, 65536}, {300007}}) {
-        check_exchange(communicator, ExchangeSpec::all_reduce(group, shape), shape);
+    EXPECT_NO_THROW(run_ranks(job_on(static_cast<int>(group.size()), 1), [&](Communicator& communicator) {
+      for (const Shape& shape : std::vector<Shape>{{}, {0}, {3, 7}, {8192}, {16385}, {3, 50021}}) {
+        Trial(communicator, ExchangeSpec::all_reduce(group, shape), shape, false, true).check();
         check_exchange(communicator, ExchangeSpec::all_reduce(group, shape), shape, true);
       }
     }));
   }
 }
 
-TEST(Exchange, AllToAllLargerThanTheRingsDoesNotDeadlock) {
+TEST(Exchange, AnAllToAllLargerThanTheRingsDoesNotDeadlock) {
   const Shape shape = {2, 500, 500};
   const ExchangeSpec spec{{0, 1},
                           {{{0, 0, 0}, {2, 251, 500}}, {{0, 251, 0}, {2, 249, 500}}},
@@ -161,8 +230,8 @@ TEST(Exchange, LogSumExpHandlesLargeAndInfiniteTerms) {
   EXPECT_NO_THROW(run_ranks(3, [](Communicator& communicator) {
     const int rank = communicator.rank();
     std::array<float, 4> values = {-infinity, rank == 1 ? 2.0F : -infinity, 1000, std::log(1.0F + rank)};
-    const Exchange exchange(ExchangeSpec::all_reduce({0, 1, 2}, {4}, DType::f32, Reduction::log_sum_exp), rank);
-    communicator.run(exchange, values.data(), values.data());
+    Exchange exchange(communicator, ExchangeSpec::all_reduce({0, 1, 2}, {4}, DType::f32, Reduction::log_sum_exp));
+    exchange.run(values.data(), values.data());
     const bool right = values[0] == -infinity && values[1] == 2 && std::abs(values[2] - 1000 - std::log(3)) < 1e-4 &&
                        std::abs(values[3] - std::log(6)) < 1e-6;
     if (!right) fail("got {} {} {} {}", values[0], values[1], values[2], values[3]);
@@ -175,33 +244,61 @@ TEST(Exchange, Bf16IsAddedInFp32AndRoundedOnce) {
     std::vector<float> values(70001, communicator.rank() == 0 ? 256 : 1);
     std::vector<uint16_t> encoded(values.size());
     encode_floats(DType::bf16, values, encoded.data());
-    const Exchange exchange(ExchangeSpec::all_reduce({0, 1, 2}, {70001}, DType::bf16), communicator.rank());
-    communicator.run(exchange, encoded.data(), encoded.data());
+    Exchange exchange(communicator, ExchangeSpec::all_reduce({0, 1, 2}, {70001}, DType::bf16));
+    exchange.run(encoded.data(), encoded.data());
     decode_floats(DType::bf16, encoded.data(), values);
     if (values != std::vector<float>(70001, 258)) fail("got {}", values[0]);
   }));
 }
 
-TEST(Exchange, ALargeAllReduceSendsTheLeastPossible) {
-  constexpr int64_t size = 3'000'000;
-  EXPECT_EQ(Exchange(ExchangeSpec::all_reduce({0, 1, 2}, {size}), 1).sent_bytes(), 2 * (2 * size / 3) * sizeof(float));
+ExchangePlan plan_of(const ExchangeSpec& spec, int rank, const std::vector<int>& hosts = {0, 0, 0}) {
+  return plan_exchange(spec, rank, hosts);
 }
 
-TEST(Exchange, AMemberTakesNothingThatItHolds) {
+TEST(ExchangePlan, ALargeAllReduceSendsTheLeastPossible) {
+  EXPECT_EQ(plan_of(ExchangeSpec::all_reduce({0, 1, 2}, {3'000'000}), 1).sent_elements(), 4'000'000);
+}
+
+TEST(ExchangePlan, AMemberTakesNothingThatItHolds) {
   const ExchangeSpec spec{{0, 1}, {Box::whole({10}), {{4}, {6}}}, {Box::whole({10}), Box::whole({10})}, DType::i8};
-  EXPECT_EQ(Exchange(spec, 0).sent_bytes(), 4);
-  EXPECT_EQ(Exchange(spec, 1).sent_bytes(), 0);
+  EXPECT_EQ(plan_of(spec, 0).sent_elements(), 4);
+  EXPECT_EQ(plan_of(spec, 1).sent_elements(), 0);
 }
 
-TEST(Exchange, ImpossibleDescriptionsFailWhenPlanned) {
+TEST(ExchangePlan, TheAlgorithmFollowsFromSizeAndTopology) {
+  const auto chosen = [](int64_t size, int ranks, int per_host) {
+    std::vector<int> hosts = first_ranks(ranks);
+    for (int& host : hosts) host -= host % per_host;
+    return plan_of(ExchangeSpec::all_reduce(first_ranks(ranks), {size}), 0, hosts).algorithm;
+  };
+  EXPECT_EQ(chosen(2, 4, 1), Algorithm::direct);
+  EXPECT_EQ(chosen(2, 16, 4), Algorithm::tree);
+  EXPECT_EQ(chosen(1 << 20, 16, 16), Algorithm::direct);
+  EXPECT_EQ(chosen(1 << 20, 16, 1), Algorithm::ring);
+  EXPECT_EQ(chosen(1 << 20, 16, 4), Algorithm::hosts_first);
+}
+
+TEST(ExchangePlan, ATensorCrossesBetweenTwoHostsOnceEachWay) {
+  const std::vector<int> hosts = {0, 0, 0, 0, 4, 4, 4, 4};
+  std::array<int64_t, 2> crossing{};
+  for (int rank = 0; rank < 8; ++rank) {
+    for (const Flow& flow : plan_of(ExchangeSpec::all_reduce(first_ranks(8), {1'000'000}), rank, hosts).flows) {
+      if (flow.kind == Flow::Kind::send && hosts[flow.peer] != hosts[rank]) crossing[rank / 4] += flow.size;
+    }
+  }
+  EXPECT_THAT(crossing, testing::Each(1'000'000));
+}
+
+TEST(ExchangePlan, ImpossibleDescriptionsFail) {
   const Box half{{0}, {5}};
   const Box whole = Box::whole({10});
-  EXPECT_THROW(Exchange({{0, 1}, {half, half}, {whole, whole}}, 0), Error);
-  EXPECT_THROW(Exchange({{0, 1}, {half, whole}, {half, half}, DType::f32, Reduction::sum}, 0), Error);
-  EXPECT_THROW(Exchange({{0, 1}, {whole}, {whole}}, 0), Error);
-  EXPECT_THROW(Exchange(ExchangeSpec::all_reduce({0, 1}, {4}), 2), Error);
-  EXPECT_THROW(Exchange(ExchangeSpec::all_reduce({0, 0}, {4}), 0), Error);
-  EXPECT_THROW(Exchange(ExchangeSpec::all_reduce({0, 1}, {4}, DType::i32), 0), Error);
+  EXPECT_THROW(plan_of({{0, 1}, {half, half}, {whole, whole}}, 0), Error);
+  EXPECT_THROW(plan_of({{0, 1}, {half, whole}, {half, half}, DType::f32, Reduction::sum}, 0), Error);
+  EXPECT_THROW(plan_of({{0, 1}, {whole}, {whole}}, 0), Error);
+  EXPECT_THROW(plan_of(ExchangeSpec::all_reduce({0, 1}, {4}), 2), Error);
+  EXPECT_THROW(plan_of(ExchangeSpec::all_reduce({0, 0}, {4}), 0), Error);
+  EXPECT_THROW(plan_of(ExchangeSpec::all_reduce({0, 3}, {4}), 0), Error);
+  EXPECT_THROW(plan_of(ExchangeSpec::all_reduce({0, 1}, {4}, DType::i32), 0), Error);
 }
 
 }  // namespace

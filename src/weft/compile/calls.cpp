@@ -75,10 +75,9 @@ std::vector<std::vector<Call>> derive_calls(const Schedule& schedule, const Time
       mailbox_bytes.push_back(delivery.bytes);
     }
     mailbox->empty_from = time_of(delivery.receiver).end;
-    const Port port{mailbox->index, ++tag};
-    for (const RankEvent& end : {delivery.sender, delivery.receiver}) {
-      calls[end.rank][end.index].ports[delivery.message] = port;
-    }
+    const auto& [sender, receiver, message, bytes] = delivery;
+    calls[sender.rank][sender.index].ports[message] = {mailbox->index, ++tag, receiver.rank};
+    calls[receiver.rank][receiver.index].ports[message] = {mailbox->index, tag, sender.rank};
   }
   return calls;
 }

@@ -62,8 +62,9 @@ class BlockLowering {
   std::vector<Instruction> instructions(std::map<std::string, size_t>& accumulators) const {
     std::vector<Instruction> instructions;
     for (const Step& step : steps_) {
-      if (step.op->is_view()) continue;
+      if (!step.runs()) continue;
       Instruction& instruction = instructions.emplace_back(Instruction{.op = step.op, .place = step.place});
+      instruction.ticket = step.ticket;
       for (const ValueId id : step.inputs) instruction.inputs.push_back(operand(id));
       for (const StepResult& result : step.results) {
         const Operand output = result.buffer.empty() ? operand(result.value) : program_.buffers.at(result.buffer);
@@ -86,7 +87,7 @@ class BlockLowering {
 
   /// Views do not count, since they leave no instruction for a call to start at.
   size_t first_step_of(Phase phase) const {
-    const auto reached = [&](const Step& step) { return step.place.phase >= phase && !step.op->is_view(); };
+    const auto reached = [&](const Step& step) { return step.place.phase >= phase && step.runs(); };
     return std::ranges::find_if(steps_, reached) - steps_.begin();
   }
 
@@ -123,6 +124,16 @@ class BlockLowering {
       }
       size_t& last = storages_[storage_of_[id]].lifetime.last;
       last = std::max(last, last_read_[id]);
+    }
+    if (step.ticket && !step.op->is_view()) hold_inputs_until_awaited(index);
+  }
+
+  void hold_inputs_until_awaited(size_t start) {
+    size_t await = start + 1;
+    while (steps_.at(await).ticket != steps_[start].ticket) ++await;
+    for (const ValueId id : steps_[start].inputs) {
+      size_t& last = storages_[storage_of_[id]].lifetime.last;
+      last = std::max(last, await);
     }
   }
 

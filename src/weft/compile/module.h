@@ -25,6 +25,8 @@ struct Buffer {
 struct Port {
   int mailbox = 0;
   uint32_t tag = 0;
+  /// The other end's rank in the pipeline.
+  int peer = 0;
 };
 
 /// One run of a block, or of one pass of it, within a sequence.

@@ -73,6 +73,11 @@ void place_slots(std::vector<ProgramCall>& calls, const std::map<std::string, Lo
 
 }  // namespace
 
+bool Instruction::is_kernel() const {
+  return as<Collective>() == nullptr && as<MessageOp>() == nullptr && as<StageSum>() == nullptr &&
+         as<Await>() == nullptr;
+}
+
 const Port& ProgramCall::port_of(const Instruction& message) const {
   return ports.at(message.as<MessageOp>()->message);
 }

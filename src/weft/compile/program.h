@@ -30,14 +30,17 @@ struct Addend {
   std::optional<size_t> accumulator;
 };
 
-/// A transfer if the op is a Collective or one of stage_ops.h; otherwise a kernel.
 struct Instruction {
   std::shared_ptr<const Op> op;
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
   std::vector<std::optional<Addend>> addends;  // one for each output
   Place place;
+  /// A collective that has one only starts, and the block's later Await with the same one waits for it.
+  std::optional<int> ticket;
 
+  /// Otherwise it is a transfer: a Collective or one of stage_ops.h.
+  bool is_kernel() const;
   template <typename OpType>
   const OpType* as() const {
     return dynamic_cast<const OpType*>(op.get());

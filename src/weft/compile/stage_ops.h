@@ -51,4 +51,13 @@ struct StageSum final : Op {
   std::string cause;
 };
 
+/// The result of a Collective or a StageSum, once it has arrived. That then only starts, and what lies between the two
+/// runs meanwhile. Nothing else may read its result. After any other op, this is just a view.
+struct Await final : Op {
+  std::string_view name() const override { return "await"; }
+  std::vector<TensorType> infer(Types inputs) const override { return {inputs[0]}; }
+  FactorRule rule(Types inputs) const override { return elementwise_rule(inputs[0].shape, 1); }
+  bool is_view() const override { return true; }
+};
+
 }  // namespace weft

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "weft/base/error.h"
 #include "weft/compile/per_rank_op.h"
+#include "weft/compile/stage_ops.h"
 #include "weft/ops/elementwise.h"
 #include "weft/ops/fill.h"
 #include "weft/ops/reshape.h"
@@ -23,6 +25,7 @@ class StepMaker {
     for (const ValueId id : graph_.inputs()) input_named_[graph_.value(id).name] = id;
     for (const Node& node : graph_.nodes()) {
       if (node.as<Add>() == nullptr || !fuse_sum(node)) append(localize(node, mesh, rank));
+      if (node.as<Await>() != nullptr) issue_ticket(steps_.back());
     }
   }
 
@@ -75,6 +78,17 @@ class StepMaker {
   void append(Step step) {
     for (const StepResult& result : step.results) made_by_[result.value] = std::ssize(steps_);
     steps_.push_back(std::move(step));
+  }
+
+  void issue_ticket(Step& await) {
+    const ValueId awaited = await.inputs[0];
+    if (made_by_[awaited] < 0) return;
+    Step& start = steps_[made_by_[awaited]];
+    const Op* op = start.op.get();
+    if (dynamic_cast<const Collective*>(op) == nullptr && dynamic_cast<const StageSum*>(op) == nullptr) return;
+    if (uses_[awaited] > 1) fail("the result of {} ({}) is read before it is awaited", op->name(), op->attributes());
+    start.ticket = await.ticket = static_cast<int>(awaited);
+    for (const ValueId id : start.inputs) last_read_[id] = std::ssize(steps_) - 1;
   }
 
   StepResult& result_of(ValueId id) { return *std::ranges::find(steps_[made_by_[id]].results, id, &StepResult::value); }

@@ -25,7 +25,11 @@ struct Step {
   std::vector<ValueId> inputs;
   std::vector<StepResult> results;
   Place place;
+  /// As in Instruction. A collective reads its inputs until its Await.
+  std::optional<int> ticket;
 
+  /// A view has no instruction, unless it awaits something.
+  bool runs() const { return ticket || !op->is_view(); }
   /// The inputs, then the addends.
   std::vector<ValueId> reads() const;
 };

@@ -16,6 +16,8 @@ struct Occurrence {
   RankEvent event;
   const Instruction* instruction;
   const ProgramCall* call;
+  /// For a collective: the event at which the rank goes on.
+  int departure = -1;
 };
 
 std::string describe_occurrence(const Occurrence& occurrence) {
@@ -73,14 +75,25 @@ class SequenceVerifier {
       Traffic& traffic = mailboxes_[{program.rank, call.port_of(instruction).mailbox}];
       (instruction.as<Send>() != nullptr ? traffic.sends : traffic.receives).push_back(add_event());
     } else if (const std::vector<int> group = program.group_of(instruction); !group.empty()) {
-      groups_[group][rank].push_back(add_event());
-      add_event();  // the departure
+      std::vector<Occurrence>& arrivals = groups_[group][rank];
+      arrivals.push_back(add_event());
+      if (instruction.ticket) {
+        started_[{rank, call.block, call.micro_batch, *instruction.ticket}] = {&arrivals, arrivals.size() - 1};
+      } else {
+        arrivals.back().departure = add_event().event.index;
+      }
+    } else if (instruction.as<Await>() != nullptr) {
+      const Occurrence await = add_event();
+      const auto start = started_.extract({rank, call.block, call.micro_batch, instruction.ticket.value_or(-1)});
+      if (!start) fail("{} has nothing to wait for", describe_occurrence(await));
+      (*start.mapped().first)[start.mapped().second].departure = await.event.index;
     }
   }
 
   void match_collectives(const std::vector<int>& group, Members members) {
     const auto departure = [](const Occurrence& arrival) {
-      return RankEvent{arrival.event.rank, arrival.event.index + 1};
+      if (arrival.departure < 0) fail("{} is never awaited", describe_occurrence(arrival));
+      return RankEvent{arrival.event.rank, arrival.departure};
     };
     const std::vector<Occurrence>& leader = members[group[0]];
     for (const int rank : std::span(group).subspan(1)) {
@@ -118,6 +131,8 @@ class SequenceVerifier {
 
   std::vector<std::vector<Occurrence>> events_;
   std::map<std::vector<int>, Members> groups_;
+  /// Collectives that are not yet awaited, by rank, block, micro-batch and ticket.
+  std::map<std::tuple<int, std::string, int, int>, std::pair<std::vector<Occurrence>*, size_t>> started_;
   /// By the place in the mesh, and the mailbox.
   std::map<std::pair<int, int>, Traffic> mailboxes_;
   std::vector<EventWait> waits_;

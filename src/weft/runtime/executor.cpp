@@ -5,12 +5,19 @@
 
 #include "weft/base/error.h"
 #include "weft/compile/stage_ops.h"
-#include "weft/runtime/exchange_of.h"
+#include "weft/transfer/engine.h"
+#include "weft/transfer/footprint.h"
 
 namespace weft {
 namespace {
 
 size_t offset_of(const Operand& operand, size_t slot) { return operand.offset + (operand.in_slot ? slot : 0); }
+
+/// Peers read an arena in place, unless sharing it would cost the kernels their huge pages.
+DeviceMemory allocate_arena(size_t bytes, Device& device, Communicator& communicator) {
+  const bool shared = communicator.engine().segment() != nullptr && shared_pages_are_as_fast();
+  return shared ? communicator.allocate(bytes) : device.allocate(bytes);
+}
 
 /// `arena` may be null when the kernel is only asked for its workspace. `variant` is as in Compute.
 KernelCall make_call(const Instruction& instruction, std::byte* arena, size_t slot, size_t variant) {
@@ -34,7 +41,7 @@ size_t workspace_bytes(const Program& program, Device& device) {
   size_t most = 0;
   for (const auto& [name, instructions] : program.blocks) {
     for (const Instruction& instruction : instructions) {
-      if (instruction.as<MessageOp>() != nullptr || !program.group_of(instruction).empty()) continue;
+      if (!instruction.is_kernel()) continue;
       most = std::max(most, device.prepare(make_call(instruction, nullptr, 0, 0)).workspace_bytes);
     }
   }
@@ -43,13 +50,13 @@ size_t workspace_bytes(const Program& program, Device& device) {
 
 }  // namespace
 
-Executor::Executor(const Program& program, Device& device, Communicator& communicator, const Mailboxes* mailboxes)
+Executor::Executor(const Program& program, Device& device, Communicator& communicator)
     : program_(program),
       device_(device),
       communicator_(communicator),
-      mailboxes_(mailboxes),
+      mailboxes_(program, device, communicator),
       memory_bytes_(program.arena_bytes + workspace_bytes(program, device)),
-      memory_(device.allocate(memory_bytes_)),
+      memory_(allocate_arena(memory_bytes_, device, communicator)),
       accumulating_(program.accumulators) {
   if (communicator.size() % program.mesh.size() != 0 || program.job_rank() != communicator.rank()) {
     fail("a program for rank {} on a mesh of {} was given to rank {} of {}", program.job_rank(), program.mesh.size(),
@@ -67,22 +74,25 @@ Executor::Executor(const Program& program, Device& device, Communicator& communi
 void Executor::bind(std::string_view block, size_t slot) {
   const auto [entry, is_new] = actions_.try_emplace({block, slot});
   if (!is_new) return;
+  std::map<int, Operation*> started;
   for (const Instruction& instruction : program_.blocks.find(block)->second) {
+    if (instruction.as<Await>() != nullptr) {
+      entry->second.emplace_back(Awaited{started.at(*instruction.ticket)});
+      continue;
+    }
     entry->second.push_back(prepare(instruction, slot));
+    if (instruction.ticket) started[*instruction.ticket] = std::get<Transfer>(entry->second.back()).operation.get();
   }
 }
 
 Executor::Action Executor::prepare(const Instruction& instruction, size_t slot) {
   const auto at = [&](const Operand& operand) { return memory_.get() + offset_of(operand, slot); };
   if (instruction.as<MessageOp>() != nullptr) {
-    if (mailboxes_ == nullptr) fail("a program with several stages needs mailboxes");
     const bool sends = instruction.as<Send>() != nullptr;
     const Operand& payload = sends ? instruction.inputs[0] : instruction.outputs[0];
     return Mail{&instruction, at(payload), payload.bytes(), sends};
   }
-  if (const std::optional<ExchangeSpec> spec = exchange_of(instruction, program_)) {
-    return Transfer{{*spec, program_.job_rank()}, at(instruction.inputs[0]), at(instruction.outputs[0])};
-  }
+  if (!instruction.is_kernel()) return prepare_transfer(instruction, program_, at, device_, communicator_);
   Compute compute;
   for (const std::optional<Addend>& addend : instruction.addends) {
     if (addend && addend->accumulator) compute.accumulators.push_back(*addend->accumulator);
@@ -100,6 +110,7 @@ void Executor::run(std::string_view block) {
 }
 
 void Executor::run(const ProgramCall& call) {
+  mailboxes_.expect(call);
   perform(std::span(actions_.at({call.block, call.slot})).subspan(call.begin, call.end - call.begin), &call);
 }
 
@@ -110,12 +121,14 @@ void Executor::perform(std::span<const Action> actions, const ProgramCall* call)
     if (const auto* compute = std::get_if<Compute>(&action)) {
       launch(*compute);
     } else if (const auto* transfer = std::get_if<Transfer>(&action)) {
-      device_.synchronize();
-      communicator_.run(transfer->exchange, transfer->source, transfer->destination);
+      transfer->launch();
+    } else if (const auto* awaited = std::get_if<Awaited>(&action)) {
+      awaited->operation->wait();
     } else {
       const Mail& mail = std::get<Mail>(action);
       if (call == nullptr) fail("a block with messages runs only in a sequence");
-      deliver(mail, call->port_of(*mail.instruction));
+      const Port& port = call->port_of(*mail.instruction);
+      mail.sends ? mailboxes_.send(port, mail.data, mail.bytes) : mailboxes_.receive(port, mail.data, mail.bytes);
     }
   }
 }
@@ -129,14 +142,8 @@ void Executor::launch(const Compute& compute) {
   compute.variants[variant].launch(memory_.get() + program_.arena_bytes);
 }
 
-void Executor::deliver(const Mail& mail, const Port& port) {
-  const Mailbox mailbox = mailboxes_->at(program_.rank, port.mailbox);
-  if (mail.sends) {
-    mailbox.post(port.tag, [&](std::span<std::byte> into) { device_.download(into.first(mail.bytes), mail.data); });
-    posted_bytes_ += mail.bytes;
-  } else {
-    mailbox.take(port.tag, [&](std::span<const std::byte> from) { device_.upload(mail.data, from.first(mail.bytes)); });
-  }
+size_t Executor::transfer_bytes() const {
+  return mailboxes_.bytes() + transfer_footprint(communicator_.size(), memory_bytes_);
 }
 
 std::span<const ProgramCall> Executor::sequence(std::string_view name) const {

@@ -9,16 +9,16 @@
 
 #include "weft/compile/program.h"
 #include "weft/device/device.h"
-#include "weft/transfer/communicator.h"
-#include "weft/transfer/mailboxes.h"
+#include "weft/runtime/mailboxes.h"
+#include "weft/runtime/transfers.h"
 
 namespace weft {
 
 /// Runs one rank's Program. All memory is taken, and all kernels and transfers are prepared, on construction.
 class Executor {
  public:
-  /// All arguments must outlive the executor. A program with several stages needs mailboxes.
-  Executor(const Program& program, Device& device, Communicator& communicator, const Mailboxes* mailboxes = nullptr);
+  /// All arguments must outlive the executor.
+  Executor(const Program& program, Device& device, Communicator& communicator);
 
   /// Runs a whole block that is in no sequence.
   void run(std::string_view block);
@@ -30,8 +30,8 @@ class Executor {
   std::span<const ProgramCall> sequence(std::string_view name) const;
   /// The arena and the kernels' workspace.
   size_t memory_bytes() const { return memory_bytes_; }
-  /// In collectives and messages so far.
-  uint64_t sent_bytes() const { return communicator_.sent_bytes() + posted_bytes_; }
+  /// The mailboxes, and roughly what the routes need.
+  size_t transfer_bytes() const;
 
   /// This rank's part of a buffer.
   const Operand& buffer(const std::string& name) const;
@@ -49,10 +49,8 @@ class Executor {
     /// Bit i of the index says whether accumulator i already holds something to add to.
     std::vector<Kernel> variants;
   };
-  struct Transfer {
-    Exchange exchange;
-    const std::byte* source;
-    std::byte* destination;
+  struct Awaited {
+    Operation* operation;
   };
   struct Mail {
     const Instruction* instruction;
@@ -60,26 +58,24 @@ class Executor {
     size_t bytes;
     bool sends;
   };
-  using Action = std::variant<Compute, Transfer, Mail>;
+  using Action = std::variant<Compute, Transfer, Awaited, Mail>;
 
   void bind(std::string_view block, size_t slot);
   Action prepare(const Instruction& instruction, size_t slot);
   void perform(std::span<const Action> actions, const ProgramCall* call);
   void launch(const Compute& compute);
-  void deliver(const Mail& mail, const Port& port);
   std::byte* address(const Operand& buffer, size_t at, size_t bytes) const;
 
   const Program& program_;
   Device& device_;
   Communicator& communicator_;
-  const Mailboxes* mailboxes_;
+  Mailboxes mailboxes_;
   size_t memory_bytes_;
   /// The arena, then the workspace.
   DeviceMemory memory_;
   /// By block and slot.
   std::map<std::pair<std::string_view, size_t>, std::vector<Action>> actions_;
   std::vector<bool> accumulating_;
-  uint64_t posted_bytes_ = 0;
 };
 
 }  // namespace weft

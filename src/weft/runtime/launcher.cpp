@@ -18,7 +18,6 @@
 #include <vector>
 
 #include "weft/base/error.h"
-#include "weft/transfer/shared_route.h"
 
 namespace weft {
 namespace {
@@ -30,23 +29,27 @@ using RankBody = std::function<void(Communicator&)>;
 constexpr char reported_done = 'D';
 constexpr char reported_refusal = 'R';
 constexpr char reported_failure = 'F';
+constexpr char reported_loss = 'L';
+
+/// A rank that has lost a peer is seldom the cause, so the others get this long to report theirs.
+constexpr int milliseconds_for_the_cause = 1000;
 
 void flush_output() {
   std::cout.flush();
   std::fflush(nullptr);
 }
 
-std::string run_and_report(SharedRings& rings, int rank, const RankBody& body) {
+std::string run_and_report(const LocalWiring& wiring, int rank, const RankBody& body) {
   try {
-    SharedRoute route(rings, rank);
-    Communicator communicator(route);
+    Communicator communicator = wiring.connect(rank);
     body(communicator);
     flush_output();
-    // A rank that fails does not leave, so its peers wait to be killed and add no errors of their own.
-    route.leave();
+    communicator.close();
     return {reported_done};
   } catch (const InputError& error) {
     return reported_refusal + std::string(error.what());
+  } catch (const PeerError& error) {
+    return reported_loss + std::string(error.what());
   } catch (const std::bad_alloc&) {
     return reported_failure + std::string("out of memory; use a smaller model, micro-batch or number of ranks");
   } catch (const std::exception& error) {
@@ -66,12 +69,12 @@ std::string describe_silent_end(int status) {
 /// A forked rank, which is killed with the object unless it has ended.
 class RankProcess {
  public:
-  RankProcess(SharedRings& rings, int rank, const RankBody& body) : rank_(rank) {
+  RankProcess(const LocalWiring& wiring, int rank, const RankBody& body) : rank_(rank) {
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot start rank {}: {}; use fewer ranks", rank, system_reason());
     const pid_t launcher = getpid();
     pid_ = fork();
-    if (pid_ == 0) live_as_rank(launcher, ends[1], rings, body);
+    if (pid_ == 0) live_as_rank(launcher, ends[1], wiring, body);
     const std::string reason = system_reason();
     close(ends[1]);
     pipe_ = ends[0];
@@ -91,8 +94,8 @@ class RankProcess {
   bool running() const { return pipe_ >= 0; }
   pollfd watch() const { return {pipe_, POLLIN, 0}; }
 
-  /// Takes in what the pipe has. At its end, throws unless the rank did its work.
-  void listen() {
+  /// Takes in what the pipe has. At its end, throws unless the rank did its work or lost a peer.
+  void listen(std::string& first_loss) {
     std::array<char, 4096> buffer{};
     const ssize_t count = read(pipe_, buffer.data(), buffer.size());
     if (count > 0) report_.append(buffer.data(), count);
@@ -101,13 +104,17 @@ class RankProcess {
     if (report_.empty()) fail("rank {} {}", rank_, describe_silent_end(status));
     if (report_[0] == reported_refusal) refuse("rank {}: {}", rank_, report_.substr(1));
     if (report_[0] == reported_failure) fail("rank {}: {}", rank_, report_.substr(1));
+    if (report_[0] == reported_loss && first_loss.empty()) {
+      first_loss = fmt::format("rank {}: {}", rank_, report_.substr(1));
+    }
   }
 
  private:
-  [[noreturn]] void live_as_rank(pid_t launcher, int pipe, SharedRings& rings, const RankBody& body) const noexcept {
+  [[noreturn]] void live_as_rank(pid_t launcher, int pipe, const LocalWiring& wiring,
+                                 const RankBody& body) const noexcept {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != launcher) _exit(1);  // It died before the line above.
-    const std::string report = run_and_report(rings, rank_, body);
+    const std::string report = run_and_report(wiring, rank_, body);
     flush_output();
     const ssize_t written = TEMP_FAILURE_RETRY(write(pipe, report.data(), report.size()));
     // Static destructors and exit handlers are the launcher's to run.
@@ -129,34 +136,38 @@ class RankProcess {
 };
 
 void supervise(std::deque<RankProcess>& processes) {
+  std::string first_loss;
   for (size_t running = processes.size(); running > 0;) {
     std::vector<pollfd> watches;
     watches.reserve(processes.size());
     for (const RankProcess& process : processes) watches.push_back(process.watch());
-    if (TEMP_FAILURE_RETRY(poll(watches.data(), watches.size(), -1)) < 0) {
-      fail("cannot watch the ranks: {}", system_reason());
-    }
+    const int patience = first_loss.empty() ? -1 : milliseconds_for_the_cause;
+    const auto ready = TEMP_FAILURE_RETRY(poll(watches.data(), watches.size(), patience));
+    if (ready < 0) fail("cannot watch the ranks: {}", system_reason());
+    if (ready == 0) break;
     for (size_t rank = 0; rank < processes.size(); ++rank) {
       if (watches[rank].revents == 0) continue;
-      processes[rank].listen();
+      processes[rank].listen(first_loss);
       if (!processes[rank].running()) --running;
     }
   }
+  if (!first_loss.empty()) throw PeerError(first_loss);
 }
 
 }  // namespace
 
-void run_ranks(int ranks, const RankBody& body) {
+void run_ranks(const LocalJob& job, const RankBody& body) {
+  const int ranks = job.ranks;
   if (ranks < 1) refuse("cannot run {} ranks; ask for at least 1", ranks);
   if (ranks == 1) {
     Communicator alone;
     body(alone);
     return;
   }
-  SharedRings rings(ranks);
+  const LocalWiring wiring(job);
   flush_output();  // Or each rank would print its copy of what is buffered.
   std::deque<RankProcess> processes;
-  for (int rank = 0; rank < ranks; ++rank) processes.emplace_back(rings, rank, body);
+  for (int rank = 0; rank < ranks; ++rank) processes.emplace_back(wiring, rank, body);
   supervise(processes);
 }
 

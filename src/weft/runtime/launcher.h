@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "weft/transfer/communicator.h"
+#include "weft/transfer/local_job.h"
 
 namespace weft {
 
@@ -11,6 +11,7 @@ namespace weft {
 ///
 /// If a forked rank throws, is killed or exits early, the others are killed at once, and one error names the rank and
 /// the cause. An InputError stays an InputError. No rank outlives this process.
-void run_ranks(int ranks, const std::function<void(Communicator&)>& body);
+void run_ranks(const LocalJob& job, const std::function<void(Communicator&)>& body);
+inline void run_ranks(int ranks, const std::function<void(Communicator&)>& body) { run_ranks(LocalJob{ranks}, body); }
 
 }  // namespace weft

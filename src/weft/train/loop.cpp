@@ -13,19 +13,6 @@
 namespace weft {
 namespace {
 
-/// The mailboxes that a rank sends or receives through.
-uint64_t mailbox_bytes(const Module& module, const Pipeline& pipeline) {
-  std::set<int> used;
-  for (const auto& [name, calls] : module.sequences()) {
-    for (const Call& call : calls) {
-      for (const auto& [message, port] : call.ports) used.insert(port.mailbox);
-    }
-  }
-  uint64_t bytes = 0;
-  for (const int mailbox : used) bytes += pipeline.mailbox_bytes[mailbox];
-  return bytes;
-}
-
 class Loop {
  public:
   Loop(const Job& job, Trainer& trainer)
@@ -38,8 +25,7 @@ class Loop {
         progress_(job.last_step) {
     // The arena is not resident until it is written.
     Rank& rank = trainer_.rank();
-    const uint64_t planned = resident_bytes() + rank.executor.memory_bytes() + communicator_.shared_bytes() +
-                             mailbox_bytes(rank.module, job.plan.training.pipeline);
+    const uint64_t planned = resident_bytes() + rank.executor.memory_bytes() + rank.executor.transfer_bytes();
     usage_ = {.planned_bytes = static_cast<int64_t>(planned),
               .arena_bytes = static_cast<int64_t>(rank.program.arena_bytes),
               .live_bytes = static_cast<int64_t>(rank.program.live_bytes),
@@ -85,10 +71,10 @@ class Loop {
 
   void train(int64_t step) {
     const auto begin = std::chrono::steady_clock::now();
-    const uint64_t sent_before = trainer_.rank().executor.sent_bytes();
+    const uint64_t sent_before = communicator_.sent_bytes();
     const StepOutcome outcome = trainer_.step(step);
     const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
-    usage_.sent_bytes_per_step = static_cast<int64_t>(trainer_.rank().executor.sent_bytes() - sent_before);
+    usage_.sent_bytes_per_step = static_cast<int64_t>(communicator_.sent_bytes() - sent_before);
     stop_unless_finite(outcome.loss, "loss", step, saved_step_ == step - 1);
     stop_unless_finite(outcome.grad_norm, "gradient norm", step, saved_step_ == step - 1);
     if (!reports()) return;

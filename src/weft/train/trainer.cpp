@@ -11,13 +11,12 @@
 
 namespace weft {
 
-Trainer::Trainer(const TrainingPlan& plan, Tokens tokens, Communicator& communicator, const Mailboxes& mailboxes,
-                 bool poison)
+Trainer::Trainer(const TrainingPlan& plan, Tokens tokens, Communicator& communicator, bool poison)
     : plan_(plan),
       tokens_(std::move(tokens)),
       order_{tokens_.whole_samples(plan.settings.seq), plan.settings.seed, !plan.config.no_shuffle},
       communicator_(communicator),
-      rank_(plan.training.pipeline, *plan.config.threads, communicator, &mailboxes),
+      rank_(plan.training.pipeline, *plan.config.threads, communicator),
       micro_batch_samples_(micro_batch_block(plan.layout, plan.settings).samples),
       adamw_step_(rank_.executor.buffer(std::string(adamw_step_name))),
       loss_(rank_.executor.buffer(total_name(loss_name))),
@@ -99,10 +98,8 @@ std::vector<std::string> Trainer::state_buffers() const {
 
 void run_trainers(const TrainingPlan& plan, const Tokens& tokens, bool poison,
                   const std::function<void(Trainer&)>& body) {
-  const Pipeline& pipeline = plan.training.pipeline;
-  const Mailboxes mailboxes(pipeline.mailbox_bytes, pipeline.mesh_size());
   run_ranks(static_cast<int>(*plan.config.ranks), [&](Communicator& communicator) {
-    Trainer trainer(plan, tokens, communicator, mailboxes, poison);
+    Trainer trainer(plan, tokens, communicator, poison);
     body(trainer);
   });
 }

@@ -21,7 +21,7 @@ struct StepOutcome {
 /// One rank's part in training. All ranks make the same calls.
 class Trainer {
  public:
-  Trainer(const TrainingPlan& plan, Tokens tokens, Communicator& communicator, const Mailboxes& mailboxes, bool poison);
+  Trainer(const TrainingPlan& plan, Tokens tokens, Communicator& communicator, bool poison);
 
   /// Starts from the model's own weights, or from random ones if it has none.
   void start();

@@ -1,48 +1,71 @@
 #include "weft/transfer/communicator.h"
 
+#include <exception>
 #include <numeric>
-#include <vector>
 
-#include "weft/base/error.h"
+#include "weft/transfer/engine.h"
+#include "weft/transfer/exchange.h"
+#include "weft/transfer/transmission.h"
 
 namespace weft {
-namespace {
 
-/// No rank can finish a sum before every rank has started it.
-ExchangeSpec barrier_among(int size) {
-  std::vector<int> ranks(size);
-  std::iota(ranks.begin(), ranks.end(), 0);
-  return ExchangeSpec::all_reduce(std::move(ranks), {});
+Request::~Request() {
+  if (operation_) operation_->settle();
 }
 
-}  // namespace
+bool Request::done() { return operation_->test(); }
 
-Communicator::Communicator(Route* route) : route_(route), runner_(route), barrier_(barrier_among(size()), rank()) {}
+uint64_t Request::wait() {
+  operation_->wait();
+  return operation_->received_bytes();
+}
 
-void Communicator::run(const Exchange& exchange, const void* source, void* destination) {
-  if (exchange.rank_ != rank() || exchange.highest_rank_ >= size()) {
-    fail("rank {} of {} was given rank {}'s part of an exchange that reaches rank {}", rank(), size(), exchange.rank_,
-         exchange.highest_rank_);
+Communicator::Communicator() : Communicator(std::make_unique<Engine>(Wiring{.topology = {{"localhost"}, {0}}})) {}
+
+Communicator::Communicator(std::unique_ptr<Engine> engine) : engine_(std::move(engine)) {
+  std::vector<int> ranks(size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  // No rank can finish a sum before every rank has started it.
+  barrier_ = std::make_unique<Exchange>(*engine_, ExchangeSpec::all_reduce(std::move(ranks), {}));
+}
+
+Communicator::Communicator(Communicator&&) noexcept = default;
+
+Communicator::~Communicator() {
+  if (!engine_ || std::uncaught_exceptions() > 0) return;
+  try {
+    close();
+  } catch (const Error&) {
+    // Whoever wants to know calls `close`.
   }
-  run_sweeps(exchange, source, destination);
-  sent_bytes_ += exchange.sent_bytes();
+}
+
+int Communicator::rank() const { return engine_->rank(); }
+int Communicator::size() const { return engine_->size(); }
+const Topology& Communicator::topology() const { return engine_->topology(); }
+
+Memory Communicator::allocate(size_t bytes) { return engine_->allocate(bytes); }
+
+Request Communicator::send(int peer, uint32_t tag, std::span<const std::byte> data, bool urgent) {
+  auto message = std::make_shared<Transmission>(*engine_);
+  message->send(peer, make_tag(TagSpace::user, 0, 0) | tag, data, urgent);
+  return Request(std::move(message));
+}
+
+Request Communicator::receive(int peer, uint32_t tag, std::span<std::byte> room) {
+  auto message = std::make_shared<Transmission>(*engine_);
+  message->receive(peer, make_tag(TagSpace::user, 0, 0) | tag, room);
+  return Request(std::move(message));
 }
 
 void Communicator::barrier() {
-  float token = 0;
-  run_sweeps(barrier_, &token, &token);
+  const float token = 0;
+  float sum = 0;
+  barrier_->run(&token, &sum);
 }
 
-void Communicator::run_sweeps(const Exchange& exchange, const void* source, void* destination) {
-  for (const Exchange::Sweep& sweep : exchange.sweeps_) {
-    for (int64_t repeat = 0; repeat < sweep.repeats; ++repeat) {
-      const size_t offset = (sweep.start + repeat * sweep.stride) * byte_size(exchange.dtype_);
-      for (const Round& round : sweep.rounds) {
-        runner_.run(round, exchange.dtype_, static_cast<const std::byte*>(source) + offset,
-                    static_cast<std::byte*>(destination) + offset);
-      }
-    }
-  }
-}
+std::vector<LinkReport> Communicator::links() { return engine_->links(); }
+uint64_t Communicator::sent_bytes() { return engine_->sent_bytes(); }
+void Communicator::close() { engine_->close(); }
 
 }  // namespace weft

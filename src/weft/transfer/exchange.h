@@ -1,58 +1,70 @@
-// Every collective is an exchange: each member of a group holds one box of a global tensor and wants another.
 #pragma once
 
-#include <cstdint>
-#include <optional>
+#include <memory>
 #include <vector>
 
-#include "weft/base/dtype.h"
-#include "weft/base/shape.h"
-#include "weft/transfer/round.h"
+#include "weft/transfer/communicator.h"
+#include "weft/transfer/exchange_plan.h"
+#include "weft/transfer/operation.h"
 
 namespace weft {
 
-/// All members give the same description. Buffers are dense and row-major over their boxes.
+struct Post;
+
+/// One member's part in a collective, planned once and run any number of times. It waits only for its group.
 ///
-/// Without a reduction, each wanted element is copied from a member that holds it, by choice from the member itself:
-/// all-gather, all-to-all, permute, slice. With one, all sources are the same box, and each wanted element combines
-/// the members' values in group order, in fp32: reduce-scatter, or all-reduce if every member wants the whole source.
-struct ExchangeSpec {
-  std::vector<int> ranks;
-  std::vector<Box> sources;       ///< One for each of `ranks`.
-  std::vector<Box> destinations;  ///< Likewise.
-  DType dtype = DType::f32;       ///< Reductions need f32, bf16 or f16.
-  std::optional<Reduction> reduction;
-
-  static ExchangeSpec all_reduce(std::vector<int> ranks, const Shape& shape, DType dtype = DType::f32,
-                                 Reduction reduction = Reduction::sum);
-};
-
-/// One member's plan for an exchange, made once and given to Communicator::run any number of times.
-class Exchange {
+/// Two ranks must start the collectives that they share in the same order, and may wait for them in any. The buffers
+/// must not overlap, except that an all-reduce or a broadcast may have the same one for both.
+class Exchange final : public Operation {
  public:
-  Exchange(const ExchangeSpec& spec, int rank);
+  Exchange(Engine& engine, const ExchangeSpec& spec);
+  Exchange(Communicator& communicator, const ExchangeSpec& spec) : Exchange(communicator.engine(), spec) {}
+  ~Exchange() override;
 
-  /// What this member sends in one run.
-  uint64_t sent_bytes() const { return sent_bytes_; }
+  /// Until `wait` returns, `source` must not be written, and `destination` neither written nor read.
+  void start(const void* source, void* destination);
+  void run(const void* source, void* destination);
 
  private:
-  friend class Communicator;
-
-  /// Rounds that run `repeats` times: first `start` elements into both buffers, then `stride` further on each time.
-  struct Sweep {
-    std::vector<Round> rounds;
-    int64_t start = 0;
-    int64_t repeats = 1;
-    int64_t stride = 0;
+  /// How far a flow has come. The chunks between `done` and `posted` are under way, each in a slot.
+  struct Cursor {
+    size_t first_slot = 0;
+    size_t slots = 0;
+    size_t staging = 0;
+    uint64_t tag = 0;
+    int64_t posted = 0;
+    int64_t done = 0;
+    size_t oldest = 0;
+    size_t under_way = 0;
   };
 
-  void plan_all_reduce(const ExchangeSpec& spec, size_t member);
+  void aim(const void* source, void* destination);
+  void begin() override;
+  bool advance() override;
+  int64_t chunk_end(const Flow& flow, int64_t position) const;
+  bool post_chunks(const Flow& flow, Cursor& cursor);
+  bool retire_chunks(const Flow& flow, Cursor& cursor);
+  void retire(Cursor& cursor, int64_t end);
+  void check_length(const Post& post, int64_t elements) const;
+  bool reduce_chunk(const Flow& flow, Cursor& cursor);
+  void copy_chunk(const Flow& flow, Cursor& cursor);
 
-  int rank_;
-  int highest_rank_;
+  ExchangePlan plan_;
   DType dtype_;
-  std::vector<Sweep> sweeps_;
-  uint64_t sent_bytes_ = 0;
+  Reduction reduction_;
+  int64_t width_;
+  int64_t chunk_;
+  size_t result_bytes_;
+  /// The flows, with those to one peer side by side.
+  std::vector<size_t> by_peer_;
+  std::vector<Cursor> cursors_;
+  std::unique_ptr<Post[]> slots_;
+  std::vector<const std::byte*> terms_;
+  size_t staging_bytes_ = 0;
+
+  const std::byte* source_ = nullptr;
+  std::byte* destination_ = nullptr;
+  std::byte* staging_ = nullptr;
 };
 
 }  // namespace weft

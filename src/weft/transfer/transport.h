@@ -5,11 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace weft {
+#include "weft/transfer/options.h"
 
-/// What a link favours when messages compete: `latency` cuts them small, so that others can pass, and `bandwidth`
-/// large.
-enum class Policy : uint8_t { latency, balanced, bandwidth };
+namespace weft {
 
 /// A send or a receive. Its owner keeps it and its data in place until it is done, or the transport is destroyed.
 struct Parcel {

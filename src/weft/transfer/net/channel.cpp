@@ -1,6 +1,7 @@
 #include "weft/transfer/net/channel.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "weft/transfer/net/keys.h"
 

@@ -1,6 +1,7 @@
 #include "weft/transfer/net/lane.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "weft/base/hash.h"
 #include "weft/transfer/net/keys.h"

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <map>
 #include <thread>
+#include <utility>
 
 #include "weft/transfer/net/link.h"
 

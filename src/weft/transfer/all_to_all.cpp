@@ -1,0 +1,65 @@
+#include "weft/transfer/all_to_all.h"
+
+#include <algorithm>
+
+#include "weft/transfer/engine.h"
+#include "weft/transfer/exchange_plan.h"
+
+namespace weft {
+
+AllToAll::AllToAll(Communicator& communicator, std::vector<int> ranks)
+    : Operation(communicator.engine()),
+      ranks_(std::move(ranks)),
+      own_(place_in_group(ranks_, communicator.rank(), communicator.size())),
+      sending_(ranks_.size()),
+      receiving_(ranks_.size()),
+      posts_(std::make_unique<Post[]>(2 * ranks_.size())) {}
+
+AllToAll::~AllToAll() { settle(); }
+
+void AllToAll::start() {
+  check_idle();
+  engine_.start(*this);
+}
+
+void AllToAll::run() {
+  check_idle();
+  engine_.run(*this);
+}
+
+void AllToAll::begin() {
+  collected_ = 0;
+  for (size_t step = 1; step < ranks_.size(); ++step) {
+    const size_t member = (own_ + step) % ranks_.size();
+    const uint64_t tag = make_tag(TagSpace::collective, engine_.next_serial(ranks_[member]), 0);
+    Post& receive = posts_[2 * member];
+    Post& send = posts_[2 * member + 1];
+    receive.address(ranks_[member], tag, receiving_[member]);
+    send.address(ranks_[member], tag, {const_cast<std::byte*>(sending_[member].data()), sending_[member].size()});
+    engine_.send(send);
+    engine_.receive(receive);
+  }
+  Post& own = posts_[2 * own_];
+  own.address(ranks_[own_], 0, receiving_[own_]);
+  Matcher::fit(own, sending_[own_].size());
+  if (own.data != sending_[own_].data()) std::ranges::copy(sending_[own_], own.data);
+}
+
+bool AllToAll::advance() {
+  const size_t before = collected_;
+  while (collected_ < 2 * ranks_.size() && (collected_ / 2 == own_ || engine_.collect(posts_[collected_]))) {
+    ++collected_;
+  }
+  if (collected_ == 2 * ranks_.size()) finish();
+  return collected_ != before;
+}
+
+uint64_t AllToAll::received_bytes_from(size_t member) const { return posts_[2 * member].bytes; }
+
+uint64_t AllToAll::received_bytes() const {
+  uint64_t bytes = 0;
+  for (size_t member = 0; member < ranks_.size(); ++member) bytes += received_bytes_from(member);
+  return bytes;
+}
+
+}  // namespace weft

@@ -1,0 +1,327 @@
+#include "weft/transfer/exchange_plan.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+#include <utility>
+
+#include "weft/base/error.h"
+
+namespace weft {
+namespace {
+
+/// While a member sends no more than this, waits cost more than bytes.
+constexpr int64_t small_exchange_bytes = 64 << 10;
+/// Up to this many members, a message to each of them is quicker than passing data on.
+constexpr int64_t few_members = 8;
+/// Runs of at least this length travel one by one, straight from and into their buffers.
+constexpr int64_t long_run_bytes = 16 << 10;
+
+bool all_equal(const std::vector<Box>& boxes, const Box& box) {
+  return std::ranges::all_of(boxes, [&](const Box& other) { return other == box; });
+}
+
+void check_reduction(const ExchangeSpec& spec) {
+  if (spec.dtype != DType::f32 && spec.dtype != DType::bf16 && spec.dtype != DType::f16) {
+    fail("an exchange cannot reduce {}", to_string(spec.dtype));
+  }
+  if (!all_equal(spec.sources, spec.sources[0])) fail("the members of a reduction must hold the same box");
+  for (const Box& box : spec.destinations) {
+    if (!encloses(spec.sources[0], box)) fail("a member of a reduction wants elements that the group does not hold");
+  }
+}
+
+void check_boxes(const ExchangeSpec& spec) {
+  for (const std::vector<Box>* boxes : {&spec.sources, &spec.destinations}) {
+    if (boxes->size() != spec.ranks.size()) fail("an exchange needs a source and a destination for each member");
+    for (const Box& box : *boxes) {
+      const size_t dims = spec.sources[0].shape.size();
+      if (box.shape.size() != dims || box.origin.size() != dims) fail("an exchange's boxes must be of one tensor");
+    }
+  }
+  if (spec.reduction) check_reduction(spec);
+}
+
+/// How many of the part's elements lie side by side in the buffer.
+int64_t contiguous_length(const Box& part, const Box& buffer) {
+  int64_t length = 1;
+  for (size_t dim = part.shape.size(); dim-- > 0;) {
+    length *= part.shape[dim];
+    if (part.shape[dim] != buffer.shape[dim]) break;
+  }
+  return length;
+}
+
+class ExchangePlanner {
+ public:
+  ExchangePlanner(const ExchangeSpec& spec, int member, std::span<const int> hosts)
+      : spec_(spec), own_(member), members_(static_cast<int>(spec.ranks.size())), all_(members_) {
+    std::iota(all_.begin(), all_.end(), 0);
+    for (const int other : all_) {
+      if (other == 0 || hosts[spec.ranks[other]] != hosts[spec.ranks[other - 1]]) by_host_.emplace_back();
+      by_host_.back().push_back(other);
+    }
+  }
+
+  ExchangePlan plan() {
+    if (spec_.reduction && all_equal(spec_.destinations, spec_.sources[0])) {
+      all_reduce();
+    } else if (spec_.reduction) {
+      reduce_directly();
+    } else if (all_want_the_same_pieces()) {
+      share_pieces();
+    } else {
+      copy_directly();
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  int64_t bytes_of(const Box& box) const { return box.size() * static_cast<int64_t>(byte_size(spec_.dtype)); }
+  int hosts() const { return static_cast<int>(by_host_.size()); }
+
+  /// `bytes` is what each member must get from the others.
+  Algorithm choose(int64_t bytes, bool has_one_root) const {
+    if (spec_.algorithm) return *spec_.algorithm;
+    if (bytes <= small_exchange_bytes) {
+      return has_one_root && members_ > few_members ? Algorithm::tree : Algorithm::direct;
+    }
+    if (hosts() == 1) return Algorithm::direct;
+    if (hosts() < members_) return Algorithm::hosts_first;
+    return members_ > (has_one_root && !spec_.reduction ? 2 : few_members) ? Algorithm::ring : Algorithm::direct;
+  }
+
+  int add(Flow flow) {
+    plan_.flows.push_back(std::move(flow));
+    return static_cast<int>(plan_.flows.size()) - 1;
+  }
+
+  /// This member's end of a part's way from one buffer to another. `run` is the shortest contiguous length on the way.
+  Flow make_flow(Flow::Kind kind, int other, uint32_t channel, const Box& part, const Box& buffer, int64_t run) const {
+    Flow flow{.kind = kind, .peer = spec_.ranks[other], .channel = channel, .size = part.size()};
+    (kind == Flow::Kind::send ? flow.from : flow.to) = Runs(part, buffer);
+    flow.stretch = run * static_cast<int64_t>(byte_size(spec_.dtype)) >= long_run_bytes ? run : flow.size;
+    flow.staged = kind == Flow::Kind::term || flow.stretch > contiguous_length(part, buffer);
+    return flow;
+  }
+
+  /// Adds this member's end, if it is one.
+  int add_move(int sender, const Box& from, int receiver, uint32_t channel, const Box& part) {
+    const Box& to = spec_.destinations[receiver];
+    const int64_t run = std::min(contiguous_length(part, from), contiguous_length(part, to));
+    if (sender == own_) return add(make_flow(Flow::Kind::send, receiver, channel, part, from, run));
+    return add(make_flow(Flow::Kind::receive, sender, channel, part, to, run));
+  }
+
+  void add_own_copy() {
+    const Box part = intersect(spec_.sources[own_], spec_.destinations[own_]);
+    if (part.size() == 0) return;
+    add({.kind = Flow::Kind::copy,
+         .from = {part, spec_.sources[own_]},
+         .to = {part, spec_.destinations[own_]},
+         .size = part.size(),
+         .stretch = part.size()});
+  }
+
+  /// What `receiver` takes from each member: all it can from itself, then from those that follow it, in a circle.
+  std::vector<std::vector<Box>> assign_suppliers(int receiver) const {
+    std::vector<std::vector<Box>> supplied(members_);
+    std::vector<Box> wanted = {spec_.destinations[receiver]};
+    for (int step = 0; step < members_ && !wanted.empty(); ++step) {
+      const int supplier = (receiver + step) % members_;
+      supplied[supplier] = carve(wanted, spec_.sources[supplier]);
+    }
+    if (!wanted.empty()) {
+      fail("rank {} wants the element {}, which no member holds", spec_.ranks[receiver], to_string(wanted[0].origin));
+    }
+    return supplied;
+  }
+
+  void copy_directly() {
+    const auto add_parts = [&](int sender, int receiver, const std::vector<Box>& parts) {
+      for (uint32_t i = 0; i < parts.size(); ++i) add_move(sender, spec_.sources[sender], receiver, i, parts[i]);
+    };
+    const std::vector<std::vector<Box>> supplied = assign_suppliers(own_);
+    for (int step = 1; step < members_; ++step) {
+      const int other = (own_ + step) % members_;
+      if (intersect(spec_.sources[own_], spec_.destinations[other]).size() > 0) {
+        add_parts(own_, other, assign_suppliers(other)[own_]);
+      }
+      add_parts(other, own_, supplied[other]);
+    }
+    add_own_copy();
+  }
+
+  /// An all-gather or a broadcast: each wanted element has one holder.
+  bool all_want_the_same_pieces() const {
+    const Box& whole = spec_.destinations[0];
+    if (!all_equal(spec_.destinations, whole)) return false;
+    assign_suppliers(0);
+    int64_t held = 0;
+    for (const Box& source : spec_.sources) held += intersect(source, whole).size();
+    return held == whole.size();
+  }
+
+  void share_pieces() {
+    const Box& whole = spec_.destinations[0];
+    const auto holds = [&](const Box& source) { return intersect(source, whole).size() > 0; };
+    plan_.algorithm = choose(bytes_of(whole), std::ranges::count_if(spec_.sources, holds) == 1);
+    for (int step = 0; step < members_; ++step) {
+      const int holder = (own_ + step) % members_;
+      if (holds(spec_.sources[holder])) spread(intersect(spec_.sources[holder], whole), holder, holder, Flow::none);
+    }
+    add_own_copy();
+  }
+
+  /// Whom each member gets a piece from. `lane` spreads the pieces over the ranks of a host.
+  std::vector<int> suppliers_for(int root, int lane) const {
+    std::vector<int> supplier(members_, root);
+    for (int step = 1; step < members_; ++step) {
+      const int nearer = plan_.algorithm == Algorithm::ring ? step - 1 : (step - 1) / 4;
+      if (plan_.algorithm != Algorithm::direct) supplier[(root + step) % members_] = (root + nearer) % members_;
+    }
+    if (plan_.algorithm != Algorithm::hosts_first) return supplier;
+    int first = 0;
+    while (by_host_[first].back() < root) ++first;
+    for (int step = 0, previous = root; step < hosts(); ++step) {
+      const std::vector<int>& host = by_host_[(first + step) % hosts()];
+      const int gate = step == 0 ? root : host[lane % host.size()];
+      for (const int member : host) supplier[member] = gate;
+      supplier[gate] = std::exchange(previous, gate);
+    }
+    return supplier;
+  }
+
+  /// Takes a piece from `root` to all. `last` is the flow that last had this member's piece in hand, in a reduction.
+  void spread(const Box& piece, int root, int lane, int last) {
+    const std::vector<int> supplier = suppliers_for(root, lane);
+    const auto origin = [&](int member) -> const Box& {
+      return member == root && !spec_.reduction ? spec_.sources[member] : spec_.destinations[member];
+    };
+    const uint32_t channel = 2 * lane + 1;
+    if (own_ != root) {
+      const int arrival = add_move(supplier[own_], origin(supplier[own_]), own_, channel, piece);
+      plan_.flows[arrival].after = last;
+      plan_.flows[arrival].only_in_place = last != Flow::none && !plan_.flows[last].sends_result;
+      last = arrival;
+    }
+    for (int step = 1; step < members_; ++step) {
+      const int other = (own_ + step) % members_;
+      if (other == root || supplier[other] != own_) continue;
+      Flow& onward = plan_.flows[add_move(own_, origin(own_), other, channel, piece)];
+      onward.sends_result = last != Flow::none;
+      onward.after = last;
+    }
+  }
+
+  /// `reducer` combines the part over `givers`, in their order. Returns this member's flow in that, if it has one.
+  int add_sum(const Box& part, int reducer, const std::vector<int>& givers, uint32_t channel) {
+    const Box& source = spec_.sources[0];
+    const int64_t run = contiguous_length(part, source);
+    if (reducer != own_) {
+      if (std::ranges::count(givers, own_) == 0) return Flow::none;
+      return add(make_flow(Flow::Kind::send, reducer, channel, part, source, run));
+    }
+    Flow sum = make_flow(Flow::Kind::reduce, own_, channel, part, spec_.destinations[own_], run);
+    sum.from = Runs(part, source);
+    sum.staged = false;
+    for (const int giver : givers) {
+      sum.terms.push_back(giver == own_ ? Flow::none
+                                        : add(make_flow(Flow::Kind::term, giver, channel, part, source, run)));
+    }
+    return add(std::move(sum));
+  }
+
+  void reduce_directly() {
+    for (int step = 1; step <= members_; ++step) {
+      const int reducer = (own_ + step) % members_;
+      if (spec_.destinations[reducer].size() > 0) add_sum(spec_.destinations[reducer], reducer, all_, 0);
+    }
+  }
+
+  /// Each host adds its terms to the sum of the hosts before it, which keeps the order of one sum over all members.
+  void sum_from_host_to_host(const Box& slice, int lane) {
+    int last = Flow::none;
+    int reducer = Flow::none;
+    for (std::vector<int> givers : by_host_) {
+      const int previous = std::exchange(reducer, givers[lane % givers.size()]);
+      if (previous != Flow::none) givers.insert(givers.begin(), previous);
+      const int flow = add_sum(slice, reducer, givers, 2 * lane);
+      if (previous == own_) {
+        plan_.flows[flow].sends_result = true;
+        plan_.flows[flow].after = last;
+      }
+      if (flow != Flow::none) last = flow;
+    }
+    spread(slice, reducer, lane, last);
+  }
+
+  void all_reduce() {
+    const int64_t size = spec_.sources[0].size();
+    const int64_t bytes = bytes_of(spec_.sources[0]);
+    spec_.sources = spec_.destinations = std::vector(members_, Box::whole({size}));
+    if (members_ == 1) return add_own_copy();
+    plan_.algorithm = choose(bytes, true);
+    // A sum that is passed on would be rounded twice in a narrower type.
+    if (plan_.algorithm == Algorithm::hosts_first && spec_.dtype != DType::f32) plan_.algorithm = Algorithm::direct;
+    if (plan_.algorithm == Algorithm::direct && bytes * (members_ - 1) <= small_exchange_bytes) {
+      plan_.snapshot = size;
+      return reduce_directly();
+    }
+    int slices = plan_.algorithm == Algorithm::tree ? 1 : members_;
+    if (plan_.algorithm == Algorithm::hosts_first) {
+      slices = static_cast<int>(std::ranges::max(by_host_, {}, &std::vector<int>::size).size());
+    }
+    for (int lane = 0; lane < slices; ++lane) {
+      // Slices start at whole cache lines.
+      const auto border = [&](int index) {
+        return std::min(size, 32 * split_point(ceil_div(size, 32), slices, index));
+      };
+      const Box slice{{border(lane)}, {border(lane + 1) - border(lane)}};
+      if (slice.size() == 0) continue;
+      if (plan_.algorithm == Algorithm::hosts_first) {
+        sum_from_host_to_host(slice, lane);
+      } else {
+        spread(slice, lane, lane, add_sum(slice, lane, all_, 2 * lane));
+      }
+    }
+  }
+
+  ExchangeSpec spec_;
+  int own_;
+  int members_;
+  std::vector<int> all_;
+  /// The members, cut wherever the host changes.
+  std::vector<std::vector<int>> by_host_;
+  ExchangePlan plan_;
+};
+
+}  // namespace
+
+int place_in_group(std::span<const int> ranks, int rank, int job_size) {
+  const std::set<int> distinct(ranks.begin(), ranks.end());
+  if (!distinct.contains(rank)) fail("rank {} is not a member of the group", rank);
+  if (distinct.size() != ranks.size() || *distinct.begin() < 0 || *distinct.rbegin() >= job_size) {
+    fail("the ranks of a group must be distinct, and from 0 to {}", job_size - 1);
+  }
+  return static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin());
+}
+
+ExchangeSpec ExchangeSpec::all_reduce(std::vector<int> ranks, const Shape& shape, DType dtype, Reduction reduction) {
+  const std::vector<Box> boxes(ranks.size(), Box::whole(shape));
+  return {std::move(ranks), boxes, boxes, dtype, reduction};
+}
+
+int64_t ExchangePlan::sent_elements() const {
+  int64_t count = 0;
+  for (const Flow& flow : flows) count += flow.kind == Flow::Kind::send ? flow.size : 0;
+  return count;
+}
+
+ExchangePlan plan_exchange(const ExchangeSpec& spec, int rank, std::span<const int> hosts) {
+  const int member = place_in_group(spec.ranks, rank, static_cast<int>(hosts.size()));
+  check_boxes(spec);
+  return ExchangePlanner(spec, member, hosts).plan();
+}
+
+}  // namespace weft

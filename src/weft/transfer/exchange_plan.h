@@ -1,0 +1,81 @@
+// Every collective is an exchange: each member of a group holds one box of a global tensor and wants another. A
+// member's plan is a list of flows that proceed side by side, a chunk at a time, each as far as the one that it follows
+// allows.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "weft/base/dtype.h"
+#include "weft/base/region.h"
+
+namespace weft {
+
+/// They differ in who passes what to whom, and never in the order of a sum.
+enum class Algorithm : uint8_t {
+  direct,       ///< Data goes straight to whoever wants it. A large all-reduce sums a slice on each member first.
+  ring,         ///< What all want is passed from each member to the next.
+  tree,         ///< It spreads along a tree. An all-reduce sums on the first member.
+  hosts_first,  ///< Sums grow from host to host, and a result enters each host once.
+};
+
+/// All members give the same description. Buffers are dense and row-major over their boxes.
+///
+/// Without a reduction, each wanted element is copied from a member that holds it, by choice from the member itself:
+/// all-gather, all-to-all, permute, slice. With one, all sources are the same box, and each wanted element combines
+/// the members' values in group order, in fp32: reduce-scatter, or all-reduce if every member wants the whole source.
+struct ExchangeSpec {
+  std::vector<int> ranks;
+  std::vector<Box> sources;       ///< One for each of `ranks`.
+  std::vector<Box> destinations;  ///< Likewise.
+  DType dtype = DType::f32;       ///< Reductions need f32, bf16 or f16.
+  std::optional<Reduction> reduction;
+  /// Chosen by size and topology unless given. Only where all members want the same is there a choice.
+  std::optional<Algorithm> algorithm;
+
+  static ExchangeSpec all_reduce(std::vector<int> ranks, const Shape& shape, DType dtype = DType::f32,
+                                 Reduction reduction = Reduction::sum);
+};
+
+struct Flow {
+  enum class Kind : uint8_t { send, receive, term, reduce, copy };
+  static constexpr int none = -1;
+
+  Kind kind;
+  int peer = none;
+  /// Tells apart the flows between two ranks.
+  uint32_t channel = 0;
+  /// The elements in the buffer that is read, and in the one that is written. A term is only handed to its `reduce`.
+  Runs from;
+  Runs to;
+  int64_t size = 0;
+  /// No chunk crosses a multiple of this. Both ends agree on it.
+  int64_t stretch = 0;
+  /// Whether this end's chunks lie scattered, and so go through staging memory.
+  bool staged = false;
+  bool sends_result = false;
+  /// The flow that must be done with an element first, and whether that matters only if both buffers are one.
+  int after = none;
+  bool only_in_place = false;
+  /// For a reduce: the flows of its terms in order, with `none` for this member's own.
+  std::vector<int> terms;
+};
+
+struct ExchangePlan {
+  Algorithm algorithm = Algorithm::direct;
+  std::vector<Flow> flows;
+  /// The result overwrites what is being sent, so a run in place must work from a copy of this many elements.
+  int64_t snapshot = 0;
+
+  int64_t sent_elements() const;
+};
+
+/// Checks the group, too.
+int place_in_group(std::span<const int> ranks, int rank, int job_size);
+
+/// `hosts` is Topology::hosts.
+ExchangePlan plan_exchange(const ExchangeSpec& spec, int rank, std::span<const int> hosts);
+
+}  // namespace weft

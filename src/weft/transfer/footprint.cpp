@@ -1,0 +1,18 @@
+#include "weft/transfer/footprint.h"
+
+#include <algorithm>
+
+#include "weft/transfer/shm/ring.h"
+#include "weft/transfer/shm/segment.h"
+
+namespace weft {
+
+uint64_t transfer_footprint(int ranks, uint64_t arena_bytes) {
+  if (ranks == 1) return 0;
+  const uint64_t peers = ranks - 1;
+  const uint64_t rings = 2 * peers * Ring::memory_bytes(ring_capacity(ranks));
+  const uint64_t visited = (Segment::most_visited_pages(ranks) + 1) * Segment::huge_page_bytes;
+  return rings + std::min(visited, peers * arena_bytes);
+}
+
+}  // namespace weft

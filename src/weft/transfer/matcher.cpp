@@ -1,0 +1,48 @@
+#include "weft/transfer/matcher.h"
+
+#include <utility>
+
+#include "weft/base/error.h"
+
+namespace weft {
+namespace {
+
+/// A block's pages cost nothing until they are used.
+constexpr size_t arrivals_per_block = 4096;
+
+}  // namespace
+
+Matcher::Matcher(size_t peers) : receives_(peers), arrivals_(peers) { add_block(); }
+
+void Matcher::add_block() {
+  blocks_.emplace_back(new EarlyMessage[arrivals_per_block]);
+  used_in_block_ = 0;
+}
+
+EarlyMessage& Matcher::keep(size_t peer, uint64_t tag) {
+  if (free_ == nullptr && used_in_block_ == arrivals_per_block) add_block();
+  EarlyMessage& arrival = free_ != nullptr ? *std::exchange(free_, free_->next) : blocks_.back()[used_in_block_++];
+  arrival.tag = tag;
+  arrivals_[peer].push(arrival);
+  return arrival;
+}
+
+const EarlyMessage* Matcher::post(size_t peer, Parcel& receive) {
+  EarlyMessage* arrival = arrivals_[peer].take(receive.tag);
+  if (arrival == nullptr) {
+    receives_[peer].push(receive);
+  } else {
+    arrival->next = std::exchange(free_, arrival);
+  }
+  return arrival;
+}
+
+void Matcher::fit(Parcel& receive, uint64_t bytes) {
+  if (bytes > receive.bytes) {
+    fail("rank {} sent {} bytes where there is room for {}: the ranks disagree about a transfer", receive.peer, bytes,
+         receive.bytes);
+  }
+  receive.bytes = bytes;
+}
+
+}  // namespace weft

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "weft/transfer/engine.h"
+#include "weft/transfer/net/net.h"
+
+namespace weft {
+
+/// Reaches the other hosts through the ranks that have met.
+inline void use_net_route(Wiring& wiring, const std::shared_ptr<net::Meeting>& meeting) {
+  wiring.far_route = Route::net;
+  wiring.open_far_route = [meeting, options = wiring.options](const std::vector<int>& peers, Doorbell& doorbell) {
+    return meeting->open_route({.peers = peers, .policy = options.policy, .timeout = options.timeout}, doorbell);
+  };
+}
+
+}  // namespace weft

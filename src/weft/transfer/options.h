@@ -1,0 +1,31 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace weft {
+
+/// How two ranks reach each other: shared memory, an MPI library, or Weft's own protocol over IP.
+enum class Route : uint8_t { shm, mpi, net };
+
+constexpr std::string_view to_string(Route route) {
+  constexpr std::string_view names[] = {"shm", "mpi", "net"};
+  return names[static_cast<int>(route)];
+}
+
+/// What a link favours when messages compete: `latency` cuts them small, so that others can pass, and `bandwidth`
+/// large.
+enum class Policy : uint8_t { latency, balanced, bandwidth };
+
+/// All ranks of a job give the same.
+struct TransferOptions {
+  /// One route for all pairs. Without it, ranks of one host use shm, and others mpi if MPI started the job, or net.
+  std::optional<Route> route;
+  Policy policy = Policy::balanced;
+  /// A peer whose process shows no life for this long is lost. One that is merely busy never is.
+  std::chrono::milliseconds timeout = std::chrono::seconds(60);
+};
+
+}  // namespace weft

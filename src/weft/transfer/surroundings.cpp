@@ -1,0 +1,126 @@
+#include "weft/transfer/surroundings.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <array>
+#include <charconv>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <random>
+
+#include "weft/base/error.h"
+#include "weft/base/hash.h"
+#include "weft/transfer/net/net.h"
+
+namespace weft {
+namespace {
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+bool is_set(const char* name) { return !variable(name).empty(); }
+
+int number_variable(const char* name, int least, int most) {
+  const std::string text = variable(name);
+  if (text.empty())
+    refuse("{}: is not set, though the job's other variables are; set it from {} to {}", name, least, most);
+  int number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size() || number < least || number > most) {
+    refuse("{}={}: is not a number from {} to {}; correct it", name, text, least, most);
+  }
+  return number;
+}
+
+Launch launch_from(const char* launcher, const char* rank, const char* size) {
+  Launch launch{.launcher = launcher, .size = number_variable(size, 1, 1 << 20), .host = variable("MASTER_ADDR")};
+  launch.rank = number_variable(rank, 0, launch.size - 1);
+  if (is_set("MASTER_PORT")) launch.port = number_variable("MASTER_PORT", 1, 65535);
+  return launch;
+}
+
+Launch torchrun_launch() {
+  Launch launch = launch_from("torchrun", "RANK", "WORLD_SIZE");
+  if (launch.size == 1) return launch;
+  if (launch.host.empty()) refuse("MASTER_ADDR: is not set, though WORLD_SIZE is; set it to rank 0's address");
+  launch.port = number_variable("MASTER_PORT", 1, 65535);
+  if (variable("TORCHELASTIC_USE_AGENT_STORE") == "True") launch.port = net::port_beside_torchrun(launch.port);
+  launch.name = variable("TORCHELASTIC_RUN_ID");
+  return launch;
+}
+
+Launch srun_launch() {
+  Launch launch = launch_from("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
+  launch.has_mpi = is_set("PMIX_RANK") || is_set("PMI_RANK");
+  launch.name = variable("SLURM_JOB_ID") + "." + variable("SLURM_STEP_ID");
+  if (launch.host.empty()) launch.host = first_slurm_host(variable("SLURM_STEP_NODELIST"));
+  if (launch.host.empty()) refuse("SLURM_STEP_NODELIST: is not set; set MASTER_ADDR to rank 0's address");
+  // Below the ports that Linux hands out, and apart for the jobs that share a node.
+  if (launch.port == 0) launch.port = 20000 + hash_bytes(launch.name) % 10000;
+  return launch;
+}
+
+std::string boot_id() {
+  std::string id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+  return id.empty() ? host_name() : id;
+}
+
+}  // namespace
+
+std::optional<Launch> find_launch() {
+  // The innermost launcher counts: srun may start torchrun or mpirun.
+  if (is_set("WORLD_SIZE")) return torchrun_launch();
+  const bool open_mpi = is_set("OMPI_COMM_WORLD_SIZE");
+  // A batch script has most of Slurm's variables too, but is no step.
+  if (!open_mpi && !is_set("MPI_LOCALNRANKS") && is_set("SLURM_STEP_NUM_TASKS")) return srun_launch();
+  if (!open_mpi && !is_set("PMI_SIZE")) return std::nullopt;
+  Launch launch = open_mpi ? launch_from("mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
+                           : launch_from("mpirun", "PMI_RANK", "PMI_SIZE");
+  launch.has_mpi = true;
+  return launch;
+}
+
+std::string first_slurm_host(const std::string& list) {
+  std::string host;
+  for (size_t at = 0; at < list.size() && list[at] != ','; ++at) {
+    if (list[at] != '[') {
+      host += list[at];
+      continue;
+    }
+    host += list.substr(at + 1, list.find_first_of("-,]", at) - at - 1);
+    at = std::min(list.find(']', at), list.size());
+  }
+  return host;
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "localhost";
+}
+
+uint64_t memory_domain() {
+  std::string identity = fmt::format("{} {}", boot_id(), geteuid());
+  for (const char* kind : {"pid", "net", "user"}) {
+    std::error_code absent;
+    identity += std::filesystem::read_symlink(std::string("/proc/self/ns/") + kind, absent).string();
+  }
+  return hash_bytes(identity);
+}
+
+uint64_t core_domain() {
+  cpu_set_t cores{};
+  sched_getaffinity(0, sizeof cores, &cores);
+  return hash_bytes({reinterpret_cast<const char*>(&cores), sizeof cores}, hash_bytes(boot_id()));
+}
+
+std::string make_secret() {
+  std::random_device random("/dev/urandom");
+  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+}
+
+}  // namespace weft
