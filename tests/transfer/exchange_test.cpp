@@ -282,8 +282,8 @@ TEST(ExchangePlan, ATensorCrossesBetweenTwoHostsOnceEachWay) {
   const std::vector<int> hosts = {0, 0, 0, 0, 4, 4, 4, 4};
   std::array<int64_t, 2> crossing{};
   for (int rank = 0; rank < 8; ++rank) {
-    for (const Flow& flow : plan_of(ExchangeSpec::all_reduce(first_ranks(8), {1'000'000}), rank, hosts).flows) {
-      if (flow.kind == Flow::Kind::send && hosts[flow.peer] != hosts[rank]) crossing[rank / 4] += flow.size;
+    for (const Leg& leg : plan_of(ExchangeSpec::all_reduce(first_ranks(8), {1'000'000}), rank, hosts).legs) {
+      if (leg.kind == Leg::Kind::send && hosts[leg.peer] != hosts[rank]) crossing[rank / 4] += leg.size;
     }
   }
   EXPECT_THAT(crossing, testing::Each(1'000'000));

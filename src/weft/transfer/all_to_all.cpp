@@ -41,7 +41,7 @@ void AllToAll::begin() {
   }
   Post& own = posts_[2 * own_];
   own.address(ranks_[own_], 0, receiving_[own_]);
-  Matcher::fit(own, sending_[own_].size());
+  TagMatcher::fit(own, sending_[own_].size());
   if (own.data != sending_[own_].data()) std::ranges::copy(sending_[own_], own.data);
 }
 

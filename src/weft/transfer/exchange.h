@@ -26,7 +26,7 @@ class Exchange final : public Operation {
   void run(const void* source, void* destination);
 
  private:
-  /// How far a flow has come. The chunks between `done` and `posted` are under way, each in a slot.
+  /// How far a leg has come. The chunks between `done` and `posted` are under way, each in a slot.
   struct Cursor {
     size_t first_slot = 0;
     size_t slots = 0;
@@ -41,13 +41,13 @@ class Exchange final : public Operation {
   void aim(const void* source, void* destination);
   void begin() override;
   bool advance() override;
-  int64_t chunk_end(const Flow& flow, int64_t position) const;
-  bool post_chunks(const Flow& flow, Cursor& cursor);
-  bool retire_chunks(const Flow& flow, Cursor& cursor);
+  int64_t chunk_end(const Leg& leg, int64_t position) const;
+  bool post_chunks(const Leg& leg, Cursor& cursor);
+  bool retire_chunks(const Leg& leg, Cursor& cursor);
   void retire(Cursor& cursor, int64_t end);
   void check_length(const Post& post, int64_t elements) const;
-  bool reduce_chunk(const Flow& flow, Cursor& cursor);
-  void copy_chunk(const Flow& flow, Cursor& cursor);
+  bool reduce_chunk(const Leg& leg, Cursor& cursor);
+  void copy_chunk(const Leg& leg, Cursor& cursor);
 
   ExchangePlan plan_;
   DType dtype_;
@@ -55,7 +55,7 @@ class Exchange final : public Operation {
   int64_t width_;
   int64_t chunk_;
   size_t result_bytes_;
-  /// The flows, with those to one peer side by side.
+  /// The legs, with those to one peer side by side.
   std::vector<size_t> by_peer_;
   std::vector<Cursor> cursors_;
   std::unique_ptr<Post[]> slots_;

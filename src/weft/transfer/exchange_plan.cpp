@@ -91,32 +91,32 @@ class ExchangePlanner {
     return members_ > (has_one_root && !spec_.reduction ? 2 : few_members) ? Algorithm::ring : Algorithm::direct;
   }
 
-  int add(Flow flow) {
-    plan_.flows.push_back(std::move(flow));
-    return static_cast<int>(plan_.flows.size()) - 1;
+  int add(Leg leg) {
+    plan_.legs.push_back(std::move(leg));
+    return static_cast<int>(plan_.legs.size()) - 1;
   }
 
   /// This member's end of a part's way from one buffer to another. `run` is the shortest contiguous length on the way.
-  Flow make_flow(Flow::Kind kind, int other, uint32_t channel, const Box& part, const Box& buffer, int64_t run) const {
-    Flow flow{.kind = kind, .peer = spec_.ranks[other], .channel = channel, .size = part.size()};
-    (kind == Flow::Kind::send ? flow.from : flow.to) = Runs(part, buffer);
-    flow.stretch = run * static_cast<int64_t>(byte_size(spec_.dtype)) >= long_run_bytes ? run : flow.size;
-    flow.staged = kind == Flow::Kind::term || flow.stretch > contiguous_length(part, buffer);
-    return flow;
+  Leg make_leg(Leg::Kind kind, int other, uint32_t channel, const Box& part, const Box& buffer, int64_t run) const {
+    Leg leg{.kind = kind, .peer = spec_.ranks[other], .channel = channel, .size = part.size()};
+    (kind == Leg::Kind::send ? leg.from : leg.to) = Runs(part, buffer);
+    leg.stretch = run * static_cast<int64_t>(byte_size(spec_.dtype)) >= long_run_bytes ? run : leg.size;
+    leg.staged = kind == Leg::Kind::term || leg.stretch > contiguous_length(part, buffer);
+    return leg;
   }
 
   /// Adds this member's end, if it is one.
   int add_move(int sender, const Box& from, int receiver, uint32_t channel, const Box& part) {
     const Box& to = spec_.destinations[receiver];
     const int64_t run = std::min(contiguous_length(part, from), contiguous_length(part, to));
-    if (sender == own_) return add(make_flow(Flow::Kind::send, receiver, channel, part, from, run));
-    return add(make_flow(Flow::Kind::receive, sender, channel, part, to, run));
+    if (sender == own_) return add(make_leg(Leg::Kind::send, receiver, channel, part, from, run));
+    return add(make_leg(Leg::Kind::receive, sender, channel, part, to, run));
   }
 
   void add_own_copy() {
     const Box part = intersect(spec_.sources[own_], spec_.destinations[own_]);
     if (part.size() == 0) return;
-    add({.kind = Flow::Kind::copy,
+    add({.kind = Leg::Kind::copy,
          .from = {part, spec_.sources[own_]},
          .to = {part, spec_.destinations[own_]},
          .size = part.size(),
@@ -168,7 +168,7 @@ class ExchangePlanner {
     plan_.algorithm = choose(bytes_of(whole), std::ranges::count_if(spec_.sources, holds) == 1);
     for (int step = 0; step < members_; ++step) {
       const int holder = (own_ + step) % members_;
-      if (holds(spec_.sources[holder])) spread(intersect(spec_.sources[holder], whole), holder, holder, Flow::none);
+      if (holds(spec_.sources[holder])) spread(intersect(spec_.sources[holder], whole), holder, holder, Leg::none);
     }
     add_own_copy();
   }
@@ -192,7 +192,7 @@ class ExchangePlanner {
     return supplier;
   }
 
-  /// Takes a piece from `root` to all. `last` is the flow that last had this member's piece in hand, in a reduction.
+  /// Takes a piece from `root` to all. `last` is the leg that last had this member's piece in hand, in a reduction.
   void spread(const Box& piece, int root, int lane, int last) {
     const std::vector<int> supplier = suppliers_for(root, lane);
     const auto origin = [&](int member) -> const Box& {
@@ -201,33 +201,33 @@ class ExchangePlanner {
     const uint32_t channel = 2 * lane + 1;
     if (own_ != root) {
       const int arrival = add_move(supplier[own_], origin(supplier[own_]), own_, channel, piece);
-      plan_.flows[arrival].after = last;
-      plan_.flows[arrival].only_in_place = last != Flow::none && !plan_.flows[last].sends_result;
+      plan_.legs[arrival].after = last;
+      plan_.legs[arrival].only_in_place = last != Leg::none && !plan_.legs[last].sends_result;
       last = arrival;
     }
     for (int step = 1; step < members_; ++step) {
       const int other = (own_ + step) % members_;
       if (other == root || supplier[other] != own_) continue;
-      Flow& onward = plan_.flows[add_move(own_, origin(own_), other, channel, piece)];
-      onward.sends_result = last != Flow::none;
+      Leg& onward = plan_.legs[add_move(own_, origin(own_), other, channel, piece)];
+      onward.sends_result = last != Leg::none;
       onward.after = last;
     }
   }
 
-  /// `reducer` combines the part over `givers`, in their order. Returns this member's flow in that, if it has one.
+  /// `reducer` combines the part over `givers`, in their order. Returns this member's leg in that, if it has one.
   int add_sum(const Box& part, int reducer, const std::vector<int>& givers, uint32_t channel) {
     const Box& source = spec_.sources[0];
     const int64_t run = contiguous_length(part, source);
     if (reducer != own_) {
-      if (std::ranges::count(givers, own_) == 0) return Flow::none;
-      return add(make_flow(Flow::Kind::send, reducer, channel, part, source, run));
+      if (std::ranges::count(givers, own_) == 0) return Leg::none;
+      return add(make_leg(Leg::Kind::send, reducer, channel, part, source, run));
     }
-    Flow sum = make_flow(Flow::Kind::reduce, own_, channel, part, spec_.destinations[own_], run);
+    Leg sum = make_leg(Leg::Kind::reduce, own_, channel, part, spec_.destinations[own_], run);
     sum.from = Runs(part, source);
     sum.staged = false;
     for (const int giver : givers) {
-      sum.terms.push_back(giver == own_ ? Flow::none
-                                        : add(make_flow(Flow::Kind::term, giver, channel, part, source, run)));
+      sum.terms.push_back(giver == own_ ? Leg::none
+                                        : add(make_leg(Leg::Kind::term, giver, channel, part, source, run)));
     }
     return add(std::move(sum));
   }
@@ -241,17 +241,17 @@ class ExchangePlanner {
 
   /// Each host adds its terms to the sum of the hosts before it, which keeps the order of one sum over all members.
   void sum_from_host_to_host(const Box& slice, int lane) {
-    int last = Flow::none;
-    int reducer = Flow::none;
+    int last = Leg::none;
+    int reducer = Leg::none;
     for (std::vector<int> givers : by_host_) {
       const int previous = std::exchange(reducer, givers[lane % givers.size()]);
-      if (previous != Flow::none) givers.insert(givers.begin(), previous);
-      const int flow = add_sum(slice, reducer, givers, 2 * lane);
+      if (previous != Leg::none) givers.insert(givers.begin(), previous);
+      const int leg = add_sum(slice, reducer, givers, 2 * lane);
       if (previous == own_) {
-        plan_.flows[flow].sends_result = true;
-        plan_.flows[flow].after = last;
+        plan_.legs[leg].sends_result = true;
+        plan_.legs[leg].after = last;
       }
-      if (flow != Flow::none) last = flow;
+      if (leg != Leg::none) last = leg;
     }
     spread(slice, reducer, lane, last);
   }
@@ -314,7 +314,7 @@ ExchangeSpec ExchangeSpec::all_reduce(std::vector<int> ranks, const Shape& shape
 
 int64_t ExchangePlan::sent_elements() const {
   int64_t count = 0;
-  for (const Flow& flow : flows) count += flow.kind == Flow::Kind::send ? flow.size : 0;
+  for (const Leg& leg : legs) count += leg.kind == Leg::Kind::send ? leg.size : 0;
   return count;
 }
 

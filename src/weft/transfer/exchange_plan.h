@@ -1,5 +1,5 @@
 // Every collective is an exchange: each member of a group holds one box of a global tensor and wants another. A
-// member's plan is a list of flows that proceed side by side, a chunk at a time, each as far as the one that it follows
+// member's plan is a list of legs that proceed side by side, a chunk at a time, each as far as the one that it follows
 // allows.
 #pragma once
 
@@ -39,13 +39,13 @@ struct ExchangeSpec {
                                  Reduction reduction = Reduction::sum);
 };
 
-struct Flow {
+struct Leg {
   enum class Kind : uint8_t { send, receive, term, reduce, copy };
   static constexpr int none = -1;
 
   Kind kind;
   int peer = none;
-  /// Tells apart the flows between two ranks.
+  /// Tells apart the legs between two ranks.
   uint32_t channel = 0;
   /// The elements in the buffer that is read, and in the one that is written. A term is only handed to its `reduce`.
   Runs from;
@@ -56,16 +56,16 @@ struct Flow {
   /// Whether this end's chunks lie scattered, and so go through staging memory.
   bool staged = false;
   bool sends_result = false;
-  /// The flow that must be done with an element first, and whether that matters only if both buffers are one.
+  /// The leg that must be done with an element first, and whether that matters only if both buffers are one.
   int after = none;
   bool only_in_place = false;
-  /// For a reduce: the flows of its terms in order, with `none` for this member's own.
+  /// For a reduce: the legs of its terms in order, with `none` for this member's own.
   std::vector<int> terms;
 };
 
 struct ExchangePlan {
   Algorithm algorithm = Algorithm::direct;
-  std::vector<Flow> flows;
+  std::vector<Leg> legs;
   /// The result overwrites what is being sent, so a run in place must work from a copy of this many elements.
   int64_t snapshot = 0;
 

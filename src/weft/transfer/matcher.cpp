@@ -12,14 +12,14 @@ constexpr size_t arrivals_per_block = 4096;
 
 }  // namespace
 
-Matcher::Matcher(size_t peers) : receives_(peers), arrivals_(peers) { add_block(); }
+TagMatcher::TagMatcher(size_t peers) : receives_(peers), arrivals_(peers) { add_block(); }
 
-void Matcher::add_block() {
+void TagMatcher::add_block() {
   blocks_.emplace_back(new EarlyMessage[arrivals_per_block]);
   used_in_block_ = 0;
 }
 
-EarlyMessage& Matcher::keep(size_t peer, uint64_t tag) {
+EarlyMessage& TagMatcher::keep(size_t peer, uint64_t tag) {
   if (free_ == nullptr && used_in_block_ == arrivals_per_block) add_block();
   EarlyMessage& arrival = free_ != nullptr ? *std::exchange(free_, free_->next) : blocks_.back()[used_in_block_++];
   arrival.tag = tag;
@@ -27,7 +27,7 @@ EarlyMessage& Matcher::keep(size_t peer, uint64_t tag) {
   return arrival;
 }
 
-const EarlyMessage* Matcher::post(size_t peer, Parcel& receive) {
+const EarlyMessage* TagMatcher::post(size_t peer, Parcel& receive) {
   EarlyMessage* arrival = arrivals_[peer].take(receive.tag);
   if (arrival == nullptr) {
     receives_[peer].push(receive);
@@ -37,7 +37,7 @@ const EarlyMessage* Matcher::post(size_t peer, Parcel& receive) {
   return arrival;
 }
 
-void Matcher::fit(Parcel& receive, uint64_t bytes) {
+void TagMatcher::fit(Parcel& receive, uint64_t bytes) {
   if (bytes > receive.bytes) {
     fail("rank {} sent {} bytes where there is room for {}: the ranks disagree about a transfer", receive.peer, bytes,
          receive.bytes);

@@ -54,9 +54,9 @@ struct EarlyMessage {
   std::array<std::byte, eager_bytes> content;
 };
 
-class Matcher {
+class TagMatcher {
  public:
-  explicit Matcher(size_t peers);
+  explicit TagMatcher(size_t peers);
 
   bool expects(size_t peer) const { return !receives_[peer].empty(); }
   Parcel* take_receive(size_t peer, uint64_t tag) { return receives_[peer].take(tag); }

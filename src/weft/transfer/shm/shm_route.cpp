@@ -24,7 +24,7 @@ Parcel& parcel_of(uint64_t ticket) { return *reinterpret_cast<Parcel*>(ticket); 
 void mark_done(Parcel& parcel) { parcel.done.store(true, std::memory_order_release); }
 
 void deliver_whole(Parcel& receive, const std::byte* content, uint64_t bytes) {
-  Matcher::fit(receive, bytes);
+  TagMatcher::fit(receive, bytes);
   std::copy_n(content, bytes, receive.data);
   mark_done(receive);
 }
@@ -84,7 +84,7 @@ void ShmRoute::receive(Parcel& parcel) {
 }
 
 void ShmRoute::accept_offer(Link& link, Post& receive, const Note& offer) {
-  Matcher::fit(receive, offer.bytes);
+  TagMatcher::fit(receive, offer.bytes);
   receive.position = 0;
   const uint64_t own_place = segment_.place_of(receive.data);
   if (offer.place == 0) {

@@ -79,7 +79,7 @@ class ShmRoute final : public Transport {
   size_t block_bytes_;
   std::vector<Link> links_;
   std::vector<size_t> link_of_rank_;
-  Matcher matcher_;
+  TagMatcher matcher_;
   bool unattended_ = false;
   std::atomic<const Link*> lost_ = nullptr;
 };
