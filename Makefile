@@ -5,7 +5,7 @@ LINTERS := $(ENVIRONMENTS)/linters
 # The Python of `make conformance` and `make bench`. Name your own to spare the download of PyTorch.
 PYTHON ?= $(ENVIRONMENTS)/peers/bin/python
 
-.PHONY: all configure run test test-asan lint conformance bench reference clean
+.PHONY: all configure run test test-asan lint conformance bench bench-net reference clean
 
 all: configure
 	cmake --build --preset release -j $(JOBS) --target weft
@@ -41,13 +41,18 @@ lint: $(LINTERS)/bin/python
 conformance: all $(filter $(ENVIRONMENTS)/%,$(PYTHON))
 	$(PYTHON) -m pytest tests/conformance
 
-bench: CMAKE_FLAGS += -DWEFT_BENCH=ON
+bench bench-net: CMAKE_FLAGS += -DWEFT_BENCH=ON
 bench: $(filter $(ENVIRONMENTS)/%,$(PYTHON))
 	@scripts/install-packages bench
 	$(MAKE) all CMAKE_FLAGS="$(CMAKE_FLAGS)"
 	cmake --build --preset release -j $(JOBS) --target bench_matmul bench_ops
 	build/bench/bench_matmul
 	$(PYTHON) bench/train.py tiny long moe smol
+
+bench-net:
+	@scripts/install-packages bench
+	$(MAKE) configure CMAKE_FLAGS="$(CMAKE_FLAGS)"
+	cmake --build --preset release -j $(JOBS) --target bench_net
 
 reference: all
 	build/weft --reference > docs/reference.md

@@ -2,12 +2,14 @@
 
     python bench/net_link.py [--gbits 0.1 1 10] [--policies balanced]
 
-The namespaces are joined only to each other, and are deleted at the end. Exits 1 if the route uses 90% or less of a rate.
+The namespaces are joined only to each other, and deleted at the end. Exits 1 if the route uses 90% of a rate or less.
 """
 
 import argparse
 import json
 import os
+import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -83,6 +85,13 @@ def main() -> int:
     parser.add_argument("--policies", nargs="+", default=["latency", "balanced", "bandwidth"])
     parser.add_argument("--seconds", type=int, default=3, help="for each transfer")
     options = parser.parse_args()
+    if os.geteuid() != 0:
+        parser.error("making network namespaces needs root")
+    for program in ("ip", "tc", "iperf3", BENCH_NET):
+        if not shutil.which(program):
+            parser.error(f"{program} is missing; install iproute2 and iperf3, and build the target bench_net")
+    # Being terminated must delete the namespaces too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
 
     print("Cores are the sender's / the receiver's. Round trips are of 8 bytes, as median / 99th percentile in µs.")
     print("| Gbit/s | Program | Share of the rate | Against iperf3 | Cores | Idle round trip | Under load |")

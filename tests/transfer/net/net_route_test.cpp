@@ -179,7 +179,9 @@ TEST(NetRoute, WhatWasSentBeforeClosingCanStillBeReceivedButNoMore) {
     }
     if (self.rank == 1) self.receive(0, 0);
   });
-  EXPECT_THAT(outcomes, ElementsAre("", "rank 0 at 127.0.0.1 has ended without sending what this rank waits for"));
+  // Rank 0 hears of the failure if it is still closing.
+  EXPECT_THAT(outcomes, ElementsAre(testing::AnyOf("", "rank 1 has given up on this rank"),
+                                    "rank 0 at 127.0.0.1 has ended without sending what this rank waits for"));
 }
 
 TEST(NetRoute, NamesAPeerThatSendsMoreThanThereIsRoomFor) {
