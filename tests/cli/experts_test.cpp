@@ -70,6 +70,52 @@ TEST_F(Experts, IdleOnesStillDecayWhenOneGetsAllTokens) {
   }
 }
 
+TEST_F(Experts, OnlyRoutedTokensTravel) {
+  route_all_to_one_expert();
+  here.write("text.txt", std::string(2000, 'a'));
+  train("run", "--model qwen3_moe --steps 1 --batch 64 --seq 16 --ep 4");
+  const Json ranks = read_json(here / "run/run.json")["ranks"];
+  // In each pass of each layer, three ranks send their tokens to the first one, which answers all three.
+  constexpr double tokens_bytes = 2 * 2 * 16 * 16 * 12 * sizeof(float);
+  const double more = ranks[0]["sent_bytes_per_step"].get<double>() - ranks[3]["sent_bytes_per_step"].get<double>();
+  EXPECT_NEAR(more / tokens_bytes, 3 - 1, 0.02);
+}
+
+TEST_F(Experts, EachLayerHasTwoAllToAllsInEachPassOnEveryLayout) {
+  for (const char* layout : {"--ep 2", "--dp 2 --cp 2 --ep 4 --tp 2 --sp", "--dp 4 --ep 2 --tp 2 --zero 3 --pp 2"}) {
+    const Json explanation = weft(fmt::format("explain --model mixtral --seq 16 --batch 1 {}", layout));
+    int count = 0;
+    for (const Json& row : explanation["collectives"]) {
+      if (row["cause"].get<std::string>().find("only routed") != std::string::npos) count += row["count"].get<int>();
+    }
+    EXPECT_EQ(count, 2 * 2 * 2) << layout;
+  }
+}
+
+TEST_F(Experts, ARunRepeatsToTheBitAndResumesOnAnotherLayout) {
+  const std::string flags = "--model mixtral --steps 4 --batch 5 --seq 11 --eps 0.01 ";
+  train("whole", flags + "--ep 2 --threads 1");
+  for (const char* run : {"same", "other"}) train(run, flags + "--ep 2 --threads 3 --stop-after 2");
+  train("same", flags + "--ep 2 --resume");
+  train("other", flags + "--ep 3 --tp 2 --zero 3 --resume");
+  EXPECT_TRUE(same_weights("same", "whole"));
+  EXPECT_LT(largest_difference(here / "other/model", here / "whole/model"), 1e-6);
+}
+
+TEST_F(Experts, AMicroBatchGrowsUntilEachExpertHasEnoughRows) {
+  const std::string explain = "explain --model mixtral-8x7b --seq 256 --batch 128 --ranks 4 --ep ";
+  EXPECT_EQ(weft(explain + "1")["schedule"]["micro_batch"], 8);
+  EXPECT_EQ(weft(explain + "4")["schedule"]["micro_batch"], 2);
+}
+
+TEST_F(Experts, OverriddenShardingsTrainCorrectlyOrAreRefused) {
+  const std::string check = "check --model mixtral --seq 9 --ep 2 --tp 2 --shard ";
+  for (const char* rule : {"'*.experts.*: expert=tp'", "'*.w1.weight: embed=dp'", "'*_moe: embed=tp+dp'"}) {
+    EXPECT_EQ(weft(check + rule)["same"], true) << rule;
+  }
+  expect_refusal(check + "'*.experts.hidden: expert=tp'", "rows at experts cannot move");
+}
+
 TEST_F(Experts, BadInputIsRefused) {
   const std::string train = "train --data text.txt --seq 8 --out run --model ";
   expect_refusal(train + "qwen3 --aux-loss 0.1", "--aux-loss 0.1: balances experts, but qwen3 has none");

@@ -28,9 +28,11 @@ void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory
 namespace weft {
 namespace {
 
-TEST(Trainer, AStepAllocatesNothing) {
+void expect_no_allocation(const std::string& model, int64_t ep) {
   TrainConfig config;
-  config.model = "tiny";
+  config.model = model;
+  config.ep = ep;
+  config.aux_loss = ep > 1 ? 0.1 : 0;
   config.seq = 20;
   config.batch = 5;
   config.micro_batch = 1;
@@ -51,6 +53,9 @@ TEST(Trainer, AStepAllocatesNothing) {
     if (allocations != before) fail("two steps made {} allocations", allocations - before);
   }));
 }
+
+TEST(Trainer, AStepAllocatesNothing) { expect_no_allocation("tiny", 1); }
+TEST(Trainer, AStepWithExpertsAllocatesNothing) { expect_no_allocation(WEFT_ROOT "/examples/moe.json", 2); }
 
 }  // namespace
 }  // namespace weft

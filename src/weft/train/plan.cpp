@@ -33,11 +33,17 @@ LayoutOptions layout_options(const TrainConfig& config) {
           .cut = config.cut};
 }
 
-TrainingSettings training_settings(const TrainConfig& config) {
+/// How many of its tokens a rank needs to bring each of its experts one row.
+int64_t tokens_per_expert_row(const Model& model, int64_t ep) {
+  return model.experts == 0 ? 1 : ceil_div(model.experts, model.experts_per_token * ep);
+}
+
+TrainingSettings training_settings(const TrainConfig& config, const Model& model) {
   return {.batch = config.batch,
           .seq = *config.seq,
-          .micro_batch = config.micro_batch.value_or(
-              default_micro_batch(ceil_div(config.batch, *config.dp), ceil_div(*config.seq, config.cp), config.pp)),
+          .micro_batch = config.micro_batch.value_or(default_micro_batch(ceil_div(config.batch, *config.dp),
+                                                                         ceil_div(*config.seq, config.cp), config.pp,
+                                                                         tokens_per_expert_row(model, config.ep))),
           .seed = static_cast<uint64_t>(config.seed),
           .adamw = {config.betas[0], config.betas[1], config.eps, config.weight_decay, config.clip},
           .evaluates = config.validates()};
@@ -84,9 +90,9 @@ void verify(const Pipeline& pipeline) {
 
 }  // namespace
 
-int64_t default_micro_batch(int64_t rank_samples, int64_t seq, int64_t pp) {
+int64_t default_micro_batch(int64_t rank_samples, int64_t seq, int64_t pp, int64_t tokens_per_row) {
   // Enough rows to pay for packing each weight, and few enough that activations stay small beside the weights.
-  constexpr int64_t tokens = 512;
+  const int64_t tokens = 512 * tokens_per_row;
   // With four micro-batches for each of its ranks, even 1f1b idles for only a fifth of the time.
   const int64_t most = pp == 1 ? tokens / seq : std::min(tokens / seq, rank_samples / (4 * pp));
   return ceil_div(rank_samples, ceil_div(rank_samples, std::max<int64_t>(1, most)));
@@ -102,7 +108,7 @@ TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
   if (!config.threads) config.threads = default_cpu_threads(static_cast<int>(*config.ranks));
 
   const Layout layout(layout_options(config), source.model.parameters());
-  const TrainingSettings settings = training_settings(config);
+  const TrainingSettings settings = training_settings(config, source.model);
   CompiledTraining training = compile_training(source.model, layout, settings);
   TrainingPlan plan{std::move(config), std::move(source), layout, settings, std::move(training)};
   if (purpose == Purpose::run_here) {

@@ -23,7 +23,7 @@ enum class Purpose : uint8_t { run_here, look_at };
 TrainingPlan plan_training(TrainConfig config, Purpose purpose);
 
 /// Samples that a rank takes at once when the user does not say. It depends on the shapes alone, because it changes the
-/// order of sums.
-int64_t default_micro_batch(int64_t rank_samples, int64_t seq, int64_t pp = 1);
+/// order of sums. `tokens_per_row` is above 1 if each weight meets only some of the tokens, as an expert does.
+int64_t default_micro_batch(int64_t rank_samples, int64_t seq, int64_t pp = 1, int64_t tokens_per_row = 1);
 
 }  // namespace weft
