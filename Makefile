@@ -31,7 +31,7 @@ test-asan:
 
 lint: $(LINTERS)/bin/python
 	@scripts/install-packages build bench lint
-	find src tests bench -name '*.h' -o -name '*.cpp' | xargs clang-format-14 --dry-run --Werror
+	find src tests bench examples -name '*.h' -o -name '*.cpp' | xargs clang-format-14 --dry-run --Werror
 	$(LINTERS)/bin/ruff check .
 	$(LINTERS)/bin/ruff format --check .
 	$(LINTERS)/bin/mypy
@@ -45,8 +45,9 @@ bench bench-net: CMAKE_FLAGS += -DWEFT_BENCH=ON
 bench: $(filter $(ENVIRONMENTS)/%,$(PYTHON))
 	@scripts/install-packages bench
 	$(MAKE) all CMAKE_FLAGS="$(CMAKE_FLAGS)"
-	cmake --build --preset release -j $(JOBS) --target bench_matmul bench_ops
+	cmake --build --preset release -j $(JOBS) --target bench_matmul bench_ops bench_transfer
 	build/bench/bench_matmul
+	$(PYTHON) bench/transfer.py
 	$(PYTHON) bench/train.py tiny long moe smol
 
 bench-net:

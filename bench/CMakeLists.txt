@@ -14,3 +14,7 @@ set(net_tests ${PROJECT_SOURCE_DIR}/tests/transfer/net)
 add_executable(bench_net net.cpp ${net_tests}/net_job.cpp ${net_tests}/relay.cpp)
 target_include_directories(bench_net PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(bench_net PRIVATE weft_transfer)
+
+find_package(MPI REQUIRED COMPONENTS CXX)
+add_executable(bench_transfer transfer.cpp)
+target_link_libraries(bench_transfer PRIVATE weft_transfer MPI::MPI_CXX)

@@ -12,6 +12,7 @@ Command train_command() {
   const auto config = std::make_shared<TrainConfig>();
   const auto run = [config](bool json) {
     const Json result = train(*config);
+    if (result.is_null()) return;
     if (json) return fmt::print("{}\n", dump_json(result));
     if (result.contains("loss")) {
       fmt::print("step {}, loss {:.4f}\n", result["step"].get<int64_t>(), result["loss"].get<double>());

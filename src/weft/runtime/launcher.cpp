@@ -12,6 +12,8 @@
 #include <cstdio>
 #include <cstring>
 #include <deque>
+#include <filesystem>
+#include <fstream>
 #include <iostream>
 #include <new>
 #include <string>
@@ -169,6 +171,30 @@ void run_ranks(const LocalJob& job, const RankBody& body) {
   std::deque<RankProcess> processes;
   for (int rank = 0; rank < ranks; ++rank) processes.emplace_back(wiring, rank, body);
   supervise(processes);
+}
+
+void restart_under_mpirun_if_needed(int ranks, const TransferOptions& options) {
+  if (ranks == 1 || options.route != Route::mpi) return;
+  // Weft places its own threads, and ranks may outnumber the cores.
+  std::vector<std::string> words = {"mpirun",
+                                    "--quiet",
+                                    "--allow-run-as-root",
+                                    "--oversubscribe",
+                                    "--bind-to",
+                                    "none",
+                                    "-n",
+                                    std::to_string(ranks),
+                                    std::filesystem::read_symlink("/proc/self/exe")};
+  std::ifstream command_line("/proc/self/cmdline");
+  std::string word;
+  std::getline(command_line, word, '\0');
+  while (std::getline(command_line, word, '\0')) words.push_back(word);
+  std::vector<char*> arguments;
+  for (std::string& own : words) arguments.push_back(own.data());
+  arguments.push_back(nullptr);
+  flush_output();
+  execvp(arguments[0], arguments.data());
+  refuse("--transport mpi: cannot run mpirun: {}; install openmpi-bin, or choose another transport", system_reason());
 }
 
 }  // namespace weft

@@ -14,4 +14,7 @@ namespace weft {
 void run_ranks(const LocalJob& job, const std::function<void(Communicator&)>& body);
 inline void run_ranks(int ranks, const std::function<void(Communicator&)>& body) { run_ranks(LocalJob{ranks}, body); }
 
+/// Only mpirun can start ranks for the MPI route, so for that it replaces this process, and runs the same command line.
+void restart_under_mpirun_if_needed(int ranks, const TransferOptions& options);
+
 }  // namespace weft

@@ -9,6 +9,7 @@
 #include "weft/compile/optimizer.h"
 #include "weft/train/trainer.h"
 #include "weft/train/training_data.h"
+#include "weft/transfer/surroundings.h"
 
 namespace weft {
 namespace {
@@ -116,6 +117,12 @@ void compare_gradients(const Checkpoint& tested, const Checkpoint& reference, st
 }
 
 CheckResult check_layout(TrainConfig config) {
+  if (const std::optional<Launch> launch = find_launch(); launch && launch->size > 1) {
+    refuse("weft check: starts its own ranks, on one host; run it without {}", launch->launcher);
+  }
+  if (config.transfer.options().route == Route::mpi) {
+    refuse("--transport mpi: cannot serve the ranks that weft check starts; all routes give the same bits, so drop it");
+  }
   config = for_checking(std::move(config));
   TrainingPlan tested = plan_training(config, Purpose::run_here);
   const TrainingPlan reference = plan_training(on_one_rank(config), Purpose::run_here);

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "weft/base/error.h"
 #include "weft/base/text.h"
@@ -9,6 +10,7 @@
 #include "weft/train/memory.h"
 #include "weft/train/progress.h"
 #include "weft/train/trainer.h"
+#include "weft/transfer/link_json.h"
 
 namespace weft {
 namespace {
@@ -124,9 +126,10 @@ class Loop {
   void write_usage() {
     usage_.peak_rss_bytes = static_cast<int64_t>(peak_resident_bytes());
     const std::vector<RankUsage> ranks = gather_values(usage_, communicator_);
+    const Json links = gather_links(communicator_);
     // A first estimate from the matrix products alone, at the share of the peak that whole steps tend to reach.
     constexpr double usual_mfu = 0.7;
-    if (reports()) write_run_json(config_, job_.plan.training.step_flops / (usual_mfu * peak_flops_), ranks);
+    if (reports()) write_run_json(config_, job_.plan.training.step_flops / (usual_mfu * peak_flops_), ranks, links);
   }
 
   const Job& job_;
@@ -142,7 +145,11 @@ class Loop {
 
 }  // namespace
 
-void run_job(const Job& job) {
+void run_job(const Job& job, Communicator& peers) {
+  if (peers.size() > 1) {
+    Trainer trainer(job.plan, job.data.training, peers, false);
+    return Loop(job, trainer).run();
+  }
   run_trainers(job.plan, job.data.training, false, [&](Trainer& trainer) { Loop(job, trainer).run(); });
 }
 

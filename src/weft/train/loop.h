@@ -14,7 +14,8 @@ struct Job {
   int64_t last_step;
 };
 
-/// Starts the ranks and runs their training loops: steps, validation and checkpoints. Rank 0 also reports.
-void run_job(const Job& job);
+/// Runs the training loop: steps, validation and checkpoints. Rank 0 also reports. A process that has no `peers` starts
+/// the plan's ranks itself.
+void run_job(const Job& job, Communicator& peers);
 
 }  // namespace weft

@@ -86,7 +86,7 @@ Json MetricsLog::summary(const fs::path& out) {
   return summary;
 }
 
-void write_run_json(TrainConfig config, double predicted_step_s, std::span<const RankUsage> ranks) {
+void write_run_json(TrainConfig config, double predicted_step_s, std::span<const RankUsage> ranks, const Json& links) {
   Json usage = Json::array();
   for (const RankUsage& rank : ranks) {
     usage.push_back({{"planned_bytes", rank.planned_bytes},
@@ -94,6 +94,7 @@ void write_run_json(TrainConfig config, double predicted_step_s, std::span<const
                      {"arena_bytes", rank.arena_bytes},
                      {"live_bytes", rank.live_bytes},
                      {"sent_bytes_per_step", rank.sent_bytes_per_step}});
+    usage.back().update(links.at(usage.size() - 1));
   }
   write_json(fs::path(config.out) / "run.json", {{"version", run_json_version},
                                                  {"config", options_to_json(train_options(config))},

@@ -66,6 +66,7 @@ struct RankUsage {
   int64_t sent_bytes_per_step = 0;
 };
 
-void write_run_json(TrainConfig config, double predicted_step_s, std::span<const RankUsage> ranks);
+/// `links` has more fields for each rank.
+void write_run_json(TrainConfig config, double predicted_step_s, std::span<const RankUsage> ranks, const Json& links);
 
 }  // namespace weft

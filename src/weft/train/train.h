@@ -5,6 +5,7 @@
 namespace weft {
 
 /// Runs a whole training job. Returns the last metrics, with the paths of what was written.
-Json train(const TrainConfig& config);
+/// In a job that a launcher has started, every rank but the first returns null.
+Json train(TrainConfig config);
 
 }  // namespace weft

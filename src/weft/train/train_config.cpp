@@ -107,7 +107,8 @@ Options train_options(TrainConfig& config) {
 
       choice("precision", config.precision, "The type of activations.", {"fp32"}),
       choice("device", config.device, "Where kernels run.", {"cpu"}),
-      {"ranks", "N", &config.ranks, "Processes to start. Default: --dp times --tp times --pp times --cp.", 1,
+      {"ranks", "N", &config.ranks,
+       "Processes to start. Default: those of mpirun, srun or torchrun, else --dp times --tp times --pp times --cp.", 1,
        most_ranks},
       {"dp", "N", &config.dp, "Data-parallel ranks. Default: those that --tp, --pp and --cp leave.", 1, most_ranks},
       {"tp", "N", &config.tp, "Tensor-parallel ranks, which split heads, MLP and vocabulary.", 1, most_ranks},
@@ -138,6 +139,8 @@ Options train_options(TrainConfig& config) {
       export_dtype_option(config.export_dtype),
   };
   options.insert(options.end(), more.begin(), more.end());
+  const Options transfers = config.transfer.rows();
+  options.insert(std::ranges::find(options, "out", &Option::name), transfers.begin(), transfers.end());
   return options;
 }
 

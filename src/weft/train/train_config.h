@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "weft/train/option.h"
+#include "weft/train/transfer_config.h"
 
 namespace weft {
 
@@ -63,6 +64,9 @@ struct TrainConfig : InputConfig {
   int64_t zero = 0;
   std::optional<int64_t> zero_group;
   std::vector<std::string> shard;
+  TransferConfig transfer;
+  /// No option. In a job that a launcher has started, it stands in for this machine's free memory.
+  std::optional<uint64_t> joined_free_bytes;
 
   std::string out = "runs/default";
   int64_t save_every = 500;

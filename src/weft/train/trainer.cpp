@@ -98,7 +98,7 @@ std::vector<std::string> Trainer::state_buffers() const {
 
 void run_trainers(const TrainingPlan& plan, const Tokens& tokens, bool poison,
                   const std::function<void(Trainer&)>& body) {
-  run_ranks(static_cast<int>(*plan.config.ranks), [&](Communicator& communicator) {
+  run_ranks({static_cast<int>(*plan.config.ranks), plan.config.transfer.options()}, [&](Communicator& communicator) {
     Trainer trainer(plan, tokens, communicator, poison);
     body(trainer);
   });

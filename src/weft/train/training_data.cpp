@@ -28,8 +28,8 @@ TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch) {
   const TrainConfig& config = plan.config;
   check_out_is_no_data(scratch, config.data);
   check_out_is_no_data(scratch, config.val_data);
-  // The ranks have not started, so all their threads can tokenize.
-  const int64_t threads = *config.threads * *config.ranks;
+  // Ranks that Weft starts itself do not run yet, so all their threads can tokenize.
+  const int64_t threads = *config.threads * (config.joined_free_bytes ? 1 : *config.ranks);
   TrainingData data;
   const Tokens all = open_tokens(config.data, config, threads, plan.source, scratch, &data.fingerprint);
 

@@ -15,8 +15,8 @@ using Terms = std::span<const std::byte* const>;
 /// The vectors that every CPU has are fast enough, since the sums wait for memory.
 using FloatQuad = float __attribute__((vector_size(16)));
 
-/// Sums whole cache lines of fp32 in registers, and returns how many elements that covered.
-int64_t sum_cache_lines(Terms terms, int64_t count, std::byte* result) {
+/// Sums whole cache lines in registers, and then the rest.
+void sum_floats(Terms terms, int64_t count, std::byte* result) {
   constexpr int64_t line = 16;
   const auto load = [](const std::byte* from, int quad) {
     FloatQuad value;
@@ -39,7 +39,16 @@ int64_t sum_cache_lines(Terms terms, int64_t count, std::byte* result) {
       std::memcpy(result + offset + quad * sizeof sum, &sum, sizeof sum);
     }
   }
-  return done;
+  for (size_t offset = done * sizeof(float); offset < count * sizeof(float); offset += sizeof(float)) {
+    float sum = 0;
+    std::memcpy(&sum, terms[0] + offset, sizeof sum);
+    for (const std::byte* term : terms.subspan(1)) {
+      float next = 0;
+      std::memcpy(&next, term + offset, sizeof next);
+      sum += next;
+    }
+    std::memcpy(result + offset, &sum, sizeof sum);
+  }
 }
 
 float log_add_exp(float a, float b) {
@@ -67,8 +76,8 @@ void combine_block(Reduction reduction, DType dtype, Terms terms, size_t offset,
 }  // namespace
 
 void combine_terms(Reduction reduction, DType dtype, Terms terms, int64_t count, std::byte* result) {
-  int64_t done = reduction == Reduction::sum && dtype == DType::f32 ? sum_cache_lines(terms, count, result) : 0;
-  for (; done < count; done += combined_block) {
+  if (reduction == Reduction::sum && dtype == DType::f32) return sum_floats(terms, count, result);
+  for (int64_t done = 0; done < count; done += combined_block) {
     combine_block(reduction, dtype, terms, done * byte_size(dtype), std::min(combined_block, count - done), result);
   }
 }

@@ -26,6 +26,9 @@ bool travels(const Leg& leg) { return leg.kind != Leg::Kind::reduce && leg.kind 
 /// Calls `visit(position, from, to, count)` for the stretches of a leg that are contiguous in both buffers.
 template <typename Visit>
 void for_each_common_run(const Leg& leg, int64_t begin, int64_t end, Visit&& visit) {
+  if (leg.from_start != Leg::none && leg.to_start != Leg::none) {
+    return visit(begin, leg.from_start + begin, leg.to_start + begin, end - begin);
+  }
   leg.to.for_each(begin, end, [&](int64_t first, int64_t to, int64_t length) {
     leg.from.for_each(first, first + length, [&](int64_t position, int64_t from, int64_t count) {
       visit(position, from, to + position - first, count);
@@ -137,7 +140,9 @@ bool Exchange::post_chunks(const Leg& leg, Cursor& cursor) {
     if (slot >= cursor.slots) slot -= cursor.slots;
     std::byte* buffer = sends && !leg.sends_result ? const_cast<std::byte*>(source_) : destination_;
     std::byte* data = leg.staged ? staging_ + cursor.staging + slot * std::min(chunk_, leg.stretch) * width_ : nullptr;
-    if (sends || !leg.staged) {
+    if (const int64_t start = sends ? leg.from_start : leg.to_start; start != Leg::none && !leg.staged) {
+      data = buffer + (start + begin) * width_;
+    } else if (sends || !leg.staged) {
       (sends ? leg.from : leg.to).for_each(begin, end, [&](int64_t position, int64_t offset, int64_t count) {
         if (leg.staged) {
           std::memcpy(data + (position - begin) * width_, buffer + offset * width_, count * width_);

@@ -52,6 +52,16 @@ int64_t contiguous_length(const Box& part, const Box& buffer) {
   return length;
 }
 
+int64_t start_of_only_run(const Runs& runs) {
+  if (runs.size() == 0) return Leg::none;
+  const auto offset_of = [&](int64_t position) {
+    int64_t found = 0;
+    runs.for_each(position, position + 1, [&](int64_t, int64_t offset, int64_t) { found = offset; });
+    return found;
+  };
+  return offset_of(runs.size() - 1) - offset_of(0) == runs.size() - 1 ? offset_of(0) : Leg::none;
+}
+
 class ExchangePlanner {
  public:
   ExchangePlanner(const ExchangeSpec& spec, int member, std::span<const int> hosts)
@@ -72,6 +82,10 @@ class ExchangePlanner {
       share_pieces();
     } else {
       copy_directly();
+    }
+    for (Leg& leg : plan_.legs) {
+      leg.from_start = start_of_only_run(leg.from);
+      leg.to_start = start_of_only_run(leg.to);
     }
     return std::move(plan_);
   }

@@ -50,6 +50,9 @@ struct Leg {
   /// The elements in the buffer that is read, and in the one that is written. A term is only handed to its `reduce`.
   Runs from;
   Runs to;
+  /// Where they start, if they are one run, which spares small exchanges the divisions in Runs.
+  int64_t from_start = none;
+  int64_t to_start = none;
   int64_t size = 0;
   /// No chunk crosses a multiple of this. Both ends agree on it.
   int64_t stretch = 0;

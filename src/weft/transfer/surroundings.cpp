@@ -49,12 +49,14 @@ Launch torchrun_launch() {
   if (launch.host.empty()) refuse("MASTER_ADDR: is not set, though WORLD_SIZE is; set it to rank 0's address");
   launch.port = number_variable("MASTER_PORT", 1, 65535);
   if (variable("TORCHELASTIC_USE_AGENT_STORE") == "True") launch.port = net::port_beside_torchrun(launch.port);
+  launch.on_one_host = variable("LOCAL_WORLD_SIZE") == variable("WORLD_SIZE");
   launch.name = variable("TORCHELASTIC_RUN_ID");
   return launch;
 }
 
 Launch srun_launch() {
   Launch launch = launch_from("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
+  launch.on_one_host = variable("SLURM_STEP_NUM_NODES") == "1";
   launch.has_mpi = is_set("PMIX_RANK") || is_set("PMI_RANK");
   launch.name = variable("SLURM_JOB_ID") + "." + variable("SLURM_STEP_ID");
   if (launch.host.empty()) launch.host = first_slurm_host(variable("SLURM_STEP_NODELIST"));
@@ -73,8 +75,10 @@ std::string boot_id() {
 }  // namespace
 
 std::optional<Launch> find_launch() {
-  // The innermost launcher counts: srun may start torchrun or mpirun.
-  if (is_set("WORLD_SIZE")) return torchrun_launch();
+  // The innermost launcher counts: srun may start torchrun or mpirun. Batch scripts often export a WORLD_SIZE alone.
+  if (is_set("WORLD_SIZE") && (is_set("RANK") || (!is_set("SLURM_PROCID") && !is_set("OMPI_COMM_WORLD_SIZE")))) {
+    return torchrun_launch();
+  }
   const bool open_mpi = is_set("OMPI_COMM_WORLD_SIZE");
   // A batch script has most of Slurm's variables too, but is no step.
   if (!open_mpi && !is_set("MPI_LOCALNRANKS") && is_set("SLURM_STEP_NUM_TASKS")) return srun_launch();

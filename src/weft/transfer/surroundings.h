@@ -18,6 +18,8 @@ struct Launch {
   /// Where the ranks meet without MPI. The host may be empty, and the port 0, under MPI.
   std::string host;
   uint16_t port = 0;
+  /// Whether the launcher says that all ranks are on this host.
+  bool on_one_host = false;
   /// What the launcher calls the job, which is no secret.
   std::string name;
 };

@@ -1,0 +1,12 @@
+# The program, and the transfer library with its public headers.
+install(TARGETS weft RUNTIME DESTINATION bin)
+install(TARGETS weft_base weft_transfer ARCHIVE DESTINATION lib COMPONENT transfer)
+if(TARGET weft_mpi)
+  install(TARGETS weft_mpi LIBRARY DESTINATION lib COMPONENT transfer)
+endif()
+foreach(header base/dtype base/error transfer/communicator transfer/group transfer/options transfer/transfer transfer/window)
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES src/weft/${header}.h DESTINATION include/weft/${folder} COMPONENT transfer)
+endforeach()
+configure_file(cmake/weft-transfer.pc.in weft-transfer.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/weft-transfer.pc DESTINATION lib/pkgconfig COMPONENT transfer)

@@ -1,0 +1,86 @@
+#include <nlohmann/json.hpp>
+
+#include "command.h"
+#include "weft/base/text.h"
+#include "weft/runtime/launcher.h"
+#include "weft/train/transfer_config.h"
+#include "weft/transfer/link_json.h"
+#include "weft/transfer/measure.h"
+#include "weft/transfer/surroundings.h"
+
+namespace weft {
+namespace {
+
+struct BenchConfig {
+  std::string subject;
+  std::optional<int64_t> ranks;
+  int64_t largest = 256;
+  TransferConfig transfer;
+};
+
+void print_transfer_tables(const Json& results, const Json& ranks) {
+  fmt::print("{:<16}{:>10}{:>14}{:>10}\n", "op", "size", "microseconds", "GB/s");
+  for (const Json& row : results) {
+    const double seconds = row["seconds"];
+    fmt::print("{:<16}{:>10}{:>14.2f}{:>10.2f}\n", row["op"].get<std::string>(), format_bytes(row["bytes"]),
+               seconds * 1e6, row["bytes"].get<double>() / seconds / 1e9);
+  }
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    fmt::print("\nrank {} on {}\n", rank, ranks[rank]["host"].get<std::string>());
+    for (const Json& link : ranks[rank]["links"]) {
+      fmt::print(
+          "  to rank {} by {}: sent {} at {:.2f} GB/s, latency p50 {:.1f} us, p99 {:.1f} us, {} retransmissions\n",
+          link["peer"].get<int>(), link["route"].get<std::string>(), format_bytes(link["sent_bytes"]),
+          link["bytes_per_s"].get<double>() / 1e9, link["latency_p50_s"].get<double>() * 1e6,
+          link["latency_p99_s"].get<double>() * 1e6, link["retransmissions"].get<uint64_t>());
+    }
+  }
+}
+
+void bench_transfers(const BenchConfig& config, Communicator& communicator, bool json) {
+  std::vector<int64_t> sizes = {8, 64 << 10, 4 << 20, 256 << 20};
+  std::erase_if(sizes, [&](int64_t bytes) { return bytes > config.largest << 20; });
+  Json results = Json::array();
+  for (const TransferTime& time : measure_transfers(communicator, sizes)) {
+    results.push_back({{"op", time.op}, {"bytes", time.bytes}, {"seconds", time.seconds}});
+  }
+  const Json ranks = gather_links(communicator);
+  if (communicator.rank() != 0) return;
+  if (json) return fmt::print("{}\n", dump_json({{"results", results}, {"ranks", ranks}}));
+  print_transfer_tables(results, ranks);
+}
+
+}  // namespace
+
+Command bench_command() {
+  const auto config = std::make_shared<BenchConfig>();
+  Options options = {
+      {.name = "subject",
+       .placeholder = "WHAT",
+       .target = &config->subject,
+       .help = "What to measure.",
+       .choices = {"transfer"},
+       .required = true,
+       .positional = true},
+      {"ranks", "N", &config->ranks, "Processes to start. Default: 2, or those of mpirun, srun or torchrun.", 2, 1024},
+      {"largest", "MIB", &config->largest, "Leave out the sizes above this many MiB.", 0, 256}};
+  for (Option& row : config->transfer.rows()) options.push_back(std::move(row));
+  const auto run = [config](bool json) {
+    const auto body = [&](Communicator& communicator) { bench_transfers(*config, communicator, json); };
+    const std::optional<Launch> launch = find_launch();
+    if (!launch || launch->size == 1) {
+      const LocalJob job{static_cast<int>(config->ranks.value_or(2)), config->transfer.options()};
+      restart_under_mpirun_if_needed(job.ranks, job.options);
+      return run_ranks(job, body);
+    }
+    if (config->ranks.value_or(launch->size) != launch->size) {
+      refuse("--ranks {}: but {} started {}; drop the option", *config->ranks, launch->launcher, launch->size);
+    }
+    Communicator communicator = Communicator::join(config->transfer.options());
+    body(communicator);
+    communicator.close();
+  };
+  return {"bench", "Measure transfers between ranks, and show the route and the counters of each link.", options, run};
+}
+
+}  // namespace weft

@@ -1,0 +1,138 @@
+#include "weft/train/joined_job.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "weft/base/hash.h"
+#include "weft/device/cpu/cpu_device.h"
+#include "weft/runtime/launcher.h"
+#include "weft/train/memory.h"
+#include "weft/transfer/gather.h"
+#include "weft/transfer/surroundings.h"
+
+namespace weft {
+namespace {
+
+/// Paths may differ from host to host, so it is what lies there that is compared.
+Json options_without_paths(TrainConfig config) {
+  Json options = options_to_json(train_options(config));
+  for (const char* name : {"model", "tokenizer", "data", "val-data", "out"}) options.erase(name);
+  return options;
+}
+
+uint64_t hash_of_tokens(const Tokens& tokens) {
+  uint64_t hash = 0;
+  std::vector<int32_t> ids;
+  for (int64_t at = 0; at < tokens.size; at += std::ssize(ids)) {
+    ids.resize(std::min<int64_t>(1 << 16, tokens.size - at));
+    tokens.read(at, ids);
+    hash = hash_bytes({reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(int32_t)}, hash);
+  }
+  return hash;
+}
+
+/// All ranks come here alike. Parting in order keeps one that is behind from taking the others' end for a failure.
+[[noreturn]] void refuse_together(Communicator& peers, const std::string& reason) {
+  peers.close();
+  throw InputError(reason);
+}
+
+/// A network file system may show a new file only after a while.
+bool appears_soon(const fs::path& file) {
+  std::error_code error;
+  for (int attempt = 0; attempt < 30 && !fs::exists(file, error); ++attempt) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+  return fs::exists(file, error);
+}
+
+}  // namespace
+
+Communicator join_job(TrainConfig& config) {
+  const std::optional<Launch> launch = find_launch();
+  if (!launch || launch->size == 1) {
+    TrainConfig resolved = config;
+    resolve_options(resolved);
+    restart_under_mpirun_if_needed(static_cast<int>(*resolved.ranks), config.transfer.options());
+    return {};
+  }
+  Communicator peers = Communicator::join(config.transfer.options());
+  on_all_ranks(peers, [&] {
+    if (config.ranks.value_or(peers.size()) == peers.size()) return;
+    refuse("--ranks {}: but {} started {}; drop the option", *config.ranks, launch->launcher, peers.size());
+  });
+  config.ranks = peers.size();
+  check_ranks_agree(peers, options_without_paths(config), "--");
+
+  // The weakest host decides, so that all ranks plan alike.
+  const Topology& topology = peers.topology();
+  const uint64_t neighbours = std::ranges::count(topology.host_names, topology.host_names[peers.rank()]);
+  config.joined_free_bytes = std::ranges::min(gather_values(available_memory() / neighbours, peers)) * peers.size();
+  const int threads = std::ranges::min(gather_values(default_cpu_threads(topology.core_sharers), peers));
+  config.threads = config.threads.value_or(threads);
+  return peers;
+}
+
+void on_all_ranks(Communicator& peers, const std::function<void()>& work) {
+  if (peers.size() == 1) return work();
+  std::string refusal;
+  try {
+    work();
+  } catch (const InputError& error) {
+    refusal = error.what();
+  }
+  const std::vector<std::string> refusals = gather_texts(refusal, peers);
+  for (size_t rank = 0; rank < refusals.size(); ++rank) {
+    if (!refusals[rank].empty()) refuse_together(peers, fmt::format("rank {}: {}", rank, refusals[rank]));
+  }
+}
+
+void check_ranks_agree(Communicator& peers, const Json& values, std::string_view prefix) {
+  const std::vector<std::string> texts = gather_texts(dump_json(values), peers);
+  for (size_t rank = 1; rank < texts.size(); ++rank) {
+    if (texts[rank] == texts[0]) continue;
+    const nlohmann::json first = nlohmann::json::parse(texts[0]);
+    const nlohmann::json other = nlohmann::json::parse(texts[rank]);
+    for (const nlohmann::json* side : {&first, &other}) {
+      for (const auto& item : side->items()) {
+        const nlohmann::json expected = first.value(item.key(), nlohmann::json());
+        const nlohmann::json found = other.value(item.key(), nlohmann::json());
+        if (expected == found) continue;
+        refuse_together(peers, fmt::format("{}{}: is {} on rank 0, but {} on rank {}; give all ranks the same", prefix,
+                                           item.key(), expected.dump(), found.dump(), rank));
+      }
+    }
+  }
+}
+
+void check_same_run(Communicator& peers, const TrainingPlan& plan, const TrainingData& data, const Json& identity) {
+  if (peers.size() == 1) return;
+  check_ranks_agree(peers, plan.source.model.config.json(), "--model: its config's ");
+  Json run = identity;
+  run["val-data"] = fmt::format("tokens with hash {:016x}", hash_of_tokens(data.validation));
+  // In this order, so that other training data is not reported as other validation data.
+  for (const Json& values : {identity, run, options_without_paths(plan.config)}) check_ranks_agree(peers, values, "--");
+}
+
+void check_shared_folder(Communicator& peers, const TrainConfig& config) {
+  if (peers.size() == 1) return;
+  const fs::path marker = fs::path(config.out) / (".seen-" + gather_texts(make_secret(), peers)[0]);
+  const bool needed = !config.no_save || config.resume;
+  if (needed && peers.rank() == 0) write_file(marker, "");
+  peers.barrier();
+  const std::vector<char> seen = gather_values<char>(!needed || appears_soon(marker), peers);
+  if (needed && peers.rank() == 0) fs::remove(marker);
+  const size_t blind = std::ranges::find(seen, 0) - seen.begin();
+  if (blind < seen.size()) {
+    refuse_together(
+        peers,
+        fmt::format(
+            "--out {}: rank {} on {} does not see rank 0's folder; name one that all hosts share, or give --no-save",
+            config.out, blind, peers.topology().host_names[blind]));
+  }
+  // Tokens are spooled there.
+  fs::create_directories(config.out);
+}
+
+}  // namespace weft

@@ -1,0 +1,29 @@
+#include "weft/transfer/link_json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "weft/transfer/gather.h"
+
+namespace weft {
+
+Json gather_links(Communicator& communicator) {
+  Json links = Json::array();
+  for (const LinkReport& link : communicator.links()) {
+    links.push_back({{"peer", link.peer},
+                     {"route", to_string(link.route)},
+                     {"sent_bytes", link.sent_bytes},
+                     {"received_bytes", link.received_bytes},
+                     {"bytes_per_s", link.bytes_per_s},
+                     {"latency_p50_s", link.latency_p50_s},
+                     {"latency_p99_s", link.latency_p99_s},
+                     {"retransmissions", link.retransmissions},
+                     {"reconnections", link.reconnections}});
+  }
+  Json ranks = Json::array();
+  for (const std::string& text : gather_texts(dump_json(links), communicator)) {
+    ranks.push_back({{"host", communicator.topology().host_names[ranks.size()]}, {"links", Json::parse(text)}});
+  }
+  return ranks;
+}
+
+}  // namespace weft
