@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,8 @@ CONFIGS = {
     "qwen3_moe_sparse": training.CONFIGS["qwen3_moe"]
     | {"num_hidden_layers": 4, "decoder_sparse_step": 2, "norm_topk_prob": True, "attention_bias": True},
 }
+MIXTURES = [name for name in CONFIGS if name.startswith(("mixtral", "qwen3_moe"))]
+EXPERT_LAYOUTS = ["--ep 3", "--dp 2 --cp 2 --ep 4 --tp 2 --sp --zero 2"]
 PRETRAINED = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 
 
@@ -31,8 +34,7 @@ def weft(*words):
     return json.loads(done.stdout)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize(("name", "layout"), [*product(CONFIGS, LAYOUTS), *product(MIXTURES, EXPERT_LAYOUTS)])
 def test_training_follows_pytorch(name, layout, tmp_path):
     start, text, out = tmp_path / "start", tmp_path / "text.txt", tmp_path / "run"
     training.save_random_model(CONFIGS[name], start, seed=1, fused=name == "qwen3_moe")
