@@ -71,5 +71,14 @@ TEST(Text, BytesAreFormattedInBinaryUnits) {
   EXPECT_EQ(format_bytes(uint64_t{3} << 29), "1.5 GiB");
 }
 
+TEST(Text, SizesAreReadInBinaryAndDecimalUnits) {
+  EXPECT_EQ(parse_bytes("1.5 GiB"), 3U << 29);
+  EXPECT_EQ(parse_bytes("2gb"), 2'000'000'000U);
+  EXPECT_EQ(parse_bytes("512M"), 512U << 20);
+  EXPECT_EQ(parse_bytes("4096"), 4096U);
+  for (const char* bad : {"", "GiB", "-1MiB", "2 GiBs", "nan", "1e30", "3%"})
+    EXPECT_EQ(parse_bytes(bad), std::nullopt) << bad;
+}
+
 }  // namespace
 }  // namespace weft

@@ -124,6 +124,7 @@ TEST_F(Layouts, RandomLayoutsGiveTheGradientsOfOneRank) {
                           {"gpt2", 3, 0},   {"mixtral", 6, 5}, {"mistral", 6, 0},    {"qwen3_moe", 6, 4},
                           {"qwen2", 6, 0},  {"qwen3", 6, 0}};
   const char* pipelines[] = {"afab", "1f1b", "interleaved", "zb-h1", "zb-h2", "zb-v", "dualpipe", "dualpipe-v", "auto"};
+  const char* recompute_modes[] = {"none", "selective", "full"};
   const char* context_modes[] = {"ring", "gather", "ulysses"};
   for (int round = 0; round < 48; ++round) {
     const Sizes& model = models[round % std::size(models)];
@@ -145,7 +146,7 @@ TEST_F(Layouts, RandomLayoutsGiveTheGradientsOfOneRank) {
     if (model.experts > 0) flags += fmt::format(" --ep {}", draw_divisor(dp * cp, 2, model.experts));
     if (model.experts > 0) flags += fmt::format(" --aux-loss {}", draw(0, 1));
     if (!pipeline.empty()) flags += fmt::format(" --pp {} --pipeline {}", pp, pipeline);
-    expect_same_as_one_rank(flags);
+    expect_same_as_one_rank(flags + " --recompute " + recompute_modes[round / 2 % std::size(recompute_modes)]);
   }
 }
 

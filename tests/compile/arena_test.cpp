@@ -16,8 +16,7 @@ TEST(Arena, ConcurrentLifetimesNeverShareMemory) {
       const size_t first = random() % 40;
       lifetime = {random() % 4 == 0 ? 0 : random() % 1000, first, first + random() % 12};
     }
-    std::ranges::sort(lifetimes, {}, &Lifetime::first);
-    const Placement placement = (round % 2 == 0 ? place_longest_first : place_as_they_come)(lifetimes);
+    const Placement placement = place_lifetimes(lifetimes);
     EXPECT_GE(placement.total_bytes, most_live_at_once(lifetimes));
     for (size_t a = 0; a < lifetimes.size(); ++a) {
       const size_t end = placement.offsets[a] + lifetimes[a].bytes;
@@ -35,7 +34,7 @@ TEST(Arena, ConcurrentLifetimesNeverShareMemory) {
 TEST(Arena, NestedLifetimesLeaveNoGap) {
   const std::vector<Lifetime> lifetimes = {{128, 2, 3}, {64, 0, 9}, {640, 1, 4}, {768, 5, 8}};
   EXPECT_EQ(most_live_at_once(lifetimes), 832);
-  EXPECT_EQ(place_longest_first(lifetimes).total_bytes, 832);
+  EXPECT_EQ(place_lifetimes(lifetimes).total_bytes, 832);
 }
 
 }  // namespace

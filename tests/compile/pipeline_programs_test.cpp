@@ -42,7 +42,9 @@ TEST(Slots, TheFirstRankHoldsAsManyMicroBatchesAsItsScheduleSays) {
   for (const auto& [pipeline, held] : cases) {
     const Program program = programs_of(compile_tiny({.pp = pp, .pipeline = pipeline}, micro_batches))[0];
     std::set<size_t> slots;
-    for (const ProgramCall& call : program.sequences.at("step")) slots.insert(call.slot);
+    for (const ProgramCall& call : program.sequences.at("step")) {
+      if (call.work == Work::forward && call.block != "update") slots.insert(call.slots[saved_slot]);
+    }
     EXPECT_EQ(slots.size(), held) << pipeline;
     EXPECT_LT(program.arena_bytes, 1.1 * program.live_bytes) << pipeline;
   }

@@ -115,6 +115,14 @@ MappedFile::~MappedFile() {
   if (!bytes_.empty()) ::munmap(const_cast<char*>(bytes_.data()), bytes_.size());
 }
 
+void MappedFile::release(size_t start, size_t count) const {
+  // A fault may map the page cache's neighbouring pages too, up to a huge page.
+  constexpr size_t window = 2 << 20;
+  const size_t first = start < window ? 0 : (start / window - 1) * window;
+  const size_t end = std::min(bytes_.size(), start + count + window);
+  ::madvise(const_cast<char*>(bytes_.data()) + first, end - first, MADV_DONTNEED);
+}
+
 std::string read_file(const fs::path& path) {
   File file = File::open(path);
   // Pipes and files of /proc report no size.

@@ -53,6 +53,8 @@ class MappedFile {
   ~MappedFile();
 
   std::string_view bytes() const { return bytes_; }
+  /// Takes the pages around these bytes out of the process's resident memory. They can still be read.
+  void release(size_t start, size_t count) const;
 
  private:
   std::string_view bytes_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
+#include <cmath>
 
 #include "weft/base/error.h"
 #include "weft/base/utf8.h"
@@ -120,6 +122,21 @@ std::string format_bytes(uint64_t bytes) {
   size_t prefix = 0;
   for (; amount >= 1024; ++prefix) amount /= 1024;
   return fmt::format("{:.1f} {}iB", amount, prefixes[prefix]);
+}
+
+std::optional<uint64_t> parse_bytes(std::string_view text) {
+  double amount = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), amount);
+  std::string unit = lower_case(text.substr(end - text.data()));
+  if (unit.starts_with(' ')) unit.erase(0, 1);
+  if (!unit.empty() && unit != "b") {
+    const size_t prefix = std::string_view("kmgtp").find(unit[0]);
+    const std::string rest = unit.substr(1);
+    if (prefix == std::string_view::npos || !(rest.empty() || rest == "b" || rest == "ib")) return std::nullopt;
+    amount *= std::pow(rest == "b" ? 1000 : 1024, prefix + 1);
+  }
+  if (error != std::errc{} || !(amount >= 0 && amount < 0x1p63)) return std::nullopt;
+  return static_cast<uint64_t>(amount);
 }
 
 }  // namespace weft

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -40,5 +41,7 @@ std::string lower_case(std::string_view ascii);
 
 /// For people: "1.5 GiB".
 std::string format_bytes(uint64_t bytes);
+/// Reads "1.5 GiB", "2GB" or "4096", in any case. A bare prefix, as in "2g", is the binary one.
+std::optional<uint64_t> parse_bytes(std::string_view text);
 
 }  // namespace weft

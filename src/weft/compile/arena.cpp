@@ -1,46 +1,38 @@
 #include "weft/compile/arena.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <map>
-#include <numeric>
 
 namespace weft {
 namespace {
 
-/// Gives each lifetime the lowest offset at which it fits.
-class FirstFit {
- public:
-  explicit FirstFit(std::span<const Lifetime> lifetimes)
-      : lifetimes_(lifetimes), placement_{std::vector<size_t>(lifetimes.size())} {}
+using Order = std::vector<size_t>;
 
-  void place(size_t index) {
-    const Lifetime& next = lifetimes_[index];
-    const size_t bytes = aligned_size(next.bytes);
-    if (bytes == 0) return;
-    const auto offset_of = [&](size_t other) { return placement_.offsets[other]; };
-    size_t offset = 0;
-    for (const size_t other : by_offset_) {
-      if (offset_of(other) >= offset + bytes) break;
-      const bool concurrent = lifetimes_[other].first <= next.last && next.first <= lifetimes_[other].last;
-      if (concurrent) offset = std::max(offset, offset_of(other) + aligned_size(lifetimes_[other].bytes));
-    }
-    by_offset_.insert(std::ranges::upper_bound(by_offset_, offset, {}, offset_of), index);
-    placement_.offsets[index] = offset;
-    placement_.total_bytes = std::max(placement_.total_bytes, offset + bytes);
+Placement place_in_order(std::span<const Lifetime> lifetimes, const Order& order) {
+  const bool by_start = std::ranges::is_sorted(order, {}, [&](size_t index) { return lifetimes[index].first; });
+  Placement placement{std::vector<size_t>(lifetimes.size())};
+  Area area;
+  for (const size_t index : order) {
+    const Lifetime& next = lifetimes[index];
+    if (by_start) area.forget_before(next.first);
+    const size_t offset = placement.offsets[index] = area.find_room(next);
+    area.take(next, offset);
+    placement.total_bytes = std::max(placement.total_bytes, offset + aligned_size(next.bytes));
   }
+  return placement;
+}
 
-  void forget_before(size_t time) {
-    std::erase_if(by_offset_, [&](size_t index) { return lifetimes_[index].last < time; });
+template <typename Key>
+Order order_by(std::span<const Lifetime> lifetimes, Key key) {
+  Order order;
+  for (size_t index = 0; index < lifetimes.size(); ++index) {
+    if (lifetimes[index].bytes > 0) order.push_back(index);
   }
-
-  const Placement& placement() const { return placement_; }
-
- private:
-  std::span<const Lifetime> lifetimes_;
-  Placement placement_;
-  std::vector<size_t> by_offset_;
-};
+  std::ranges::stable_sort(order, {}, [&](size_t index) { return key(lifetimes[index]); });
+  return order;
+}
 
 }  // namespace
 
@@ -57,24 +49,50 @@ size_t most_live_at_once(std::span<const Lifetime> lifetimes) {
   return most;
 }
 
-Placement place_longest_first(std::span<const Lifetime> lifetimes) {
-  std::vector<size_t> order(lifetimes.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{}, [&](size_t index) {
-    return std::pair(lifetimes[index].last - lifetimes[index].first, lifetimes[index].bytes);
-  });
-  FirstFit arena(lifetimes);
-  for (const size_t index : order) arena.place(index);
-  return arena.placement();
+size_t Area::find_room(const Lifetime& lifetime) const {
+  const size_t bytes = aligned_size(lifetime.bytes);
+  size_t offset = 0;
+  for (const Tenant& other : by_offset_) {
+    if (other.offset >= offset + bytes) break;
+    if (other.first <= lifetime.last && lifetime.first <= other.last && other.end > offset) offset = other.end;
+  }
+  return offset;
 }
 
-Placement place_as_they_come(std::span<const Lifetime> lifetimes) {
-  FirstFit arena(lifetimes);
-  for (size_t index = 0; index < lifetimes.size(); ++index) {
-    arena.forget_before(lifetimes[index].first);
-    arena.place(index);
+void Area::take(const Lifetime& lifetime, size_t offset) {
+  by_offset_.insert(std::ranges::upper_bound(by_offset_, offset, {}, &Tenant::offset),
+                    {offset, offset + aligned_size(lifetime.bytes), lifetime.first, lifetime.last});
+}
+
+void Area::forget_before(size_t time) {
+  std::erase_if(by_offset_, [&](const Tenant& tenant) { return tenant.last < time; });
+}
+
+Placement place_lifetimes(std::span<const Lifetime> lifetimes) {
+  const size_t least = most_live_at_once(lifetimes);
+  const size_t good_enough = least + least / 256;
+  // Saved activations nest, so that the longest first stack without gaps. Slots of one size lose nothing as they come.
+  std::array orders = {
+      order_by(lifetimes, [](const Lifetime& one) { return std::pair(~(one.last - one.first), ~one.bytes); }),
+      order_by(lifetimes, [](const Lifetime& one) { return one.first; }),
+      order_by(lifetimes, [](const Lifetime& one) { return std::pair(~one.bytes, one.first); })};
+  // Any order but that of their start takes quadratic time.
+  const size_t count = orders[0].size();
+  if (count > 20'000) return place_in_order(lifetimes, orders[1]);
+  const size_t rounds = std::clamp<size_t>(4'000'000 / (count * count + 1), 1, 24);
+
+  Placement best{{}, SIZE_MAX};
+  for (size_t round = 0; round < rounds; ++round) {
+    for (Order& order : orders) {
+      const Placement placement = place_in_order(lifetimes, order);
+      if (placement.total_bytes < best.total_bytes) best = placement;
+      if (best.total_bytes <= good_enough) return best;
+      // Those that stuck out choose first the next time.
+      std::ranges::stable_partition(
+          order, [&](size_t index) { return placement.offsets[index] + lifetimes[index].bytes > good_enough; });
+    }
   }
-  return arena.placement();
+  return best;
 }
 
 }  // namespace weft

@@ -28,13 +28,22 @@ struct Placement {
 /// The most that is needed at once, which no placement can go below.
 size_t most_live_at_once(std::span<const Lifetime> lifetimes);
 
-// Both give offsets such that no two lifetimes that overlap in time overlap in memory.
+/// Memory in which no two lifetimes that overlap in time overlap in space.
+class Area {
+ public:
+  /// The lowest offset at which it fits.
+  size_t find_room(const Lifetime& lifetime) const;
+  void take(const Lifetime& lifetime, size_t offset);
+  void forget_before(size_t time);
 
-/// For a block's values. Saved activations nest: the earlier one is made, the later it is read. Taking the longest
-/// first stacks them without gaps, and the short-lived fill in above.
-Placement place_longest_first(std::span<const Lifetime> lifetimes);
+ private:
+  struct Tenant {
+    size_t offset, end, first, last;
+  };
+  std::vector<Tenant> by_offset_;
+};
 
-/// For slots, which come in the order of their start, and in few sizes. If there is one size, nothing is lost.
-Placement place_as_they_come(std::span<const Lifetime> lifetimes);
+/// Fills an Area in one order after another, until next to nothing is lost to gaps or a fixed effort is spent.
+Placement place_lifetimes(std::span<const Lifetime> lifetimes);
 
 }  // namespace weft

@@ -7,18 +7,18 @@
 #include <numeric>
 
 #include "weft/base/error.h"
+#include "weft/compile/cost.h"
 
 namespace weft {
 namespace {
 
-/// About how many FLOPs a core does in the time that an op takes to write one byte of activations and read its inputs.
-constexpr double flops_per_byte = 12;
+/// An op reads about as much as it writes.
+constexpr double flops_per_byte = 2 * cost_of_memory_byte;
 
 struct Scope {
   std::string name;
   StageTimes times{0, 0, 0};
 
-  bool is_layer() const { return !name.empty() && std::isdigit(name.back()) != 0; }
   double cost() const { return times.forward + times.input_gradient + times.weight_gradient; }
 };
 
@@ -76,14 +76,16 @@ std::vector<int64_t> balance(const std::vector<double>& cost_before, double tota
 
 }  // namespace
 
+bool is_layer(const std::string& scope) { return !scope.empty() && std::isdigit(scope.back()) != 0; }
+
 Cut cut_model(const Graph& graph, int stages, std::vector<int64_t> layers) {
   const std::vector<Scope> scopes = cost_scopes(graph);
   std::vector<double> cost_before;
   double total = 0;
   for (const Scope& scope : scopes) {
-    if (scope.is_layer() && cost_before.empty()) cost_before.push_back(total);
+    if (is_layer(scope.name) && cost_before.empty()) cost_before.push_back(total);
     total += scope.cost();
-    if (scope.is_layer()) cost_before.push_back(total);
+    if (is_layer(scope.name)) cost_before.push_back(total);
   }
   if (cost_before.empty()) cost_before.push_back(total);
   const int64_t layer_count = std::ssize(cost_before) - 1;
@@ -97,7 +99,7 @@ Cut cut_model(const Graph& graph, int stages, std::vector<int64_t> layers) {
   int stage = 0;
   int64_t placed = 0;
   for (const Scope& scope : scopes) {
-    if (scope.is_layer()) {
+    if (is_layer(scope.name)) {
       while (layers[stage] == 0) ++stage;
       --layers[stage];
       ++placed;

@@ -9,11 +9,11 @@ namespace {
 
 /// Memory that one value after another may use: a buffer, or a temporary.
 struct Storage {
+  /// Of no bytes for a buffer.
   Lifetime lifetime;
   const Operand* buffer = nullptr;
   bool reusable = true;
-  size_t offset = 0;
-  bool in_slot = false;
+  Spot spot;
 };
 
 class BlockLowering {
@@ -36,27 +36,18 @@ class BlockLowering {
     for (size_t index = 0; index < steps_.size(); ++index) assign_storage(index);
   }
 
-  LoweredBlock place(Pauses pauses, size_t temporaries_start) {
-    const size_t backward = first_step_of(Phase::input_gradient);
-    const size_t weights = first_step_of(Phase::weight_gradient);
-    std::vector<Lifetime> all;
-    std::vector<Lifetime> temporaries(storages_.size());
-    std::vector<Lifetime> kept(storages_.size());
+  BlockMemory place(Pauses pauses, size_t temporaries_start) {
+    std::vector<Lifetime> lifetimes;
+    for (const Storage& storage : storages_) lifetimes.push_back(storage.lifetime);
+    const PartStarts starts{first_step_of(Phase::input_gradient), first_step_of(Phase::weight_gradient)};
+    const BlockPlacement placement = place_block(lifetimes, starts, pauses);
     for (size_t index = 0; index < storages_.size(); ++index) {
       Storage& storage = storages_[index];
-      if (storage.buffer != nullptr) continue;
-      const auto spans = [&](size_t step) { return storage.lifetime.first < step && step <= storage.lifetime.last; };
-      storage.in_slot = (pauses.after_forward && spans(backward)) || (pauses.before_weight_gradient && spans(weights));
-      (storage.in_slot ? kept : temporaries)[index] = all.emplace_back(storage.lifetime);
+      storage.spot = placement.spots[index];
+      if (!storage.spot.slot) storage.spot.offset += temporaries_start;
+      if (storage.buffer != nullptr) storage.spot = {std::nullopt, storage.buffer->offset};
     }
-    const Placement shared = place_longest_first(temporaries);
-    const Placement slot = place_longest_first(kept);
-    for (size_t index = 0; index < storages_.size(); ++index) {
-      Storage& storage = storages_[index];
-      storage.offset = storage.in_slot ? slot.offsets[index] : temporaries_start + shared.offsets[index];
-      if (storage.buffer != nullptr) storage.offset = storage.buffer->offset;
-    }
-    return {{}, shared.total_bytes, slot.total_bytes, most_live_at_once(all), most_live_at_once(kept)};
+    return placement.memory;
   }
 
   std::vector<Instruction> instructions(std::map<std::string, size_t>& accumulators) const {
@@ -82,7 +73,7 @@ class BlockLowering {
  private:
   Operand operand(ValueId id) const {
     const Storage& storage = storages_[storage_of_[id]];
-    return {parts_[id].global, parts_[id].box, storage.offset, storage.in_slot};
+    return {parts_[id].global, parts_[id].box, storage.spot.offset, storage.spot.slot};
   }
 
   /// Views do not count, since they leave no instruction for a call to start at.
@@ -164,9 +155,8 @@ class BlockLowering {
 LoweredBlock lower_block(const Module& module, const ShardedGraph& block, Pauses pauses, const Program& program,
                          size_t temporaries_start, std::map<std::string, size_t>& accumulators) {
   BlockLowering lowering(module, block, program);
-  LoweredBlock lowered = lowering.place(pauses, temporaries_start);
-  lowered.instructions = lowering.instructions(accumulators);
-  return lowered;
+  const BlockMemory memory = lowering.place(pauses, temporaries_start);
+  return {lowering.instructions(accumulators), memory};
 }
 
 }  // namespace weft

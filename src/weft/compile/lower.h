@@ -5,24 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "weft/compile/arena.h"
 #include "weft/compile/program.h"
 
 namespace weft {
 
-/// Where other calls may run between two parts of a block. What lives across such a pause goes into the slot.
-struct Pauses {
-  bool after_forward = false;
-  bool before_weight_gradient = false;
-};
-
 struct LoweredBlock {
   std::vector<Instruction> instructions;
-  size_t temporary_bytes = 0;
-  size_t slot_bytes = 0;
-  /// The most that is in use at once: in all, and in the slot alone.
-  size_t live_bytes = 0;
-  size_t live_slot_bytes = 0;
+  BlockMemory memory;
 };
 
 /// `program` has its buffers, which end at `temporaries_start`. `accumulators` numbers those that blocks add to.

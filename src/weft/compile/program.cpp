@@ -12,17 +12,22 @@ namespace {
 /// A micro-batch on a stage, from its first call to its last.
 using Visit = std::pair<std::string, int>;
 
+/// If one block of a sequence pauses, all count as pausing, so that their slots can take turns in the same memory.
 std::map<std::string, Pauses> find_pauses(const Module& module) {
   std::map<std::string, Pauses> pauses;
   for (const auto& [name, calls] : module.sequences()) {
+    bool any_pauses = false;
     for (size_t i = 1; i < calls.size(); ++i) {
       const Call& call = calls[i];
       if (call.work == Work::forward ||
           (calls[i - 1].block == call.block && calls[i - 1].micro_batch == call.micro_batch)) {
         continue;
       }
-      Pauses& own = pauses[call.block];
-      (call.work == Work::weight_gradient ? own.before_weight_gradient : own.after_forward) = true;
+      any_pauses = true;
+      if (call.work == Work::weight_gradient) pauses[call.block] = Pauses::after_each_part;
+    }
+    for (const Call& call : calls) {
+      if (any_pauses) pauses.try_emplace(call.block, Pauses::after_forward);
     }
   }
   return pauses;
@@ -43,32 +48,56 @@ ProgramCall select_instructions(const Call& call, const std::vector<Instruction>
   return {call, backward, instructions.size()};
 }
 
-/// Gives each visit a slot, after the temporaries of the blocks that run while any slot is held.
-void place_slots(std::vector<ProgramCall>& calls, const std::map<std::string, LoweredBlock>& blocks,
-                 size_t buffer_bytes, Program& program) {
-  std::map<Visit, size_t> visit_index;
-  std::vector<size_t> visit_of_call;
-  std::vector<Lifetime> visits;
-  for (size_t i = 0; i < calls.size(); ++i) {
-    const auto [entry, is_new] = visit_index.emplace(Visit{calls[i].block, calls[i].micro_batch}, visits.size());
-    if (is_new) visits.push_back({blocks.at(calls[i].block).slot_bytes, i});
-    visits[entry->second].last = i;
-    visit_of_call.push_back(entry->second);
-  }
-  size_t temporary_bytes = 0;
+/// The most that the calls of a sequence have in use at once.
+size_t most_live_in(const std::vector<ProgramCall>& calls, const std::map<std::string, BlockMemory>& blocks) {
+  std::map<Visit, size_t> left_by;
   size_t held = 0;
-  for (size_t i = 0; i < calls.size(); ++i) {
-    const LoweredBlock& block = blocks.at(calls[i].block);
-    const Lifetime& visit = visits[visit_of_call[i]];
-    if (visit.first != i) held -= block.live_slot_bytes;
-    if (held > 0 || visit.bytes > 0) temporary_bytes = std::max(temporary_bytes, block.temporary_bytes);
-    program.live_bytes = std::max(program.live_bytes, buffer_bytes + held + block.live_bytes);
-    if (visit.last != i) held += block.live_slot_bytes;
+  size_t most = 0;
+  for (const ProgramCall& call : calls) {
+    const BlockMemory& block = blocks.at(call.block);
+    size_t& left = left_by[{call.block, call.micro_batch}];
+    held -= left;
+    const auto run = [&](Phase part) {
+      most = std::max(most, held + block.most_live[static_cast<size_t>(part)]);
+      left = block.left_live[static_cast<size_t>(part)];
+    };
+    if (call.work == Work::forward) run(Phase::forward);
+    if (call.work == Work::input_gradient || call.work == Work::backward) run(Phase::input_gradient);
+    if (call.work == Work::weight_gradient || call.work == Work::backward) run(Phase::weight_gradient);
+    held += left;
   }
-  const size_t start = buffer_bytes + temporary_bytes;
-  const Placement slots = place_as_they_come(visits);
-  for (size_t i = 0; i < calls.size(); ++i) calls[i].slot = start + slots.offsets[visit_of_call[i]];
-  program.arena_bytes = std::max(program.arena_bytes, start + slots.total_bytes);
+  return most;
+}
+
+bool needs_slot(Work work, size_t slot, Pauses pauses) {
+  if (slot == forward_slot) return work == Work::forward;
+  if (work == Work::forward) return slot == saved_slot;
+  if (slot == weight_gradient_slot) return work != Work::input_gradient;
+  return slot != backward_slot || work != Work::weight_gradient || pauses != Pauses::after_each_part;
+}
+
+/// Gives each visit its slots, from `start` on. Returns their end.
+size_t place_slots(std::vector<ProgramCall>& calls, const std::map<std::string, BlockMemory>& blocks,
+                   const std::map<std::string, Pauses>& pauses, size_t start) {
+  // A visit's slots follow each other in `slots`.
+  std::map<Visit, size_t> first_slot_of;
+  std::vector<Lifetime> slots;
+  for (size_t i = 0; i < calls.size(); ++i) {
+    const ProgramCall& call = calls[i];
+    const auto [entry, is_new] = first_slot_of.emplace(Visit{call.block, call.micro_batch}, slots.size());
+    if (is_new) slots.resize(slots.size() + call.slots.size(), {0, calls.size(), calls.size()});
+    for (size_t slot = 0; slot < call.slots.size(); ++slot) {
+      if (!needs_slot(call.work, slot, pauses.at(call.block))) continue;
+      Lifetime& lifetime = slots[entry->second + slot];
+      lifetime = {blocks.at(call.block).slot_bytes[slot], std::min(lifetime.first, i), i};
+    }
+  }
+  const Placement placement = place_lifetimes(slots);
+  for (ProgramCall& call : calls) {
+    const size_t first = first_slot_of.at({call.block, call.micro_batch});
+    for (size_t slot = 0; slot < call.slots.size(); ++slot) call.slots[slot] = start + placement.offsets[first + slot];
+  }
+  return start + placement.total_bytes;
 }
 
 }  // namespace
@@ -104,19 +133,21 @@ Program compile_program(const Module& module, int rank) {
 
   std::map<std::string, Pauses> pauses = find_pauses(module);
   std::map<std::string, size_t> accumulators;
-  std::map<std::string, LoweredBlock> blocks;
+  std::map<std::string, BlockMemory> blocks;
   for (const auto& [name, graph] : module.blocks()) {
-    LoweredBlock& block = blocks[name] = lower_block(module, graph, pauses[name], program, buffer_bytes, accumulators);
+    LoweredBlock block = lower_block(module, graph, pauses[name], program, buffer_bytes, accumulators);
     program.blocks[name] = std::move(block.instructions);
-    program.arena_bytes = std::max(program.arena_bytes, buffer_bytes + block.temporary_bytes);
-    program.live_bytes = std::max(program.live_bytes, buffer_bytes + block.live_bytes);
+    const BlockMemory& memory = blocks[name] = block.memory;
+    program.arena_bytes = std::max(program.arena_bytes, buffer_bytes + memory.temporary_bytes);
+    program.live_bytes = std::max(program.live_bytes, buffer_bytes + std::ranges::max(memory.most_live));
   }
   program.accumulators = accumulators.size();
 
   for (const auto& [name, calls] : module.sequences()) {
     std::vector<ProgramCall>& placed = program.sequences[name];
     for (const Call& call : calls) placed.push_back(select_instructions(call, program.blocks.at(call.block)));
-    place_slots(placed, blocks, buffer_bytes, program);
+    program.arena_bytes = std::max(program.arena_bytes, place_slots(placed, blocks, pauses, buffer_bytes));
+    program.live_bytes = std::max(program.live_bytes, buffer_bytes + most_live_in(placed, blocks));
   }
   return program;
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "weft/compile/module.h"
+#include "weft/compile/slots.h"
 
 namespace weft {
 
@@ -17,9 +18,10 @@ struct Operand {
   TensorType global;
   Box box;
   size_t offset = 0;
-  /// Whether the offset counts from the slot of the call's micro-batch.
-  bool in_slot = false;
+  /// The slot of the call's micro-batch that the offset counts from, if any.
+  std::optional<Slot> slot;
 
+  size_t offset_in(const Slots& slots) const { return offset + (slot ? slots[*slot] : 0); }
   size_t bytes() const { return global.bytes_of(box.shape); }
 };
 
@@ -52,12 +54,12 @@ struct ProgramCall : Call {
   size_t begin = 0;
   size_t end = 0;
   /// Where the micro-batch keeps what it needs from one of its calls to the next, while others run in between.
-  size_t slot = 0;
+  Slots slots{};
 
   const Port& port_of(const Instruction& message) const;
 };
 
-/// The arena holds the buffers, then the temporaries of whichever block is running, then the slots.
+/// The arena holds the buffers, and then the values of whichever block is running, or the slots.
 struct Program {
   Mesh mesh;
   /// The place in the mesh.

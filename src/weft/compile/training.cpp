@@ -10,13 +10,6 @@
 namespace weft {
 namespace {
 
-/// A block's graph for the whole model, with explicit reshards.
-struct WholeBlock {
-  std::string name;
-  ShardedGraph sharded;
-  std::set<std::string> weights;
-};
-
 WholeBlock compile_block(const Model& model, const Layout& layout, const SampleBlock& block) {
   const ShardedForward forward = shard_forward(model, layout, block);
   ShardedGraph graph = insert_reshards(forward.sharded, layout.mesh(), forward.weights);
@@ -32,6 +25,15 @@ StagedBlock stage_block(const WholeBlock& block, const Mesh& mesh, const Cut& cu
     }
   }
   return {block.name, split_into_stages(block.sharded, mesh, cut, block.weights, defers_weights)};
+}
+
+std::vector<Replay> choose_replays(const Recomputer& recomputer, const RecomputePlan& plan) {
+  std::vector<Replay> replays;
+  for (const std::string& layer : recomputer.layers()) {
+    if (!plan.contains(layer)) continue;
+    if (Replay replay = recomputer.choose(layer, plan.at(layer)); !replay.nodes.empty()) replays.push_back(replay);
+  }
+  return replays;
 }
 
 double flops_of(const Graph& graph) {
@@ -136,30 +138,53 @@ SampleBlock micro_batch_block(const Layout& layout, const TrainingSettings& sett
   return {std::string(blocks::micro_batch), samples, settings.seq, true};
 }
 
-CompiledTraining compile_training(const Model& model, const Layout& layout, const TrainingSettings& settings) {
+TrainingCompiler::TrainingCompiler(const Model& model, const Layout& layout, const TrainingSettings& settings)
+    : layout_(layout), settings_(settings), parameters_(model.parameters()) {
   const LayoutOptions& options = layout.options();
-  const Mesh& mesh = layout.mesh();
-  const std::vector<Parameter> parameters = model.parameters();
   const SampleBlock full = micro_batch_block(layout, settings);
-  const WholeBlock whole = compile_block(model, layout, full);
-
-  CompiledTraining training;
-  training.step_flops =
-      flops_of(whole.sharded.graph) * static_cast<double>(settings.batch) / static_cast<double>(full.samples);
-  training.shardings = shard_parameters(parameters, layout, whole.sharded);
-  training.cut = cut_model(whole.sharded.graph, stage_count(options.pipeline, options.pp, options.vpp), options.cut);
-  const Schedule& schedule = training.schedule =
-      schedule_for(options, ceil_div(settings.batch, full.samples), training.cut);
-
-  std::vector<StagedBlock> staged = {stage_block(whole, mesh, training.cut, schedule)};
+  blocks_.push_back(compile_block(model, layout, full));
   if (const int64_t rest = settings.batch % full.samples; rest > 0) {
-    const WholeBlock remainder = compile_block(model, layout, {std::string(blocks::remainder), rest, full.seq, true});
-    staged.push_back(stage_block(remainder, mesh, training.cut, schedule));
+    blocks_.push_back(compile_block(model, layout, {std::string(blocks::remainder), rest, full.seq, true}));
+  }
+  for (const WholeBlock& block : blocks_) recomputers_.emplace_back(block.sharded, layout.mesh());
+  if (settings.evaluates) {
+    evaluation_ = compile_block(model, layout, {std::string(blocks::evaluate), full.samples, full.seq});
+  }
+
+  const ShardedGraph& whole = blocks_.front().sharded;
+  CompiledTraining& training = training_;
+  training.step_flops = flops_of(whole.graph) * static_cast<double>(settings.batch) / static_cast<double>(full.samples);
+  training.shardings = shard_parameters(parameters_, layout, whole);
+  training.cut = cut_model(whole.graph, stage_count(options.pipeline, options.pp, options.vpp), options.cut);
+  training.schedule = schedule_for(options, ceil_div(settings.batch, full.samples), training.cut);
+}
+
+RecomputePlan TrainingCompiler::in_every_layer(RecomputeRule rule) const {
+  RecomputePlan plan;
+  for (const std::string& layer : recomputer().layers()) plan[layer] = rule;
+  return plan;
+}
+
+CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
+  const LayoutOptions& options = layout_.options();
+  const Mesh& mesh = layout_.mesh();
+  const WholeBlock& whole = blocks_.front();
+  CompiledTraining training = training_;
+  const Schedule& schedule = training.schedule;
+
+  std::vector<StagedBlock> staged;
+  for (size_t i = 0; i < blocks_.size(); ++i) {
+    const WholeBlock& block = blocks_[i];
+    const std::vector<Replay> replays = choose_replays(recomputers_[i], plan);
+    if (i == 0) training.replays = replays;
+    std::optional<WholeBlock> replaying;
+    if (!replays.empty()) replaying = {block.name, recomputers_[i].with_replays(replays), block.weights};
+    staged.push_back(stage_block(replaying ? *replaying : block, mesh, training.cut, schedule));
   }
 
   const std::map<std::string, std::vector<int>> holders = find_holders(schedule, staged.front().stages);
   std::vector<std::vector<HeldParameter>> held(options.pp);
-  for (const Parameter& parameter : parameters) {
+  for (const Parameter& parameter : parameters_) {
     const std::vector<int>& ranks = holders.at(parameter.name());
     for (const int rank : ranks) held[rank].push_back({parameter, training.shardings.at(parameter.name()), ranks});
   }
@@ -167,7 +192,7 @@ CompiledTraining compile_training(const Model& model, const Layout& layout, cons
   for (int rank = 0; rank < options.pp; ++rank) {
     Module& module = pipeline.modules.emplace_back(mesh, rank);
     for (const HeldParameter& parameter : held[rank]) declare_state(module, parameter);
-    module.add_block(std::string(blocks::random_weights), random_weights_graph(held[rank], settings.seed));
+    module.add_block(std::string(blocks::random_weights), random_weights_graph(held[rank], settings_.seed));
     module.add_block(std::string(blocks::zero_moments), zero_moments_graph(held[rank]));
   }
 
@@ -179,16 +204,17 @@ CompiledTraining compile_training(const Model& model, const Layout& layout, cons
     Module& module = pipeline.modules[rank];
     const std::vector<StepSum> sums = step_sums(whole.sharded.graph, module);
     module.add_block(std::string(blocks::update),
-                     insert_reshards(update_graph(held[rank], settings.adamw, {rank, options.pp}, sums), mesh));
+                     insert_reshards(update_graph(held[rank], settings_.adamw, {rank, options.pp}, sums), mesh));
     calls[rank].push_back({std::string(blocks::update)});
     module.add_sequence(sequences::step, calls[rank]);
   }
 
-  if (settings.evaluates) {
-    const SampleBlock block{std::string(blocks::evaluate), full.samples, full.seq};
-    add_evaluation(pipeline, compile_block(model, layout, block), training.cut, schedule);
-  }
+  if (evaluation_) add_evaluation(pipeline, *evaluation_, training.cut, schedule);
   return training;
+}
+
+CompiledTraining compile_training(const Model& model, const Layout& layout, const TrainingSettings& settings) {
+  return TrainingCompiler(model, layout, settings).compile({});
 }
 
 Pipeline compile_evaluation(const Model& model, int64_t samples, int64_t seq) {

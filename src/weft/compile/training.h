@@ -2,12 +2,14 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "weft/compile/cut.h"
 #include "weft/compile/forward.h"
 #include "weft/compile/module.h"
+#include "weft/compile/recompute.h"
 #include "weft/ops/adamw.h"
 
 namespace weft {
@@ -46,11 +48,46 @@ struct CompiledTraining {
   std::map<std::string, ParameterShardings> shardings;
   /// Matrix FLOPs of one step, over all ranks.
   double step_flops = 0;
+  /// Of a whole micro-batch, for the layers that have one.
+  std::vector<Replay> replays;
 };
 
 /// The block that takes whole micro-batches.
 SampleBlock micro_batch_block(const Layout& layout, const TrainingSettings& settings);
 
+/// A block's graph for the whole model, with explicit reshards.
+struct WholeBlock {
+  std::string name;
+  ShardedGraph sharded;
+  std::set<std::string> weights;
+};
+
+/// Does once the work that no choice of recompute changes. That includes the cut and the schedule, which decide the
+/// order of some sums. The layout must outlive it.
+class TrainingCompiler {
+ public:
+  TrainingCompiler(const Model& model, const Layout& layout, const TrainingSettings& settings);
+  TrainingCompiler(const TrainingCompiler&) = delete;
+  TrainingCompiler& operator=(const TrainingCompiler&) = delete;
+
+  /// For a whole micro-batch.
+  const Recomputer& recomputer() const { return recomputers_.front(); }
+  RecomputePlan in_every_layer(RecomputeRule rule) const;
+  CompiledTraining compile(const RecomputePlan& plan) const;
+
+ private:
+  const Layout& layout_;
+  TrainingSettings settings_;
+  std::vector<Parameter> parameters_;
+  /// A whole micro-batch, and then the remainder if there is one.
+  std::vector<WholeBlock> blocks_;
+  std::vector<Recomputer> recomputers_;
+  std::optional<WholeBlock> evaluation_;
+  /// Without the pipeline and the replays.
+  CompiledTraining training_;
+};
+
+/// With no recompute.
 CompiledTraining compile_training(const Model& model, const Layout& layout, const TrainingSettings& settings);
 
 /// For one rank, with the weights and the evaluating sequence alone.

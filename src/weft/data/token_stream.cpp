@@ -59,6 +59,7 @@ void TokenStream::read(int64_t start, std::span<int32_t> into) const {
     const int64_t count = std::min(std::ssize(into), starts_[file + 1] - start);
     visit_tokens(files_[file],
                  [&](auto ids) { std::copy_n(ids.begin() + (start - starts_[file]), count, into.begin()); });
+    files_[file].release(start - starts_[file], count);
     start += count;
     into = into.subspan(count);
   }
@@ -73,7 +74,13 @@ int64_t TokenStream::next_document(int64_t token) const {
 void TokenStream::check_ids(int64_t vocab_size) const {
   for (const TokenFile& file : files_) {
     visit_tokens(file, [&](auto ids) {
-      const size_t at = find_outside(ids, vocab_size);
+      constexpr size_t run = 1 << 18;
+      size_t at = 0;
+      for (size_t start = 0; at == start && start < ids.size(); start += run) {
+        const auto part = ids.subspan(start, std::min(run, ids.size() - start));
+        at += find_outside(part, vocab_size);
+        file.release(static_cast<int64_t>(start), std::ssize(part));
+      }
       if (at == ids.size()) return;
       refuse(
           "{}: token {} (at byte {}) has the id {}, outside the model's vocabulary of {}; use the model's own "

@@ -35,6 +35,10 @@ struct TokenFile {
   std::optional<DocumentStarts> documents;
 
   int64_t size() const { return static_cast<int64_t>(mapping.bytes().size() / byte_size(type)); }
+  /// Tokens that have been read would otherwise count as the process's memory, up to the whole file.
+  void release(int64_t start, int64_t count) const {
+    mapping.release(start * byte_size(type), count * byte_size(type));
+  }
 };
 
 /// The tokens of several files, end to end. The mappings survive a fork.

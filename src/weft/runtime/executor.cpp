@@ -11,8 +11,6 @@
 namespace weft {
 namespace {
 
-size_t offset_of(const Operand& operand, size_t slot) { return operand.offset + (operand.in_slot ? slot : 0); }
-
 /// Peers read an arena in place, unless sharing it would cost the kernels their huge pages.
 DeviceMemory allocate_arena(size_t bytes, Device& device, Communicator& communicator) {
   const bool shared = communicator.engine().segment() != nullptr && shared_pages_are_as_fast();
@@ -20,8 +18,8 @@ DeviceMemory allocate_arena(size_t bytes, Device& device, Communicator& communic
 }
 
 /// `arena` may be null when the kernel is only asked for its workspace. `variant` is as in Compute.
-KernelCall make_call(const Instruction& instruction, std::byte* arena, size_t slot, size_t variant) {
-  const auto at = [&](const Operand& operand) { return arena == nullptr ? nullptr : arena + offset_of(operand, slot); };
+KernelCall make_call(const Instruction& instruction, std::byte* arena, const Slots& slots, size_t variant) {
+  const auto at = [&](const Operand& operand) { return arena == nullptr ? nullptr : arena + operand.offset_in(slots); };
   const auto tensor = [&](const Operand& operand) {
     return DeviceTensor{at(operand),        operand.global.dtype, operand.box.shape,
                         operand.box.origin, operand.global.shape, operand.global.routed};
@@ -37,18 +35,18 @@ KernelCall make_call(const Instruction& instruction, std::byte* arena, size_t sl
   return call;
 }
 
+}  // namespace
+
 size_t workspace_bytes(const Program& program, Device& device) {
   size_t most = 0;
   for (const auto& [name, instructions] : program.blocks) {
     for (const Instruction& instruction : instructions) {
       if (!instruction.is_kernel()) continue;
-      most = std::max(most, device.prepare(make_call(instruction, nullptr, 0, 0)).workspace_bytes);
+      most = std::max(most, device.prepare(make_call(instruction, nullptr, {}, 0)).workspace_bytes);
     }
   }
   return most;
 }
-
-}  // namespace
 
 Executor::Executor(const Program& program, Device& device, Communicator& communicator)
     : program_(program),
@@ -64,15 +62,15 @@ Executor::Executor(const Program& program, Device& device, Communicator& communi
   }
   std::set<std::string_view> called;
   for (const auto& [name, calls] : program.sequences) {
-    for (const ProgramCall& call : calls) bind(*called.insert(call.block).first, call.slot);
+    for (const ProgramCall& call : calls) bind(*called.insert(call.block).first, call.slots);
   }
   for (const auto& [name, instructions] : program.blocks) {
-    if (!called.contains(name)) bind(name, 0);
+    if (!called.contains(name)) bind(name, {});
   }
 }
 
-void Executor::bind(std::string_view block, size_t slot) {
-  const auto [entry, is_new] = actions_.try_emplace({block, slot});
+void Executor::bind(std::string_view block, const Slots& slots) {
+  const auto [entry, is_new] = actions_.try_emplace({block, slots});
   if (!is_new) return;
   std::map<int, Operation*> started;
   for (const Instruction& instruction : program_.blocks.find(block)->second) {
@@ -80,13 +78,13 @@ void Executor::bind(std::string_view block, size_t slot) {
       entry->second.emplace_back(Awaited{started.at(*instruction.ticket)});
       continue;
     }
-    entry->second.push_back(prepare(instruction, slot));
+    entry->second.push_back(prepare(instruction, slots));
     if (instruction.ticket) started[*instruction.ticket] = std::get<Transfer>(entry->second.back()).operation.get();
   }
 }
 
-Executor::Action Executor::prepare(const Instruction& instruction, size_t slot) {
-  const auto at = [&](const Operand& operand) { return memory_.get() + offset_of(operand, slot); };
+Executor::Action Executor::prepare(const Instruction& instruction, const Slots& slots) {
+  const auto at = [&](const Operand& operand) { return memory_.get() + operand.offset_in(slots); };
   if (instruction.as<MessageOp>() != nullptr) {
     const bool sends = instruction.as<Send>() != nullptr;
     const Operand& payload = sends ? instruction.inputs[0] : instruction.outputs[0];
@@ -98,20 +96,20 @@ Executor::Action Executor::prepare(const Instruction& instruction, size_t slot) 
     if (addend && addend->accumulator) compute.accumulators.push_back(*addend->accumulator);
   }
   for (size_t variant = 0; variant < size_t{1} << compute.accumulators.size(); ++variant) {
-    compute.variants.push_back(device_.prepare(make_call(instruction, memory_.get(), slot, variant)));
+    compute.variants.push_back(device_.prepare(make_call(instruction, memory_.get(), slots, variant)));
   }
   return compute;
 }
 
 void Executor::run(std::string_view block) {
-  const auto found = actions_.find({block, 0});
+  const auto found = actions_.find({block, Slots{}});
   if (found == actions_.end()) fail("the program has no block {} that runs alone", block);
   perform(found->second, nullptr);
 }
 
 void Executor::run(const ProgramCall& call) {
   mailboxes_.expect(call);
-  perform(std::span(actions_.at({call.block, call.slot})).subspan(call.begin, call.end - call.begin), &call);
+  perform(std::span(actions_.at({call.block, call.slots})).subspan(call.begin, call.end - call.begin), &call);
 }
 
 void Executor::begin_accumulation() { std::fill(accumulating_.begin(), accumulating_.end(), false); }

@@ -14,6 +14,9 @@
 
 namespace weft {
 
+/// The scratch memory that a program's kernels need beside its arena.
+size_t workspace_bytes(const Program& program, Device& device);
+
 /// Runs one rank's Program. All memory is taken, and all kernels and transfers are prepared, on construction.
 class Executor {
  public:
@@ -60,8 +63,8 @@ class Executor {
   };
   using Action = std::variant<Compute, Transfer, Awaited, Mail>;
 
-  void bind(std::string_view block, size_t slot);
-  Action prepare(const Instruction& instruction, size_t slot);
+  void bind(std::string_view block, const Slots& slots);
+  Action prepare(const Instruction& instruction, const Slots& slots);
   void perform(std::span<const Action> actions, const ProgramCall* call);
   void launch(const Compute& compute);
   std::byte* address(const Operand& buffer, size_t at, size_t bytes) const;
@@ -73,8 +76,8 @@ class Executor {
   size_t memory_bytes_;
   /// The arena, then the workspace.
   DeviceMemory memory_;
-  /// By block and slot.
-  std::map<std::pair<std::string_view, size_t>, std::vector<Action>> actions_;
+  /// By block and slots.
+  std::map<std::pair<std::string_view, Slots>, std::vector<Action>> actions_;
   std::vector<bool> accumulating_;
 };
 

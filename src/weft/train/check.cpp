@@ -42,6 +42,8 @@ TrainConfig on_one_rank(TrainConfig config) {
   config.zero = 0;
   config.vpp = config.zero_group = config.micro_batch = config.threads = std::nullopt;
   config.shard.clear();
+  config.recompute = TrainConfig().recompute;
+  config.memory.clear();
   return config;
 }
 

@@ -41,7 +41,7 @@ Evaluation evaluate(const InputConfig& config) {
   const int64_t seq = std::min(longest, tokens.size - 1);
   const Pipeline pipeline =
       compile_evaluation(source.model, default_micro_batch(ceil_div(tokens.size - 1, seq), seq), seq);
-  check_fit(config.model, job_bytes(pipeline), "try a lower --seq or a smaller model");
+  check_fit(config, source, pipeline, "try a lower --seq or a smaller model");
   Communicator alone;
   Rank rank(pipeline, threads, alone);
   load_pretrained(rank.executor, *source.weights, stored_tensors(source.model));

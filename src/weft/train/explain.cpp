@@ -14,6 +14,7 @@
 #include "weft/compile/stage_ops.h"
 #include "weft/graph/print.h"
 #include "weft/sharding/reshard.h"
+#include "weft/train/memory.h"
 
 namespace weft {
 namespace {
@@ -63,21 +64,38 @@ class Explainer {
     return axes;
   }
 
-  /// Within a mesh, rank 0 has a largest part of everything.
   Json memory() const {
-    Program program;
-    for (const Module& module : modules_) {
-      if (Program own = compile_program(module, 0); own.arena_bytes > program.arena_bytes) program = std::move(own);
-    }
+    const std::vector<ProcessMemory> memories =
+        process_memories(plan_.training.pipeline, *plan_.config.threads, plan_.source);
+    const auto fullest = std::ranges::max_element(memories, {}, &ProcessMemory::total);
     std::map<BufferKind, size_t> bytes;
     size_t all_buffers = 0;
-    for (const auto& [name, part] : program.buffers) {
-      bytes[modules_[program.pipeline_rank].buffers().at(name).kind] += part.bytes();
-      all_buffers += part.bytes();
+    for (const auto& [name, buffer] : modules_[fullest - memories.begin()].buffers()) {
+      const size_t part = aligned_size(part_bytes(buffer.type, buffer.sharding));
+      bytes[buffer.kind] += part;
+      all_buffers += part;
     }
-    return {{"weights", bytes[BufferKind::weight]},      {"gradients", bytes[BufferKind::gradient]},
-            {"optimizer", bytes[BufferKind::optimizer]}, {"activations", program.arena_bytes - all_buffers},
-            {"buffers", bytes[BufferKind::other]},       {"arena", program.arena_bytes}};
+    return {{"weights", bytes[BufferKind::weight]},
+            {"gradients", bytes[BufferKind::gradient]},
+            {"optimizer", bytes[BufferKind::optimizer]},
+            {"activations", fullest->arena - all_buffers},
+            {"buffers", bytes[BufferKind::other] + fullest->workspace + fullest->transfers},
+            {"program", fullest->program},
+            {"total", fullest->total()}};
+  }
+
+  /// Layers of one stage that are alike share a row.
+  Json recompute() const {
+    Json rows = Json::array();
+    for (const Replay& replay : plan_.training.replays) {
+      const int stage = plan_.training.cut.stage_of_scope.at(replay.layer);
+      if (rows.empty() || rows.back()["stage"] != stage || rows.back()["ops"] != Json(replay.ops)) {
+        rows.push_back(
+            {{"stage", stage}, {"layers", Json::array()}, {"ops", replay.ops}, {"freed_bytes", replay.freed_bytes}});
+      }
+      rows.back()["layers"].push_back(replay.layer);
+    }
+    return rows;
   }
 
   Json tensors(const std::string& pattern) const {
@@ -220,6 +238,7 @@ Json explain(const TrainingPlan& plan, const std::string& pattern) {
   const Explainer explainer(plan);
   return {{"mesh", explainer.mesh()},
           {"memory", explainer.memory()},
+          {"recompute", explainer.recompute()},
           {"tensors", explainer.tensors(pattern)},
           {"collectives", explainer.collectives()},
           {"schedule", explainer.schedule()},

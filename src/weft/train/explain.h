@@ -6,7 +6,7 @@
 
 namespace weft {
 
-/// The mesh, memory, shardings with their origins, collectives with their bytes and causes, schedule and warnings.
+/// The mesh, memory, recompute, shardings with their origins, collectives with their causes, schedule and warnings.
 /// With a `pattern`, the shardings are those of the tensors that it matches, each traced back to an annotation.
 /// Without one they are the weights', and layers that are alike share a line.
 Json explain(const TrainingPlan& plan, const std::string& pattern);

@@ -32,6 +32,17 @@ std::string tensor_text(const Json& tensor) {
                             text_of(tensor["gradient"]), text_of(tensor["stored"]));
 }
 
+std::string recompute_text(const Json& rows) {
+  std::string text = rows.empty() ? "  nothing\n" : "";
+  for (const Json& row : rows) {
+    const Json& layers = row["layers"];
+    const std::string last = layers.size() > 1 ? " to " + text_of(layers.back()) : "";
+    text += fmt::format("  {}{}: {} less for each layer and micro-batch\n      {}\n", text_of(layers.front()), last,
+                        format_bytes(row["freed_bytes"]), joined(row["ops"], ", "));
+  }
+  return text;
+}
+
 std::string collectives_text(const Json& collectives) {
   if (collectives.empty()) return "  none\n";
   std::string text;
@@ -56,7 +67,7 @@ std::string explanation_text(const Json& explanation) {
   for (const auto& kind : explanation["memory"].items()) {
     text += fmt::format("  {:12}{:>11}\n", kind.key(), format_bytes(kind.value()));
   }
-  text += "\nShardings\n";
+  text += "\nRecomputed\n" + recompute_text(explanation["recompute"]) + "\nShardings\n";
   for (const Json& tensor : explanation["tensors"]) text += tensor_text(tensor);
   text += "\nCollectives of a step, with the bytes that a rank sends\n" + collectives_text(explanation["collectives"]);
   const Json& schedule = explanation["schedule"];

@@ -80,7 +80,7 @@ Generation generate(const GenerateConfig& config, const std::function<void(std::
   const int64_t known = std::ssize(prompt) - 1;
   const int64_t chunk = known == 0 ? 1 : ceil_div(known, ceil_div(known, most_prefill_tokens));
   const Pipeline pipeline{{compile_generation(source.model, chunk, known + config.tokens)}};
-  check_fit(config.model, job_bytes(pipeline), "try fewer --tokens or a smaller model");
+  check_fit(config, source, pipeline, "try fewer --tokens or a smaller model");
   Communicator alone;
   Rank rank(pipeline, config.threads.value_or(default_cpu_threads(1)), alone);
   load_pretrained(rank.executor, *source.weights, stored_tensors(source.model));

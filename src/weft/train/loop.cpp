@@ -15,6 +15,20 @@
 namespace weft {
 namespace {
 
+/// The plan's estimate, unless the process is already larger than that allows for.
+uint64_t planned_bytes(const TrainingPlan& plan, const Rank& rank) {
+  const TrainConfig& config = plan.config;
+  // The arena is not resident until it is written.
+  const uint64_t program =
+      std::max(program_bytes(plan.training.pipeline, rank.program, *config.threads, plan.source), resident_bytes());
+  const uint64_t total = program + rank.executor.memory_bytes() + rank.executor.transfer_bytes();
+  if (!config.memory.empty() && total > memory_bytes(config)) {
+    refuse("--memory {}: this process needs {}, more than was planned, since {} of it is not tensors; give more",
+           config.memory, format_bytes(total), format_bytes(program));
+  }
+  return total;
+}
+
 class Loop {
  public:
   Loop(const Job& job, Trainer& trainer)
@@ -25,10 +39,8 @@ class Loop {
         peak_flops_(trainer_.rank().device->peak_flops() * communicator_.size()),
         saved_step_(job.start != nullptr ? job.start->step() : 0),
         progress_(job.last_step) {
-    // The arena is not resident until it is written.
     Rank& rank = trainer_.rank();
-    const uint64_t planned = resident_bytes() + rank.executor.memory_bytes() + rank.executor.transfer_bytes();
-    usage_ = {.planned_bytes = static_cast<int64_t>(planned),
+    usage_ = {.planned_bytes = static_cast<int64_t>(planned_bytes(job.plan, rank)),
               .arena_bytes = static_cast<int64_t>(rank.program.arena_bytes),
               .live_bytes = static_cast<int64_t>(rank.program.live_bytes),
               .sent_bytes_per_step = 0};
@@ -146,6 +158,7 @@ class Loop {
 }  // namespace
 
 void run_job(const Job& job, Communicator& peers) {
+  release_free_memory();
   if (peers.size() > 1) {
     Trainer trainer(job.plan, job.data.training, peers, false);
     return Loop(job, trainer).run();

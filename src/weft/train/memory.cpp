@@ -1,13 +1,18 @@
 #include "weft/train/memory.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <fstream>
 #include <limits>
 #include <optional>
+#include <set>
 
 #include "weft/base/error.h"
 #include "weft/base/text.h"
-#include "weft/compile/program.h"
+#include "weft/device/cpu/cpu_device.h"
+#include "weft/runtime/executor.h"
+#include "weft/transfer/footprint.h"
 
 namespace weft {
 namespace {
@@ -28,7 +33,41 @@ uint64_t cgroup_headroom(const fs::path& group, bool version_2) {
   return *limit - std::min(*limit, read_number(group / "memory.stat", version_2 ? "anon" : "total_rss").value_or(0));
 }
 
+/// The mailboxes that a rank sends or receives through. It holds the latter only if they come from another host.
+uint64_t used_mailbox_bytes(const Pipeline& pipeline, const Program& program) {
+  std::set<int> used;
+  for (const auto& [name, calls] : program.sequences) {
+    for (const Call& call : calls) {
+      for (const auto& [message, port] : call.ports) used.insert(port.mailbox);
+    }
+  }
+  uint64_t bytes = 0;
+  for (const int mailbox : used) bytes += pipeline.mailbox_bytes[mailbox];
+  return bytes;
+}
+
 }  // namespace
+
+// The sizes are measured ones, rounded up.
+uint64_t program_bytes(const Pipeline& pipeline, const Program& program, int64_t threads, const ModelSource& source) {
+  constexpr uint64_t code = 17 << 20, thread = 640 << 10, value = 1024, call = 512, action = 768;
+  constexpr uint64_t for_each_tokenizer_byte = 5;
+  uint64_t bytes = code + threads * thread;
+  for (const Module& module : pipeline.modules) {
+    for (const auto& [name, block] : module.blocks()) bytes += block.graph.values().size() * value;
+    for (const auto& [name, calls] : module.sequences()) bytes += calls.size() * call;
+  }
+  // The executor prepares a block once for each place that its slots take.
+  std::set<std::pair<std::string_view, Slots>> bound;
+  for (const auto& [name, calls] : program.sequences) {
+    for (const ProgramCall& one : calls) {
+      if (bound.emplace(one.block, one.slots).second) bytes += program.blocks.at(one.block).size() * action;
+    }
+  }
+  if (!source.tokenizer) return bytes;
+  for (const auto& [name, content] : source.tokenizer->files()) bytes += content.size() * for_each_tokenizer_byte;
+  return bytes;
+}
 
 uint64_t available_memory(const fs::path& root) {
   const std::optional<uint64_t> kibibytes = read_number(root / "proc/meminfo", "MemAvailable:");
@@ -49,22 +88,39 @@ uint64_t available_memory(const fs::path& root) {
 uint64_t resident_bytes() { return read_number("/proc/self/status", "VmRSS:").value_or(0) * 1024; }
 uint64_t peak_resident_bytes() { return read_number("/proc/self/status", "VmHWM:").value_or(0) * 1024; }
 
-uint64_t job_bytes(const Pipeline& pipeline) {
-  // The kernels' workspace, the transfers' rings and the program itself.
-  constexpr double beside_arena = 96 << 20;
-  double bytes = 0;
-  for (const size_t mailbox : pipeline.mailbox_bytes) bytes += static_cast<double>(mailbox);
+std::vector<ProcessMemory> process_memories(const Pipeline& pipeline, int64_t threads, const ModelSource& source) {
+  const std::unique_ptr<Device> device = make_cpu_device({static_cast<int>(threads)});
+  // A larger job spans hosts, and its ranks have no rings to each other.
+  constexpr int most_on_a_host = 256;
+  const int ranks = std::min(most_on_a_host, pipeline.mesh_size() * static_cast<int>(pipeline.modules.size()));
+  std::vector<ProcessMemory> memories;
   for (const Module& module : pipeline.modules) {
-    bytes += static_cast<double>(compile_program(module, 0).arena_bytes) + beside_arena;
+    const Program program = compile_program(module, 0);
+    const uint64_t workspace = workspace_bytes(program, *device);
+    const uint64_t routes = transfer_footprint(ranks, program.arena_bytes + workspace);
+    memories.push_back({program.arena_bytes, workspace, routes + used_mailbox_bytes(pipeline, program),
+                        program_bytes(pipeline, program, threads, source)});
   }
-  return static_cast<uint64_t>(std::min(bytes * pipeline.mesh_size(), 0x1p63));
+  return memories;
 }
 
-void check_fit(const std::string& model, uint64_t needed_bytes, std::string_view cure) {
-  const uint64_t available = available_memory();
-  if (needed_bytes <= available) return;
-  refuse("--model {}: needs {} of memory, but this machine has {} free; {}", model, format_bytes(needed_bytes),
+void release_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+void refuse_size(const std::string& model, uint64_t needed, uint64_t available, std::string_view cure) {
+  refuse("--model {}: needs {} of memory, but this machine has {} free; {}", model, format_bytes(needed),
          format_bytes(available), cure);
+}
+
+void check_fit(const InputConfig& config, const ModelSource& source, const Pipeline& pipeline, std::string_view cure) {
+  const uint64_t needed =
+      process_memories(pipeline, config.threads.value_or(default_cpu_threads(1)), source)[0].total();
+  if (const uint64_t available = available_memory(); needed > available) {
+    refuse_size(config.model, needed, available, cure);
+  }
 }
 
 }  // namespace weft

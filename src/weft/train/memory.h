@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "weft/base/file.h"
-#include "weft/compile/module.h"
+#include "weft/compile/program.h"
+#include "weft/train/model_source.h"
 
 namespace weft {
 
@@ -15,10 +17,28 @@ uint64_t available_memory(const fs::path& root = "/");
 uint64_t resident_bytes();
 uint64_t peak_resident_bytes();
 
-/// Roughly what all the job's processes need together.
-uint64_t job_bytes(const Pipeline& pipeline);
+/// What one rank's process takes. It follows from the options alone, so that every process and every run plans alike.
+struct ProcessMemory {
+  uint64_t arena = 0;
+  uint64_t workspace = 0;
+  /// Shared with other ranks.
+  uint64_t transfers = 0;
+  /// Code, threads, graphs and the tokenizer: an estimate on the safe side.
+  uint64_t program = 0;
+
+  uint64_t total() const { return arena + workspace + transfers + program; }
+};
+
+uint64_t program_bytes(const Pipeline& pipeline, const Program& program, int64_t threads, const ModelSource& source);
+/// For each rank of the pipeline, that of the first in its mesh, which has a largest part of everything.
+std::vector<ProcessMemory> process_memories(const Pipeline& pipeline, int64_t threads, const ModelSource& source);
+
+/// Gives the memory that has been freed back to the system, so that ranks do not inherit it.
+void release_free_memory();
 
 /// Refuses a job that needs more than is available.
-void check_fit(const std::string& model, uint64_t needed_bytes, std::string_view cure);
+[[noreturn]] void refuse_size(const std::string& model, uint64_t needed, uint64_t available, std::string_view cure);
+/// For a job of one rank.
+void check_fit(const InputConfig& config, const ModelSource& source, const Pipeline& pipeline, std::string_view cure);
 
 }  // namespace weft

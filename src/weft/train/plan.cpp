@@ -6,6 +6,7 @@
 #include "weft/base/text.h"
 #include "weft/compile/verifier.h"
 #include "weft/device/cpu/cpu_device.h"
+#include "weft/train/fit.h"
 #include "weft/train/memory.h"
 
 namespace weft {
@@ -62,22 +63,24 @@ void resolve_balance_weight(TrainConfig& config, Model& model) {
   }
 }
 
-std::string memory_cure(const TrainingPlan& plan) {
-  const bool replicates = *plan.config.dp * plan.config.cp > 1 && plan.config.zero < 3;
-  return fmt::format("try {}{}a lower --seq or a smaller model", replicates ? "--zero 3, " : "",
-                     plan.settings.micro_batch > 1 ? "--micro-batch 1, " : "");
+uint64_t free_bytes(const TrainConfig& config) { return config.joined_free_bytes.value_or(available_memory()); }
+
+/// A plan to look at may be for any machine, so only --memory limits it.
+MemoryLimit memory_limit(const TrainConfig& config, Purpose purpose) {
+  if (!config.memory.empty()) return {.each_rank = memory_bytes(config)};
+  return purpose == Purpose::run_here ? MemoryLimit{.job = free_bytes(config)} : MemoryLimit{};
 }
 
-/// Halves a micro-batch that the user did not choose until the job fits.
-void fit_into_memory(TrainingPlan& plan) {
-  const auto needed = [&] { return job_bytes(plan.training.pipeline); };
-  uint64_t bytes = needed();
-  while (bytes > available_memory() && !plan.config.micro_batch && plan.settings.micro_batch > 1) {
-    plan.settings.micro_batch /= 2;
-    plan.training = compile_training(plan.source.model, plan.layout, plan.settings);
-    bytes = needed();
+/// --memory holds for each rank, and does not make the machine any larger.
+void check_machine(const TrainingPlan& plan) {
+  const Pipeline& pipeline = plan.training.pipeline;
+  const uint64_t available = free_bytes(plan.config);
+  if (plan.config.memory.empty() || memory_bytes(plan.config) <= available / *plan.config.ranks) return;
+  uint64_t needed = 0;
+  for (const ProcessMemory& memory : process_memories(pipeline, *plan.config.threads, plan.source)) {
+    needed += memory.total() * pipeline.mesh_size();
   }
-  check_fit(plan.config.model, bytes, memory_cure(plan));
+  if (needed > available) refuse_size(plan.config.model, needed, available, "lower --memory, or leave it out");
 }
 
 void verify(const Pipeline& pipeline) {
@@ -108,11 +111,12 @@ TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
   if (!config.threads) config.threads = default_cpu_threads(static_cast<int>(*config.ranks));
 
   const Layout layout(layout_options(config), source.model.parameters());
-  const TrainingSettings settings = training_settings(config, source.model);
-  CompiledTraining training = compile_training(source.model, layout, settings);
-  TrainingPlan plan{std::move(config), std::move(source), layout, settings, std::move(training)};
+  TrainingSettings settings = training_settings(config, source.model);
+  FittedTraining fitted = fit_training(config, source, layout, settings, memory_limit(config, purpose));
+  settings.micro_batch = fitted.micro_batch;
+  TrainingPlan plan{std::move(config), std::move(source), layout, settings, std::move(fitted.training)};
   if (purpose == Purpose::run_here) {
-    fit_into_memory(plan);
+    check_machine(plan);
     verify(plan.training.pipeline);
   }
   if (plan.config.zero > 0 && !plan.config.zero_group) plan.config.zero_group = *plan.config.dp * plan.config.cp;

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "weft/base/error.h"
+#include "weft/base/text.h"
 #include "weft/compile/pipeline/schedule.h"
 #include "weft/models/presets.h"
 
@@ -129,6 +130,11 @@ Options train_options(TrainConfig& config) {
       {"zero-group", "N", &config.zero_group, "Split within groups of N such ranks, and replicate across them.", 1},
       {"shard", "RULE...", &config.shard,
        "Your own sharding of named tensors, such as `*.up_proj.weight: mlp=tp, embed=dp`."},
+      choice("recompute", config.recompute,
+             "What the backward pass makes again. selective: what is cheap for its size. auto: as little as fits.",
+             {"none", "selective", "full", "auto"}),
+      {"memory", "SIZE", &config.memory,
+       "The most that each rank's process may take, such as 2GiB. Default: the ranks share what is free."},
 
       {"out", "DIR", &config.out, "The run's folder."},
       {"save-every", "N", &config.save_every, "Save every N steps and after the last. 0 for only the last."},
@@ -146,6 +152,7 @@ Options train_options(TrainConfig& config) {
 
 void resolve_options(TrainConfig& config) {
   resolve_ranks(config);
+  if (!config.memory.empty()) memory_bytes(config);
   config.min_lr = config.min_lr.value_or(config.lr / 10);
   config.warmup = config.warmup.value_or(config.steps / 20);
   if (*config.min_lr > config.lr) refuse("--min-lr {}: is above --lr {}; lower it", *config.min_lr, config.lr);
@@ -156,6 +163,11 @@ void resolve_options(TrainConfig& config) {
     if (config.eval_every == 0) refuse("--val-data: is never used with --eval-every 0; drop one");
     config.val_fraction = 0;
   }
+}
+
+uint64_t memory_bytes(const TrainConfig& config) {
+  if (const std::optional<uint64_t> bytes = parse_bytes(config.memory)) return *bytes;
+  refuse("--memory: cannot be '{}'; give a size such as 512MiB, 1.5GiB or 2GB", config.memory);
 }
 
 double learning_rate(const TrainConfig& config, int64_t step) {

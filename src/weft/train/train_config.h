@@ -67,6 +67,8 @@ struct TrainConfig : InputConfig {
   TransferConfig transfer;
   /// No option. In a job that a launcher has started, it stands in for this machine's free memory.
   std::optional<uint64_t> joined_free_bytes;
+  std::string recompute = "auto";
+  std::string memory;
 
   std::string out = "runs/default";
   int64_t save_every = 500;
@@ -85,6 +87,9 @@ Option export_dtype_option(std::string& target);
 /// Fills in what follows from other options, and refuses options that contradict each other. What depends on the model
 /// or the machine is left to plan_training.
 void resolve_options(TrainConfig& config);
+
+/// The value of --memory, which must be given.
+uint64_t memory_bytes(const TrainConfig& config);
 
 /// The learning rate of a step, counted from 1, under resolved options.
 double learning_rate(const TrainConfig& config, int64_t step);

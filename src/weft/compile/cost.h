@@ -1,0 +1,20 @@
+// A model of time, for the choices that the compiler makes. Its unit is the time of one FLOP in a matrix product, and
+// it depends on shapes alone, so that every rank and every run chooses alike.
+#pragma once
+
+#include "weft/sharding/sharded_graph.h"
+
+namespace weft {
+
+/// A core multiplies about this many times as fast as it reads or writes bytes that are not in its cache.
+inline constexpr double cost_of_memory_byte = 6;
+/// A byte that is sent is copied at both ends, and the ranks wait for each other.
+inline constexpr double cost_of_sent_byte = 30;
+
+/// The bytes of a value on a rank with a largest part.
+size_t largest_part_bytes(const ShardedGraph& block, const Mesh& mesh, ValueId id);
+
+/// On a rank with the largest parts.
+double node_cost(const ShardedGraph& block, const Mesh& mesh, const Node& node);
+
+}  // namespace weft

@@ -1,0 +1,192 @@
+#include "weft/compile/recompute.h"
+
+#include <algorithm>
+#include <set>
+
+#include "weft/compile/cost.h"
+#include "weft/compile/cut.h"
+#include "weft/compile/min_cut.h"
+#include "weft/graph/rewrite.h"
+#include "weft/ops/elementwise.h"
+#include "weft/ops/routing.h"
+#include "weft/sharding/reshard.h"
+
+namespace weft {
+namespace {
+
+class ReplayWriter {
+ public:
+  ReplayWriter(const ShardedGraph& source, const std::vector<Replay>& replays)
+      : source_(source), graph_(source.graph), first_(graph_.values().size()), second_(first_.size()) {
+    for (const Replay& replay : replays) replayed_.insert(replay.nodes.begin(), replay.nodes.end());
+  }
+
+  ShardedGraph run() {
+    // A rewrite numbers the inputs first, in their order.
+    for (const ValueId id : graph_.inputs()) {
+      first_[id] = {&result_.graph, static_cast<ValueId>(result_.shardings.size())};
+      result_.shardings.push_back(source_.shardings[id]);
+    }
+    rewrite(graph_, result_.graph, [&](const Node& node, std::vector<Tensor> inputs) {
+      if (node.place.phase != Phase::forward) {
+        replay_for(node);
+        result_.graph.enter(node.place);
+        inputs = newest(node.inputs);
+      }
+      return add(node.op, inputs, node.outputs, first_);
+    });
+    return std::move(result_);
+  }
+
+ private:
+  void find_missing(const Node& reader, std::set<NodeId>& missing) const {
+    for (const ValueId id : reader.inputs) {
+      const NodeId producer = graph_.value(id).producer;
+      if (replayed_.contains(producer) && second_[id].graph == nullptr && missing.insert(producer).second) {
+        find_missing(graph_.nodes()[producer], missing);
+      }
+    }
+  }
+
+  /// A weight gradient that is put off would otherwise keep a replay's inputs, which tend to be larger than its result.
+  void replay_for(const Node& reader) {
+    std::set<NodeId> missing;
+    find_missing(reader, missing);
+    for (const NodeId index : missing) {
+      const Node& node = graph_.nodes()[index];
+      std::shared_ptr<const Op> op = node.op;
+      if (const auto* reshard = node.as<Reshard>()) {
+        op = std::make_shared<Reshard>(reshard->from, reshard->to, reshard->cause + ", again");
+      }
+      result_.graph.enter({node.place.scope, Phase::input_gradient});
+      add(op, newest(node.inputs), node.outputs, second_);
+    }
+  }
+
+  std::vector<Tensor> newest(const std::vector<ValueId>& ids) const {
+    std::vector<Tensor> tensors;
+    for (const ValueId id : ids) tensors.push_back(second_[id].graph != nullptr ? second_[id] : first_[id]);
+    return tensors;
+  }
+
+  std::vector<Tensor> add(const std::shared_ptr<const Op>& op, const std::vector<Tensor>& inputs,
+                          const std::vector<ValueId>& outputs, std::vector<Tensor>& copies) {
+    std::vector<Tensor> results = result_.graph.add(op, inputs);
+    for (size_t i = 0; i < results.size(); ++i)
+      copies[outputs[i]] = result_.set(results[i], source_.shardings[outputs[i]]);
+    return results;
+  }
+
+  const ShardedGraph& source_;
+  const Graph& graph_;
+  std::set<NodeId> replayed_;
+  ShardedGraph result_;
+  // Each value's copy in the result, and its replayed one.
+  std::vector<Tensor> first_;
+  std::vector<Tensor> second_;
+};
+
+}  // namespace
+
+Recomputer::Recomputer(const ShardedGraph& block, const Mesh& mesh)
+    : block_(block), graph_(block.graph), node_facts_(graph_.nodes().size()), value_facts_(graph_.values().size()) {
+  for (const Output& output : graph_.outputs()) value_facts_[output.value].leaves_layer = true;
+  for (NodeId index = 0; index < graph_.nodes().size(); ++index) {
+    const Node& node = graph_.nodes()[index];
+    for (const ValueId id : node.inputs) {
+      const NodeId producer = graph_.value(id).producer;
+      ValueFacts& value = value_facts_[id];
+      ++value.readers;
+      value.read_backward |= node.place.phase != Phase::forward;
+      value.leaves_layer |= producer == no_node || graph_.nodes()[producer].place.scope != node.place.scope;
+    }
+    if (node.place.phase != Phase::forward || !is_layer(node.place.scope)) continue;
+    if (!nodes_of_.contains(node.place.scope)) layer_names_.push_back(node.place.scope);
+    nodes_of_[node.place.scope].push_back(index);
+    const auto* reshard = node.as<Reshard>();
+    const bool reduces = reshard != nullptr && !reshard->from.partial.empty();
+    node_facts_[index] = {node_cost(block, mesh, node), !reduces && node.op->flops(graph_.types(node.inputs)) == 0};
+    for (const ValueId id : node.outputs) value_facts_[id].bytes = largest_part_bytes(block, mesh, id);
+  }
+  find_what_stays();
+}
+
+void Recomputer::find_what_stays() {
+  for (const auto& [layer, nodes] : nodes_of_) {
+    for (const NodeId index : nodes) {
+      const Node& node = graph_.nodes()[index];
+      node_facts_[index].stays = node.op->has_effect() || node.as<ChooseExperts>() != nullptr;
+      for (const ValueId id : node.outputs) {
+        if (!value_facts_[id].leaves_layer) continue;
+        node_facts_[index].stays = true;
+        value_facts_[id].bytes = 0;
+      }
+      if (node.as<Add>() == nullptr) continue;
+      // A sum that is fused into an op (see steps.h) rounds otherwise than one that is not. So a fused one is replayed
+      // with its op, and no replay may make another one fusable.
+      const ValueId later = std::ranges::max(node.inputs);
+      for (const ValueId id : node.inputs) {
+        const NodeId producer = graph_.value(id).producer;
+        if (producer == no_node) continue;
+        const Node& maker = graph_.nodes()[producer];
+        if (!maker.op->takes_addend(id - maker.outputs[0])) continue;
+        if (id == later && value_facts_[id].readers == 1) {
+          node_facts_[index].fused_into = producer;
+        } else {
+          node_facts_[producer].stays = true;
+        }
+      }
+    }
+  }
+}
+
+// The source's side has the values that the backward pass needs, and the nodes that it replays.
+Replay Recomputer::choose(const std::string& layer, RecomputeRule rule) const {
+  if (rule.byte_worth == 0) return {layer};
+  const std::vector<NodeId>& nodes = nodes_of_.at(layer);
+  CutProblem problem;
+  std::map<NodeId, size_t> replayed;
+  std::map<ValueId, size_t> needed;
+  for (const NodeId index : nodes) {
+    const Node& node = graph_.nodes()[index];
+    const NodeFacts& facts = node_facts_[index];
+    const size_t vertex = replayed[index] = problem.add_vertex();
+    const bool stays = facts.stays || (rule.cheap_only && !facts.is_cheap);
+    problem.add_edge(vertex, CutProblem::sink, stays ? CutProblem::uncuttable : facts.cost);
+    if (facts.fused_into != no_node) {
+      const auto op = replayed.find(facts.fused_into);
+      problem.add_edge(vertex, op == replayed.end() ? CutProblem::sink : op->second, CutProblem::uncuttable);
+    }
+    for (const ValueId id : node.inputs) {
+      if (needed.contains(id)) problem.add_edge(vertex, needed[id], CutProblem::uncuttable);
+    }
+    for (const ValueId id : node.outputs) {
+      needed[id] = problem.add_vertex();
+      problem.add_edge(needed[id], vertex, rule.byte_worth * static_cast<double>(value_facts_[id].bytes));
+      if (value_facts_[id].read_backward) problem.add_edge(CutProblem::source, needed[id], CutProblem::uncuttable);
+    }
+  }
+  const std::vector<bool> chosen = std::move(problem).solve();
+
+  Replay replay{layer};
+  size_t kept = 0;
+  for (const NodeId index : nodes) {
+    const Node& node = graph_.nodes()[index];
+    for (const ValueId id : node.outputs) {
+      if (value_facts_[id].read_backward) replay.freed_bytes += value_facts_[id].bytes;
+      if (chosen[needed[id]] && !chosen[replayed[index]]) kept += value_facts_[id].bytes;
+    }
+    if (!chosen[replayed[index]]) continue;
+    replay.nodes.push_back(index);
+    replay.ops.emplace_back(node.op->name());
+    replay.cost += node_facts_[index].cost;
+  }
+  replay.freed_bytes -= kept;
+  return replay;
+}
+
+ShardedGraph Recomputer::with_replays(const std::vector<Replay>& replays) const {
+  return ReplayWriter(block_, replays).run();
+}
+
+}  // namespace weft

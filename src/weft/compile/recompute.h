@@ -1,0 +1,76 @@
+// Lets the backward pass make some of a layer's activations again, so that they need not be kept.
+//
+// What to replay is a cheapest cut through the layer, between the bytes that are kept and the time that replaying
+// takes. Only what the backward pass reads is replayed, just before its first reader, and all readers share that copy.
+// A layer's inputs are always kept, and so is routing. Replayed values have the same bits as the first ones.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "weft/sharding/sharded_graph.h"
+
+namespace weft {
+
+struct RecomputeRule {
+  /// The time that one byte less is worth, in the unit of cost.h.
+  double byte_worth = 0;
+  /// Leaves out matrix products and sums over ranks.
+  bool cheap_only = false;
+};
+
+inline constexpr RecomputeRule full_recompute{0x1p30};
+inline constexpr RecomputeRule selective_recompute{0x1p30, true};
+
+/// By a layer's scope. Other layers keep everything.
+using RecomputePlan = std::map<std::string, RecomputeRule>;
+
+/// What one layer runs again for each micro-batch, on a rank with the largest parts.
+struct Replay {
+  std::string layer;
+  std::vector<NodeId> nodes;
+  /// The names of their ops.
+  std::vector<std::string> ops;
+  size_t freed_bytes = 0;
+  double cost = 0;
+};
+
+/// For a graph of the forward and backward pass whose reshards are explicit. It and the mesh must outlive this.
+class Recomputer {
+ public:
+  Recomputer(const ShardedGraph& block, const Mesh& mesh);
+
+  /// In the order of the forward pass.
+  const std::vector<std::string>& layers() const { return layer_names_; }
+  Replay choose(const std::string& layer, RecomputeRule rule) const;
+  ShardedGraph with_replays(const std::vector<Replay>& replays) const;
+
+ private:
+  void find_what_stays();
+
+  const ShardedGraph& block_;
+  const Graph& graph_;
+  std::vector<std::string> layer_names_;
+  /// Each layer's forward nodes.
+  std::map<std::string, std::vector<NodeId>> nodes_of_;
+
+  struct NodeFacts {
+    double cost = 0;
+    bool is_cheap = false;
+    bool stays = false;
+    /// For a sum that is fused into the op that makes one of its terms: that op.
+    NodeId fused_into = no_node;
+  };
+  struct ValueFacts {
+    /// What not keeping it saves.
+    size_t bytes = 0;
+    int readers = 0;
+    bool read_backward = false;
+    bool leaves_layer = false;
+  };
+  std::vector<NodeFacts> node_facts_;
+  std::vector<ValueFacts> value_facts_;
+};
+
+}  // namespace weft
