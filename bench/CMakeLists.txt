@@ -18,3 +18,6 @@ target_link_libraries(bench_net PRIVATE weft_transfer)
 find_package(MPI REQUIRED COMPONENTS CXX)
 add_executable(bench_transfer transfer.cpp)
 target_link_libraries(bench_transfer PRIVATE weft_transfer MPI::MPI_CXX)
+
+add_executable(bench_fusion fusion.cpp)
+target_link_libraries(bench_fusion PRIVATE weft_runtime)

@@ -208,7 +208,7 @@ INSTANTIATE_TEST_SUITE_P(Cpu, Kernels, testing::ValuesIn(cpu_instruction_sets())
                          [](const auto& info) { return info.param; });
 
 TEST(OpTable, ReachesEveryOp) {
-  std::set<std::string> reached{"reshape"};  // A view has no kernel.
+  std::set<std::string> reached{"reshape", "fused"};  // A view has no kernel, and fusion_test.cpp covers the other.
   for (const OpCase& row : op_cases()) {
     if (row.model_sized) continue;
     const CaseGraph built(row);

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
-#include "weft/compile/steps.h"
+#include "weft/compile/fusion.h"
+#include "weft/ops/fused.h"
+#include "weft/ops/linear.h"
 
 namespace weft {
 namespace {
@@ -16,10 +18,26 @@ struct Storage {
   Spot spot;
 };
 
+void join_last_two(std::vector<Instruction>& instructions) {
+  const Instruction next = std::move(instructions.back());
+  instructions.pop_back();
+  Instruction& whole = instructions.back();
+  const auto part_of = [](const Instruction& one) {
+    return Fused::Part{one.op, one.inputs.size(), one.outputs.size()};
+  };
+  std::vector<Fused::Part> parts =
+      whole.as<Fused>() != nullptr ? whole.as<Fused>()->parts : std::vector{part_of(whole)};
+  parts.push_back(part_of(next));
+  whole.op = std::make_shared<Fused>(std::move(parts));
+  whole.inputs.insert(whole.inputs.end(), next.inputs.begin(), next.inputs.end());
+  whole.outputs.insert(whole.outputs.end(), next.outputs.begin(), next.outputs.end());
+  whole.addends.insert(whole.addends.end(), next.addends.begin(), next.addends.end());
+}
+
 class BlockLowering {
  public:
   BlockLowering(const Module& module, const ShardedGraph& block, const Program& program)
-      : program_(program), steps_(make_steps(block, program.mesh, program.rank)) {
+      : program_(program), steps_(fuse_steps(make_steps(block, program.mesh, program.rank), block.graph)) {
     const size_t count = block.graph.values().size();
     for (ValueId id = 0; id < count; ++id) {
       const TensorType& type = block.graph.value(id).type;
@@ -38,7 +56,12 @@ class BlockLowering {
 
   BlockMemory place(Pauses pauses, size_t temporaries_start) {
     std::vector<Lifetime> lifetimes;
-    for (const Storage& storage : storages_) lifetimes.push_back(storage.lifetime);
+    for (const Storage& storage : storages_) {
+      // The parts of a fused kernel run at the same time.
+      Lifetime& lifetime = lifetimes.emplace_back(storage.lifetime);
+      lifetime.first = head_of(lifetime.first);
+      while (lifetime.last + 1 < steps_.size() && steps_[lifetime.last + 1].joins_previous) ++lifetime.last;
+    }
     const PartStarts starts{first_step_of(Phase::input_gradient), first_step_of(Phase::weight_gradient)};
     const BlockPlacement placement = place_block(lifetimes, starts, pauses);
     for (size_t index = 0; index < storages_.size(); ++index) {
@@ -66,6 +89,7 @@ class BlockLowering {
           addend = Addend{output, accumulators.emplace(result.buffer, accumulators.size()).first->second};
         }
       }
+      if (step.joins_previous) join_last_two(instructions);
     }
     return instructions;
   }
@@ -74,6 +98,12 @@ class BlockLowering {
   Operand operand(ValueId id) const {
     const Storage& storage = storages_[storage_of_[id]];
     return {parts_[id].global, parts_[id].box, storage.spot.offset, storage.spot.slot};
+  }
+
+  /// The first step of the kernel that a step is part of.
+  size_t head_of(size_t index) const {
+    while (index < steps_.size() && steps_[index].joins_previous) --index;
+    return index;
   }
 
   /// Views do not count, since they leave no instruction for a call to start at.
@@ -138,6 +168,12 @@ class BlockLowering {
     if (!donor) return std::nullopt;
     const size_t storage = storage_of_[*donor];
     const auto readers = std::ranges::count(step.reads(), storage, [&](ValueId id) { return storage_of_[id]; });
+    // A product is still reading its inputs when the ops that are fused into it start to write.
+    const Step& head = steps_[head_of(index)];
+    if (step.joins_previous && dynamic_cast<const Linear*>(head.op.get()) != nullptr &&
+        std::ranges::count(head.inputs, storage, [&](ValueId id) { return storage_of_[id]; }) > 0) {
+      return std::nullopt;
+    }
     const bool free = storages_[storage].reusable && storages_[storage].lifetime.last == index && readers == 1;
     return free ? donor : std::nullopt;
   }

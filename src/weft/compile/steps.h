@@ -27,6 +27,8 @@ struct Step {
   Place place;
   /// As in Instruction. A collective reads its inputs until its Await.
   std::optional<int> ticket;
+  /// Whether it runs in one kernel with the step before it. See fusion.h.
+  bool joins_previous = false;
 
   /// A view has no instruction, unless it awaits something.
   bool runs() const { return ticket || !op->is_view(); }

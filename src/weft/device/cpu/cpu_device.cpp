@@ -9,14 +9,13 @@
 
 #include "weft/base/error.h"
 #include "weft/device/cpu/kernels/kernel.h"
-#include "weft/ops/activation.h"
 #include "weft/ops/adamw.h"
 #include "weft/ops/attention.h"
-#include "weft/ops/dropout.h"
 #include "weft/ops/elementwise.h"
 #include "weft/ops/embedding.h"
 #include "weft/ops/experts.h"
 #include "weft/ops/fill.h"
+#include "weft/ops/fused.h"
 #include "weft/ops/linear.h"
 #include "weft/ops/loss.h"
 #include "weft/ops/norm.h"
@@ -42,13 +41,11 @@ constexpr std::array<Binder, sizeof...(OpTypes)> binders_of() {
 }
 
 constexpr auto binders =
-    binders_of<Activate, ActivateGrad, Gated, GatedGrad, AdamW, Attention, AttentionResumed, AttentionGrad,
-               CachedAttention, Dropout, Copy, Add, Multiply, AddBias, Embedding, EmbeddingGrad, Fill, RandomNormal,
-               Linear, LinearWeightGrad, LinearCrossEntropy, LinearCrossEntropyGrad, LogSumExp, CrossEntropy,
-               CrossEntropyGrad, RmsNorm, LayerNorm, NormInputGrad, NormWeightGrad, Sum, Broadcast, SumSquares, Slice,
-               RopeAngles, Rope, ChooseExperts, ChooseExpertsGrad, CountRoutes, ExpertLoad, BalanceLoss,
-               BalanceLossGrad, Dispatch, Combine, GroupedLinear, GroupedWeightGrad, RoutedGated, RoutedGatedGrad,
-               PackTokens, UnpackTokens>();
+    binders_of<Fused, AdamW, Attention, AttentionResumed, AttentionGrad, CachedAttention, Copy, Multiply, Embedding,
+               EmbeddingGrad, Fill, RandomNormal, Linear, LinearWeightGrad, LinearCrossEntropy, LinearCrossEntropyGrad,
+               LogSumExp, CrossEntropy, CrossEntropyGrad, NormWeightGrad, Sum, Broadcast, SumSquares, Slice, RopeAngles,
+               ChooseExperts, ChooseExpertsGrad, CountRoutes, ExpertLoad, BalanceLoss, BalanceLossGrad, Dispatch,
+               Combine, GroupedLinear, GroupedWeightGrad, RoutedGated, RoutedGatedGrad, PackTokens, UnpackTokens>();
 
 class CpuDevice final : public Device {
  public:
@@ -57,6 +54,9 @@ class CpuDevice final : public Device {
   DeviceMemory allocate(size_t bytes) override { return allocate_huge_pages(bytes); }
 
   Kernel prepare(const KernelCall& call) override {
+    if (std::optional<SpanKernel> spans = find_span_kernel(cpu_.simd, call)) {
+      return plain_kernel([this, spans = std::move(*spans)] { spans.run_all(cpu_); });
+    }
     for (const Binder& binder : binders) {
       if (*binder.op_type == typeid(*call.op)) return binder.bind(cpu_, call);
     }

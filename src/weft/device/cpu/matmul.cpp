@@ -73,6 +73,11 @@ class Blocks {
 
   int64_t per_rectangle() const { return deep_ * wide_; }
   int64_t strips() const { return strips_; }
+  int64_t across() const { return across_; }
+  bool completes_sums(int64_t index) const { return index % deep_ == deep_ - 1; }
+  int64_t first_column(int64_t rectangle_index) const {
+    return unit_split_point(whole_.n, line_floats, across_, rectangle_index % across_);
+  }
 
   /// Empty past the rectangle's last block.
   Product at(int64_t rectangle_index, int64_t index) const {
@@ -105,6 +110,7 @@ class Lookahead {
   /// Adds one of `parts` equal parts of a matrix, in the order of memory.
   void add(Matrix matrix, int64_t rows, int64_t columns, int64_t parts = 1, int64_t part = 0) {
     if (!matrix.row_major()) return add(matrix.transposed(), columns, rows, parts, part);
+    if (size_ == regions_.size()) return;
     const int64_t first = split_point(rows, parts, part);
     regions_[size_++] = {matrix.from(first, 0).data, matrix.row_stride, split_point(rows, parts, part + 1) - first,
                          columns};
@@ -118,15 +124,14 @@ class Lookahead {
   }
 
  private:
-  std::array<Region, 4> regions_;
+  std::array<Region, 7> regions_;
   size_t size_ = 0;
 };
 
-void multiply_strip(const Simd& simd, const MatmulScratch& scratch, int64_t index) {
+/// `ahead` has what to fetch first.
+void multiply_strip(const Simd& simd, const MatmulScratch& scratch, int64_t index, Lookahead& ahead) {
   const Product &block = scratch.block, &next = scratch.next_block;
   const int64_t strips = ceil_div(block.m, strip_rows), later = strips - 1 - index;
-  if (later < 0 || block.n == 0) return;
-  Lookahead ahead;
   if (later > 0 || next.n > 0) ahead.add_operands(later > 0 ? strip_of(block, index + 1) : strip_of(next, 0));
   const int64_t parts = std::min(fetching_strips, strips);
   if (next.n > 0 && later < parts) ahead.add(next.b, next.k, next.n, parts, parts - 1 - later);
@@ -142,7 +147,32 @@ void multiply_strip(const Simd& simd, const MatmulScratch& scratch, int64_t inde
   simd.multiply_panels(strip, ahead.regions());
 }
 
-void multiply_packed(Processor& cpu, const Product& p) {
+/// Multiplies a strip and runs the epilogue on the whole units that it completes within its rectangle.
+void finish_strip(const Simd& simd, const MatmulScratch& scratch, int64_t index, const Product& whole,
+                  int64_t rectangle_column, const Epilogue& epilogue) {
+  const Product strip = strip_of(scratch.block, index);
+  const int64_t offset = strip.c - whole.c, column = offset % whole.n, unit = epilogue.spans.unit;
+  Lookahead ahead;
+  for (const float* operand : epilogue.operands) ahead.add({operand + offset, whole.n}, strip.m, strip.n);
+  multiply_strip(simd, scratch, index, ahead);
+  const int64_t begin = std::max(column / unit * unit, round_up(rectangle_column, unit));
+  const int64_t end = (column + strip.n) / unit * unit;
+  for (int64_t row = 0, start = offset - column; row < strip.m && begin < end; ++row, start += whole.n) {
+    epilogue.spans.run(start + begin, start + end);
+  }
+}
+
+/// The units that lie in two rectangles or more.
+void finish_borders(Processor& cpu, const Product& p, const Blocks& blocks, const SpanKernel& spans) {
+  for (int64_t rectangle = 1, done = 0; rectangle < blocks.across(); ++rectangle) {
+    const int64_t border = blocks.first_column(rectangle), begin = border / spans.unit * spans.unit;
+    if (begin == border || begin < done) continue;
+    done = begin + spans.unit;
+    cpu.for_rows(p.m, spans.unit, [&](int64_t row) { spans.run(row * p.n + begin, row * p.n + done); });
+  }
+}
+
+void multiply_packed(Processor& cpu, const Product& p, const Epilogue* epilogue) {
   const Blocks blocks(p, cpu.pool.size(), cpu.simd.panel_width);
   for (MatmulScratch& scratch : cpu.matmul_scratch) {
     scratch.block_id = -1;
@@ -161,9 +191,17 @@ void multiply_packed(Processor& cpu, const Product& p) {
     // waits for are running.
     std::atomic<int64_t>& done = cpu.matmul_scratch[rectangle].strips_done;
     while (done < block * blocks.strips()) std::this_thread::yield();
-    multiply_strip(cpu.simd, mine, task % blocks.strips());
+    if (const int64_t strip = task % blocks.strips(); strip * strip_rows < mine.block.m && mine.block.n > 0) {
+      if (epilogue != nullptr && blocks.completes_sums(block)) {
+        finish_strip(cpu.simd, mine, strip, p, blocks.first_column(rectangle), *epilogue);
+      } else {
+        Lookahead ahead;
+        multiply_strip(cpu.simd, mine, strip, ahead);
+      }
+    }
     ++done;
   });
+  if (epilogue != nullptr) finish_borders(cpu, p, blocks, epilogue->spans);
 }
 
 void multiply_unpacked(Processor& cpu, const Product& p) {
@@ -181,11 +219,12 @@ void write_empty_sums(Processor& cpu, const Product& p) {
 
 }  // namespace
 
-void matmul(Processor& cpu, const Product& p) {
+void matmul(Processor& cpu, const Product& p, const Epilogue* epilogue) {
   if (p.m == 0 || p.n == 0) return;
-  if (p.k == 0) return write_empty_sums(cpu, p);
-  if (p.m <= few_rows && (p.a.row_major() || p.b.row_major())) return multiply_unpacked(cpu, p);
-  multiply_packed(cpu, p);
+  const bool has_few_rows = p.m <= few_rows && (p.a.row_major() || p.b.row_major());
+  if (p.k > 0 && !has_few_rows) return multiply_packed(cpu, p, epilogue);
+  p.k == 0 ? write_empty_sums(cpu, p) : multiply_unpacked(cpu, p);
+  if (epilogue != nullptr) epilogue->spans.run_all(cpu);
 }
 
 }  // namespace weft

@@ -3,14 +3,16 @@
 
 namespace weft {
 
-Kernel cpu_kernel(Processor& cpu, const Dropout& op, Operands io) {
-  const Extent extent = as_matrix(io.shape(0));
-  const int64_t n = extent.columns, first_column = io.call.inputs[0].origin.back();
-  return row_kernel(cpu, extent,
-                    [=, mask = op.mask, x = io.in(0), keys = io.ints(1), y = io.out()](const Simd& simd, int64_t row) {
-                      const uint32_t key = dropout_row_key(mask, keys[row]);
-                      simd.dropout(dropout_rule(mask), key, first_column, x + row * n, y + row * n, n);
-                    });
+SpanKernel span_kernel(const Simd& simd, const Dropout& op, Operands io) {
+  const int64_t n = io.shape(0).back(), first_column = io.call.inputs[0].origin.back();
+  const DropoutRule rule = dropout_rule(op.mask);
+  return {io.size(0), 1,
+          [=, &simd, mask = op.mask, x = io.in(0), keys = io.ints(1), y = io.out()](int64_t begin, int64_t end) {
+            for_row_pieces(begin, end, n, [&](int64_t row, int64_t column, int64_t count) {
+              const int64_t at = row * n + column;
+              simd.dropout(rule, dropout_row_key(mask, keys[row]), first_column + column, x + at, y + at, count);
+            });
+          }};
 }
 
 }  // namespace weft

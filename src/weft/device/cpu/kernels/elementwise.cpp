@@ -12,11 +12,10 @@ Kernel cpu_kernel(Processor& cpu, const Copy& /*op*/, Operands io) {
                      });
 }
 
-Kernel cpu_kernel(Processor& cpu, const Add& /*op*/, Operands io) {
-  return flat_kernel(cpu, io.size(0),
-                     [a = io.in(0), b = io.in(1), y = io.out()](const Simd& simd, int64_t at, int64_t n) {
-                       simd.add(a + at, b + at, y + at, n);
-                     });
+SpanKernel span_kernel(const Simd& simd, const Add& /*op*/, Operands io) {
+  return {io.size(0), 1, [&simd, a = io.in(0), b = io.in(1), y = io.out()](int64_t at, int64_t end) {
+            simd.add(a + at, b + at, y + at, end - at);
+          }};
 }
 
 Kernel cpu_kernel(Processor& cpu, const Multiply& /*op*/, Operands io) {
@@ -26,12 +25,13 @@ Kernel cpu_kernel(Processor& cpu, const Multiply& /*op*/, Operands io) {
                      });
 }
 
-Kernel cpu_kernel(Processor& cpu, const AddBias& op, Operands io) {
-  const Extent extent = as_matrix(io.shape(0), io.shape(0).size() - op.bias_rank);
-  return row_kernel(cpu, extent,
-                    [n = extent.columns, x = io.in(0), bias = io.in(1), y = io.out()](const Simd& simd, int64_t row) {
-                      simd.add(x + row * n, bias, y + row * n, n);
-                    });
+SpanKernel span_kernel(const Simd& simd, const AddBias& /*op*/, Operands io) {
+  return {io.size(0), 1,
+          [&simd, n = io.size(1), x = io.in(0), bias = io.in(1), y = io.out()](int64_t begin, int64_t end) {
+            for_row_pieces(begin, end, n, [&](int64_t row, int64_t column, int64_t count) {
+              simd.add(x + row * n + column, bias + column, y + row * n + column, count);
+            });
+          }};
 }
 
 }  // namespace weft

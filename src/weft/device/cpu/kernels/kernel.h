@@ -1,9 +1,10 @@
-// What the files of this folder share. Each defines cpu_kernel for the ops of the ops/ header with its name.
+// What the files of this folder share. Each defines cpu_kernel, or span_kernel if the op can be fused, for the ops of
+// the ops/ header with its name.
 #pragma once
 
 #include <numeric>
 
-#include "weft/device/cpu/processor.h"
+#include "weft/device/cpu/span_kernel.h"
 
 namespace weft {
 
@@ -78,20 +79,31 @@ inline void write_total(std::span<const double> terms, const float* addend, floa
   *out = static_cast<float>(std::accumulate(terms.begin(), terms.end(), addend ? double{*addend} : 0.0));
 }
 
-Kernel cpu_kernel(Processor& cpu, const struct Activate& op, Operands io);
-Kernel cpu_kernel(Processor& cpu, const struct ActivateGrad& op, Operands io);
-Kernel cpu_kernel(Processor& cpu, const struct Gated& op, Operands io);
-Kernel cpu_kernel(Processor& cpu, const struct GatedGrad& op, Operands io);
+SpanKernel span_kernel(const Simd& simd, const struct Activate& op, Operands io);
+SpanKernel span_kernel(const Simd& simd, const struct ActivateGrad& op, Operands io);
+SpanKernel span_kernel(const Simd& simd, const struct Gated& op, Operands io);
+SpanKernel span_kernel(const Simd& simd, const struct GatedGrad& op, Operands io);
+SpanKernel span_kernel(const Simd& simd, const struct Dropout& op, Operands io);
+SpanKernel span_kernel(const Simd& simd, const struct Add& op, Operands io);
+SpanKernel span_kernel(const Simd& simd, const struct AddBias& op, Operands io);
+SpanKernel span_kernel(const Simd& simd, const struct RmsNorm& op, Operands io);
+SpanKernel span_kernel(const Simd& simd, const struct LayerNorm& op, Operands io);
+SpanKernel span_kernel(const Simd& simd, const struct NormInputGrad& op, Operands io);
+SpanKernel span_kernel(const Simd& simd, const struct Rope& op, Operands io);
+/// Empty for any other op.
+std::optional<SpanKernel> find_span_kernel(const Simd& simd, const KernelCall& call);
+
+/// What a Linear computes.
+Product product_of(const struct Linear& op, Operands io);
+
+Kernel cpu_kernel(Processor& cpu, const struct Fused& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct AdamW& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct Attention& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct AttentionResumed& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct AttentionGrad& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct CachedAttention& op, Operands io);
-Kernel cpu_kernel(Processor& cpu, const struct Dropout& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct Copy& op, Operands io);
-Kernel cpu_kernel(Processor& cpu, const struct Add& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct Multiply& op, Operands io);
-Kernel cpu_kernel(Processor& cpu, const struct AddBias& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct Embedding& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct EmbeddingGrad& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct Fill& op, Operands io);
@@ -103,16 +115,12 @@ Kernel cpu_kernel(Processor& cpu, const struct LinearCrossEntropyGrad& op, Opera
 Kernel cpu_kernel(Processor& cpu, const struct LogSumExp& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct CrossEntropy& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct CrossEntropyGrad& op, Operands io);
-Kernel cpu_kernel(Processor& cpu, const struct RmsNorm& op, Operands io);
-Kernel cpu_kernel(Processor& cpu, const struct LayerNorm& op, Operands io);
-Kernel cpu_kernel(Processor& cpu, const struct NormInputGrad& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct NormWeightGrad& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct Sum& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct Broadcast& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct SumSquares& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct Slice& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct RopeAngles& op, Operands io);
-Kernel cpu_kernel(Processor& cpu, const struct Rope& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct ChooseExperts& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct ChooseExpertsGrad& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct CountRoutes& op, Operands io);

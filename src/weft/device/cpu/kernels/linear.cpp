@@ -6,27 +6,33 @@
 namespace weft {
 namespace {
 
-Kernel product_kernel(Processor& cpu, Operands io, Product product) {
+Product into_result(Operands io, Product product) {
   product.addend = io.addend();
   product.c = io.out();
   product.c_stride = product.n;
+  return product;
+}
+
+Kernel product_kernel(Processor& cpu, const Product& product) {
   return plain_kernel([&cpu, product] { matmul(cpu, product); });
 }
 
 }  // namespace
 
-Kernel cpu_kernel(Processor& cpu, const Linear& op, Operands io) {
+Product product_of(const Linear& op, Operands io) {
   const size_t row_rank = io.shape(0).size() - op.in_rank;
   const auto [m, k] = as_matrix(io.shape(0), row_rank);
   const int64_t n = as_matrix(io.call.outputs[0].shape, row_rank).columns;
   const Matrix weight = op.order == WeightOrder::out_in ? Matrix{io.in(1), k}.transposed() : Matrix{io.in(1), n};
-  return product_kernel(cpu, io, {m, n, k, {io.in(0), k}, weight});
+  return into_result(io, {m, n, k, {io.in(0), k}, weight});
 }
+
+Kernel cpu_kernel(Processor& cpu, const Linear& op, Operands io) { return product_kernel(cpu, product_of(op, io)); }
 
 Kernel cpu_kernel(Processor& cpu, const LinearWeightGrad& op, Operands io) {
   const auto [k, m] = as_matrix(io.shape(0), op.row_rank);
   const int64_t n = as_matrix(io.shape(1), op.row_rank).columns;
-  return product_kernel(cpu, io, {m, n, k, Matrix{io.in(0), m}.transposed(), {io.in(1), n}});
+  return product_kernel(cpu, into_result(io, {m, n, k, Matrix{io.in(0), m}.transposed(), {io.in(1), n}}));
 }
 
 }  // namespace weft

@@ -5,12 +5,18 @@
 namespace weft {
 namespace {
 
-Kernel norm_kernel(Processor& cpu, Operands io, float epsilon, const float* bias, float* means) {
-  const Extent extent = as_matrix(io.shape(0));
-  const int64_t n = extent.columns;
-  return row_kernel(
-      cpu, extent,
-      [=, x = io.in(0), weight = io.in(1), y = io.out(0), rstds = io.out(1)](const Simd& simd, int64_t row) {
+/// A kernel that calls `body(row, n)` for rows of n elements.
+template <typename Body>
+SpanKernel whole_rows_kernel(Operands io, Body body) {
+  const int64_t n = io.shape(0).back();
+  return {io.size(0), n, [n, body](int64_t begin, int64_t end) {
+            for (int64_t row = begin / n; row * n < end; ++row) body(row, n);
+          }};
+}
+
+SpanKernel norm_kernel(const Simd& simd, Operands io, float epsilon, const float* bias, float* means) {
+  return whole_rows_kernel(
+      io, [=, &simd, x = io.in(0), weight = io.in(1), y = io.out(0), rstds = io.out(1)](int64_t row, int64_t n) {
         const RowStatistics statistics = simd.normalize(x + row * n, weight, bias, epsilon, y + row * n, n);
         rstds[row] = statistics.rstd;
         if (means) means[row] = statistics.mean;
@@ -28,20 +34,19 @@ struct SavedStatistics {
 
 }  // namespace
 
-Kernel cpu_kernel(Processor& cpu, const RmsNorm& op, Operands io) {
-  return norm_kernel(cpu, io, op.epsilon, nullptr, nullptr);
+SpanKernel span_kernel(const Simd& simd, const RmsNorm& op, Operands io) {
+  return norm_kernel(simd, io, op.epsilon, nullptr, nullptr);
 }
 
-Kernel cpu_kernel(Processor& cpu, const LayerNorm& op, Operands io) {
-  return norm_kernel(cpu, io, op.epsilon, io.in(2), io.out(2));
+SpanKernel span_kernel(const Simd& simd, const LayerNorm& op, Operands io) {
+  return norm_kernel(simd, io, op.epsilon, io.in(2), io.out(2));
 }
 
-Kernel cpu_kernel(Processor& cpu, const NormInputGrad& op, Operands io) {
-  const Extent extent = as_matrix(io.shape(0));
+SpanKernel span_kernel(const Simd& simd, const NormInputGrad& op, Operands io) {
   const SavedStatistics saved(op, io, 3);
   const float *dy = io.in(0), *x = io.in(1), *weight = io.in(2), *addend = io.addend();
-  return row_kernel(cpu, extent, [=, &op, dx = io.out()](const Simd& simd, int64_t row) {
-    const int64_t n = extent.columns, at = row * n;
+  return whole_rows_kernel(io, [=, &simd, &op, dx = io.out()](int64_t row, int64_t n) {
+    const int64_t at = row * n;
     simd.norm_input_grad(dy + at, x + at, weight, saved[row], op.centered, advance_optional(addend, at), dx + at, n);
   });
 }

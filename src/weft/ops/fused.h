@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+
+#include "weft/graph/op.h"
+
+namespace weft {
+
+/// Ops that run as one kernel, each on what those before it have just written, while that is still in the cache. The
+/// inputs and the results are those of the parts, one part after another, and the bits are those of the parts alone.
+///
+/// All parts' first results have one shape. Each part works row by row, but the first, which may be a Linear.
+struct Fused final : Op {
+  struct Part {
+    std::shared_ptr<const Op> op;
+    size_t inputs = 0;
+    size_t results = 0;
+  };
+
+  explicit Fused(std::vector<Part> parts) : parts(std::move(parts)) {}
+  std::string_view name() const override { return "fused"; }
+  std::string attributes() const override;
+  std::vector<TensorType> infer(Types inputs) const override;
+  FactorRule rule(Types inputs) const override;
+
+  std::vector<Part> parts;
+};
+
+}  // namespace weft
