@@ -10,6 +10,9 @@ namespace {
 
 using Order = std::vector<size_t>;
 
+/// Any order but that of their start takes quadratic time.
+constexpr size_t most_for_any_order = 10'000;
+
 Placement place_in_order(std::span<const Lifetime> lifetimes, const Order& order) {
   const bool by_start = std::ranges::is_sorted(order, {}, [&](size_t index) { return lifetimes[index].first; });
   Placement placement{std::vector<size_t>(lifetimes.size())};
@@ -30,8 +33,50 @@ Order order_by(std::span<const Lifetime> lifetimes, Key key) {
   for (size_t index = 0; index < lifetimes.size(); ++index) {
     if (lifetimes[index].bytes > 0) order.push_back(index);
   }
-  std::ranges::stable_sort(order, {}, [&](size_t index) { return key(lifetimes[index]); });
+  std::ranges::stable_sort(order, {}, key);
   return order;
+}
+
+size_t good_enough_for(std::span<const Lifetime> lifetimes) {
+  const size_t least = most_live_at_once(lifetimes);
+  return least + least / 128;
+}
+
+Placement search_orders(std::span<const Lifetime> lifetimes) {
+  const auto start = [&](size_t index) { return lifetimes[index].first; };
+  const auto longest = [&](size_t index) {
+    return std::pair(~(lifetimes[index].last - start(index)), ~lifetimes[index].bytes);
+  };
+  const auto largest = [&](size_t index) { return std::pair(~lifetimes[index].bytes, start(index)); };
+  // Saved activations nest, so that the longest first stack without gaps. Slots of one size lose nothing as they come.
+  std::array orders = {order_by(lifetimes, longest), order_by(lifetimes, start), order_by(lifetimes, largest)};
+  const size_t count = orders[0].size();
+  if (count > most_for_any_order) return place_in_order(lifetimes, orders[1]);
+  const size_t rounds = std::clamp<size_t>(1'000'000 / (count * count + 1), 1, 12);
+  const size_t good_enough = good_enough_for(lifetimes);
+
+  Placement best{{}, SIZE_MAX};
+  for (size_t round = 0; round < rounds; ++round) {
+    for (Order& order : orders) {
+      const Placement placement = place_in_order(lifetimes, order);
+      if (placement.total_bytes < best.total_bytes) best = placement;
+      if (best.total_bytes <= good_enough) return best;
+      // Those that stuck out choose first the next time.
+      std::ranges::stable_partition(
+          order, [&](size_t index) { return placement.offsets[index] + lifetimes[index].bytes > good_enough; });
+    }
+  }
+  return best;
+}
+
+std::vector<Lifetime> with_near_sizes_equal(std::span<const Lifetime> lifetimes, double spread) {
+  std::vector<Lifetime> padded(lifetimes.begin(), lifetimes.end());
+  size_t size = SIZE_MAX;
+  for (const size_t index : order_by(lifetimes, [&](size_t other) { return ~lifetimes[other].bytes; })) {
+    if (static_cast<double>(padded[index].bytes) * spread < static_cast<double>(size)) size = padded[index].bytes;
+    padded[index].bytes = size;
+  }
+  return padded;
 }
 
 }  // namespace
@@ -69,28 +114,15 @@ void Area::forget_before(size_t time) {
 }
 
 Placement place_lifetimes(std::span<const Lifetime> lifetimes) {
-  const size_t least = most_live_at_once(lifetimes);
-  const size_t good_enough = least + least / 256;
-  // Saved activations nest, so that the longest first stack without gaps. Slots of one size lose nothing as they come.
-  std::array orders = {
-      order_by(lifetimes, [](const Lifetime& one) { return std::pair(~(one.last - one.first), ~one.bytes); }),
-      order_by(lifetimes, [](const Lifetime& one) { return one.first; }),
-      order_by(lifetimes, [](const Lifetime& one) { return std::pair(~one.bytes, one.first); })};
-  // Any order but that of their start takes quadratic time.
-  const size_t count = orders[0].size();
-  if (count > 20'000) return place_in_order(lifetimes, orders[1]);
-  const size_t rounds = std::clamp<size_t>(4'000'000 / (count * count + 1), 1, 24);
-
-  Placement best{{}, SIZE_MAX};
-  for (size_t round = 0; round < rounds; ++round) {
-    for (Order& order : orders) {
-      const Placement placement = place_in_order(lifetimes, order);
-      if (placement.total_bytes < best.total_bytes) best = placement;
-      if (best.total_bytes <= good_enough) return best;
-      // Those that stuck out choose first the next time.
-      std::ranges::stable_partition(
-          order, [&](size_t index) { return placement.offsets[index] + lifetimes[index].bytes > good_enough; });
-    }
+  Placement best = search_orders(lifetimes);
+  // Slots that are nearly alike leave gaps that are nearly large enough. So place them as if they were alike, and then
+  // let each sink as far as its true size allows.
+  for (const double spread : {1.1, 1.3}) {
+    if (lifetimes.size() > most_for_any_order || best.total_bytes <= good_enough_for(lifetimes)) break;
+    const Placement padded = search_orders(with_near_sizes_equal(lifetimes, spread));
+    Placement settled =
+        place_in_order(lifetimes, order_by(lifetimes, [&](size_t index) { return padded.offsets[index]; }));
+    if (settled.total_bytes < best.total_bytes) best = std::move(settled);
   }
   return best;
 }
