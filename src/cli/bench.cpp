@@ -1,9 +1,13 @@
+#include <fmt/ranges.h>
+
 #include <nlohmann/json.hpp>
 
 #include "command.h"
 #include "weft/base/text.h"
+#include "weft/device/cpu/cores.h"
 #include "weft/runtime/launcher.h"
 #include "weft/train/transfer_config.h"
+#include "weft/transfer/gather.h"
 #include "weft/transfer/link_json.h"
 #include "weft/transfer/measure.h"
 #include "weft/transfer/surroundings.h"
@@ -26,7 +30,8 @@ void print_transfer_tables(const Json& results, const Json& ranks) {
                seconds * 1e6, row["bytes"].get<double>() / seconds / 1e9);
   }
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
-    fmt::print("\nrank {} on {}\n", rank, ranks[rank]["host"].get<std::string>());
+    fmt::print("\nrank {} on {}, CPUs {}\n", rank, ranks[rank]["host"].get<std::string>(),
+               fmt::join(ranks[rank]["cpus"].get<CpuList>(), " "));
     for (const Json& link : ranks[rank]["links"]) {
       fmt::print(
           "  to rank {} by {}: sent {} at {:.2f} GB/s, latency p50 {:.1f} us, p99 {:.1f} us, {} retransmissions\n",
@@ -37,14 +42,28 @@ void print_transfer_tables(const Json& results, const Json& ranks) {
   }
 }
 
+/// Keeps this rank on the cores that training would give it.
+void take_own_cores(const Topology& topology) {
+  const Cores machine = Cores::allowed();
+  const int threads = default_threads(machine, topology.core_sharers);
+  CpuList cpus;
+  for (const CpuList& seat : place_threads(machine, topology.core_place, topology.core_sharers, threads)) {
+    cpus.insert(cpus.end(), seat.begin(), seat.end());
+  }
+  stay_on(cpus);
+}
+
 void bench_transfers(const BenchConfig& config, Communicator& communicator, bool json) {
+  take_own_cores(communicator.topology());
   std::vector<int64_t> sizes = {8, 64 << 10, 4 << 20, 256 << 20};
-  std::erase_if(sizes, [&](int64_t bytes) { return bytes > config.largest << 20; });
+  std::erase_if(sizes, [&](int64_t bytes) { return bytes > std::max<int64_t>(8, config.largest << 20); });
   Json results = Json::array();
   for (const TransferTime& time : measure_transfers(communicator, sizes)) {
     results.push_back({{"op", time.op}, {"bytes", time.bytes}, {"seconds", time.seconds}});
   }
-  const Json ranks = gather_links(communicator);
+  Json ranks = gather_links(communicator);
+  const std::vector<std::string> cpus = gather_texts(dump_json(current_cpus()), communicator);
+  for (size_t rank = 0; rank < cpus.size(); ++rank) ranks[rank]["cpus"] = Json::parse(cpus[rank]);
   if (communicator.rank() != 0) return;
   if (json) return fmt::print("{}\n", dump_json({{"results", results}, {"ranks", ranks}}));
   print_transfer_tables(results, ranks);

@@ -28,8 +28,9 @@ void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory
 namespace weft {
 namespace {
 
-void expect_no_allocation(const std::string& model, int64_t ep) {
+void expect_no_allocation(const std::string& model, int64_t ep, const std::string& transport = "shm") {
   TrainConfig config;
+  config.transfer.transport = transport;
   config.model = model;
   config.ep = ep;
   config.aux_loss = ep > 1 ? 0.1 : 0;
@@ -55,6 +56,7 @@ void expect_no_allocation(const std::string& model, int64_t ep) {
 }
 
 TEST(Trainer, AStepAllocatesNothing) { expect_no_allocation("tiny", 1); }
+TEST(Trainer, AStepOverTheNetworkAllocatesNothing) { expect_no_allocation("tiny", 1, "net"); }
 TEST(Trainer, AStepWithExpertsAllocatesNothing) { expect_no_allocation(WEFT_ROOT "/examples/moe.json", 2); }
 
 }  // namespace

@@ -2,6 +2,9 @@
 
 #include <unistd.h>
 
+#include <cstring>
+#include <random>
+
 #include "support/scratch.h"
 #include "weft/runtime/launcher.h"
 #include "weft/transfer/exchange.h"
@@ -52,6 +55,24 @@ TEST(Communicator, PeersMemoryDoesNotStayInTheResidentSet) {
     if (communicator.sent_bytes() != bytes) fail("counted {} bytes", communicator.sent_bytes());
     const uint64_t extra = resident_shared_bytes() - bytes;
     if (extra > transfer_footprint(2, bytes)) fail("holds {} bytes more than its own", extra);
+  }));
+}
+
+TEST(Communicator, RegisteredMemoryIsZeroedWhenItIsUsedAgainAndNeverOverlaps) {
+  EXPECT_NO_THROW(run_ranks(2, [](Communicator& communicator) {
+    std::mt19937 random(5);
+    std::vector<std::pair<Memory, size_t>> blocks(8);
+    for (int round = 0; round < 60; ++round) {
+      const size_t index = random() % blocks.size();
+      auto& [memory, bytes] = blocks[index];
+      const auto mark = static_cast<std::byte>(index + 1);
+      if (memory && (memory.get()[0] != mark || memory.get()[bytes - 1] != mark)) fail("a block was overwritten");
+      memory.reset();
+      bytes = 1 + random() % (round % 10 == 0 ? 3 << 20 : 200'000);
+      memory = communicator.allocate(bytes);
+      if (memory.get()[0] != std::byte{0} || memory.get()[bytes - 1] != std::byte{0}) fail("a block is not zeroed");
+      std::memset(memory.get(), static_cast<int>(mark), bytes);
+    }
   }));
 }
 

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <filesystem>
@@ -175,6 +176,9 @@ void run_ranks(const LocalJob& job, const RankBody& body) {
 
 void restart_under_mpirun_if_needed(int ranks, const TransferOptions& options) {
   if (ranks == 1 || options.route != Route::mpi) return;
+  constexpr const char* restarted = "WEFT_RESTARTED_UNDER_MPIRUN";
+  if (std::getenv(restarted) != nullptr) refuse("--transport mpi: the mpirun on the PATH is not Open MPI's; use that");
+  setenv(restarted, "1", 1);
   // Weft places its own threads, and ranks may outnumber the cores.
   std::vector<std::string> words = {"mpirun",
                                     "--quiet",

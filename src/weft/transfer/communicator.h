@@ -26,7 +26,8 @@ class PeerError : public Error {
 
 using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
-/// A transfer that has started. Its buffers are the library's until it is done, and so dropping it waits too.
+/// A transfer that has started. Its buffers are the library's until it is done, and so dropping it waits too. If
+/// an exception drops it, the rank gives the job up instead.
 class [[nodiscard]] Request {
  public:
   explicit Request(std::shared_ptr<Operation> operation) : operation_(std::move(operation)) {}

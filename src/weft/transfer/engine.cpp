@@ -113,10 +113,8 @@ void Engine::check_peer(int peer) const {
   if (peer == rank_ || peer < 0 || peer >= size()) fail("rank {} of {} has no peer {}", rank_, size(), peer);
 }
 
-Memory Engine::allocate(size_t bytes) {
-  const Call call(*this);
-  return allocate_pages(bytes, true);
-}
+// Making huge pages can take longer than the peers wait for a heartbeat, so this must not hold the lock.
+Memory Engine::allocate(size_t bytes) { return allocate_pages(bytes, true); }
 
 Memory Engine::allocate_pages(size_t bytes, bool huge) {
   // Private memory is only slower, so it stands in when a limit on file sizes keeps the heap small.

@@ -55,13 +55,14 @@ std::byte* map_aligned(int descriptor, size_t bytes, void*& mapping) {
   return nullptr;
 }
 
-/// Says whether it worked. The pages join the resident set only when they are used.
-bool make_huge_pages(std::byte* start, size_t bytes) {
-  if (madvise(start, bytes, MADV_HUGEPAGE) != 0) return false;
-  for (size_t at = 0; at < bytes; at += Segment::huge_page_bytes) start[at] = std::byte{0};
-  const bool made = madvise(start, bytes, advise_collapse) == 0;
-  madvise(start, bytes, MADV_DONTNEED);
-  return made;
+/// Only speed depends on it, so a refusal is no error. The pages join the resident set when they are used.
+void make_huge_pages(std::byte* start, size_t bytes) {
+  if (madvise(start, bytes, MADV_HUGEPAGE) != 0) return;
+  for (size_t at = 0; at < bytes; at += Segment::huge_page_bytes) {
+    start[at] = std::byte{0};
+    madvise(start + at, Segment::huge_page_bytes, advise_collapse);
+    madvise(start + at, Segment::huge_page_bytes, MADV_DONTNEED);
+  }
 }
 
 /// A member holds a lock on its byte of the file, which the kernel drops when its process ends.
@@ -113,7 +114,7 @@ Segment::~Segment() { munmap(mapping_, bytes_ + huge_page_bytes); }
 
 std::byte* Segment::take(size_t bytes, bool huge) {
   const size_t huge_bytes = huge ? bytes / huge_page_bytes * huge_page_bytes : 0;
-  const std::lock_guard lock(heap_mutex_);
+  std::unique_lock lock(heap_mutex_);
   for (auto extent = free_.begin(); bytes <= heap_bytes_ && extent != free_.end(); ++extent) {
     const size_t start = in_units(extent->start, huge_bytes > 0 ? huge_page_bytes : heap_unit_bytes);
     const size_t end = start + in_units(std::max<size_t>(1, bytes), heap_unit_bytes);
@@ -122,6 +123,7 @@ std::byte* Segment::take(size_t bytes, bool huge) {
     free_.erase(extent);
     free_extent({whole.start, start});
     free_extent({end, whole.end});
+    lock.unlock();
     if (huge_bytes > 0) make_huge_pages(at(start), huge_bytes);
     return at(start);
   }
