@@ -82,7 +82,8 @@ class Fitter {
     const Pipeline& pipeline = trial.fitted.training.pipeline;
     trial.excess.resize(pipeline.modules.size());
     if (limit_.each_rank == MemoryLimit::none && limit_.job == MemoryLimit::none) return trial;
-    const std::vector<ProcessMemory> memories = process_memories(pipeline, *config_.threads, source_);
+    const std::vector<ProcessMemory> memories =
+        process_memories(pipeline, *config_.threads, source_, config_.joined_free_bytes.has_value());
     double job = 0;
     for (const ProcessMemory& memory : memories) {
       trial.fullest_rank = std::max(trial.fullest_rank, memory.total());

@@ -88,7 +88,10 @@ uint64_t available_memory(const fs::path& root) {
 uint64_t resident_bytes() { return read_number("/proc/self/status", "VmRSS:").value_or(0) * 1024; }
 uint64_t peak_resident_bytes() { return read_number("/proc/self/status", "VmHWM:").value_or(0) * 1024; }
 
-std::vector<ProcessMemory> process_memories(const Pipeline& pipeline, int64_t threads, const ModelSource& source) {
+std::vector<ProcessMemory> process_memories(const Pipeline& pipeline, int64_t threads, const ModelSource& source,
+                                            bool joined) {
+  // A rank that a launcher has started may hold an MPI library.
+  const uint64_t libraries = joined ? 14 << 20 : 0;
   const std::unique_ptr<Device> device = make_cpu_device({static_cast<int>(threads)});
   // A larger job spans hosts, and its ranks have no rings to each other.
   constexpr int most_on_a_host = 256;
@@ -99,7 +102,7 @@ std::vector<ProcessMemory> process_memories(const Pipeline& pipeline, int64_t th
     const uint64_t workspace = workspace_bytes(program, *device);
     const uint64_t routes = transfer_footprint(ranks, program.arena_bytes + workspace);
     memories.push_back({program.arena_bytes, workspace, routes + used_mailbox_bytes(pipeline, program),
-                        program_bytes(pipeline, program, threads, source)});
+                        libraries + program_bytes(pipeline, program, threads, source)});
   }
   return memories;
 }
