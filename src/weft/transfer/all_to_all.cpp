@@ -1,9 +1,8 @@
 #include "weft/transfer/all_to_all.h"
 
-#include <algorithm>
-
 #include "weft/transfer/engine.h"
 #include "weft/transfer/exchange_plan.h"
+#include "weft/transfer/shm/copy.h"
 
 namespace weft {
 
@@ -42,7 +41,7 @@ void AllToAll::begin() {
   Post& own = posts_[2 * own_];
   own.address(ranks_[own_], 0, receiving_[own_]);
   TagMatcher::fit(own, sending_[own_].size());
-  if (own.data != sending_[own_].data()) std::ranges::copy(sending_[own_], own.data);
+  if (own.data != sending_[own_].data()) copy_block(own.data, sending_[own_].data(), own.bytes, own.bytes);
 }
 
 bool AllToAll::advance() {

@@ -10,7 +10,7 @@ namespace {
 
 /// Beside the program, in a build or an installation; else where this library was installed.
 fs::path find_mpi_module() {
-  const fs::path name = "libweft_mpi.so";
+  fs::path name = "libweft_mpi.so";
   std::error_code error;
   const fs::path here = fs::read_symlink("/proc/self/exe", error).parent_path();
   for (const fs::path& folder : {here, here / "..", here / "../lib", fs::path(WEFT_INSTALLED_LIBRARIES)}) {
