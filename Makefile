@@ -45,8 +45,9 @@ bench bench-net: CMAKE_FLAGS += -DWEFT_BENCH=ON
 bench: $(filter $(ENVIRONMENTS)/%,$(PYTHON))
 	@scripts/install-packages bench
 	$(MAKE) all CMAKE_FLAGS="$(CMAKE_FLAGS)"
-	cmake --build --preset release -j $(JOBS) --target bench_matmul bench_ops bench_transfer
+	cmake --build --preset release -j $(JOBS) --target bench_matmul bench_ops bench_transfer bench_fusion
 	build/bench/bench_matmul
+	$(PYTHON) bench/fusion.py
 	$(PYTHON) bench/transfer.py
 	$(PYTHON) bench/train.py tiny long moe smol
 

@@ -139,7 +139,7 @@ TEST(RecomputeLadder, EarlyStagesRecomputeWhatLateOnesKeep) {
 TEST(Placement, LosesAtMostThreePercentUnderAnyScheduleAndRecompute) {
   const Config config = find_preset("tiny")->with_count("num_hidden_layers", 8);
   for (const std::string& pipeline : schedule_names()) {
-    for (const int pp : {2}) {
+    for (const int pp : {2, 4}) {
       const Compiler compiler(config, {.pp = pp, .pipeline = pipeline}, {.batch = 8, .seq = 256});
       for (const RecomputeRule& rule : {RecomputeRule{}, selective_recompute, full_recompute}) {
         const CompiledTraining training = compiler.with(rule);

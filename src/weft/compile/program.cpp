@@ -69,11 +69,17 @@ size_t most_live_in(const std::vector<ProgramCall>& calls, const std::map<std::s
   return most;
 }
 
-bool needs_slot(Work work, size_t slot, Pauses pauses) {
-  if (slot == forward_slot) return work == Work::forward;
-  if (work == Work::forward) return slot == saved_slot;
-  if (slot == weight_gradient_slot) return work != Work::input_gradient;
-  return slot != backward_slot || work != Work::weight_gradient || pauses != Pauses::after_each_part;
+bool needs_slot(Work work, Slot slot, Pauses pauses) {
+  const bool is_late = work == Work::weight_gradient && pauses == Pauses::after_each_part;
+  switch (slot) {
+    case saved_slot: return !is_late;
+    case lasting_slot: return true;
+    case late_slot: return work != Work::forward;
+    case forward_slot: return work == Work::forward;
+    case backward_slot: return work != Work::forward && !is_late;
+    case weight_gradient_slot: return work == Work::weight_gradient || work == Work::backward;
+  }
+  return false;
 }
 
 /// Gives each visit its slots, from `start` on. Returns their end.
@@ -87,7 +93,7 @@ size_t place_slots(std::vector<ProgramCall>& calls, const std::map<std::string, 
     const auto [entry, is_new] = first_slot_of.emplace(Visit{call.block, call.micro_batch}, slots.size());
     if (is_new) slots.resize(slots.size() + call.slots.size(), {0, calls.size(), calls.size()});
     for (size_t slot = 0; slot < call.slots.size(); ++slot) {
-      if (!needs_slot(call.work, slot, pauses.at(call.block))) continue;
+      if (!needs_slot(call.work, static_cast<Slot>(slot), pauses.at(call.block))) continue;
       Lifetime& lifetime = slots[entry->second + slot];
       lifetime = {blocks.at(call.block).slot_bytes[slot], std::min(lifetime.first, i), i};
     }

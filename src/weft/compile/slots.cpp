@@ -1,6 +1,7 @@
 #include "weft/compile/slots.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 namespace weft {
@@ -59,6 +60,32 @@ class BlockPlacer {
   BlockPlacement result_;
 };
 
+/// A value that the input gradient leaves for the weight gradient takes over the memory of a saved one of its size that
+/// has died. Joins each such pair into one lifetime, and returns for each value the one whose place it has.
+std::vector<size_t> hand_over(std::vector<Lifetime>& lifetimes, size_t backward, size_t weights) {
+  std::vector<size_t> owners(lifetimes.size());
+  std::iota(owners.begin(), owners.end(), 0);
+  // By size and death.
+  std::multimap<std::pair<size_t, size_t>, size_t> saved;
+  for (size_t index = 0; index < lifetimes.size(); ++index) {
+    const Lifetime& lifetime = lifetimes[index];
+    if (lasts_into(lifetime, backward) && lifetime.last < weights) {
+      saved.emplace(std::pair(lifetime.bytes, lifetime.last), index);
+    }
+  }
+  for (size_t index = 0; index < lifetimes.size(); ++index) {
+    Lifetime& late = lifetimes[index];
+    if (late.first < backward || !lasts_into(late, weights)) continue;
+    auto latest = saved.lower_bound({late.bytes, late.first});
+    if (latest == saved.begin() || (--latest)->first.first != late.bytes) continue;
+    owners[index] = latest->second;
+    lifetimes[latest->second].last = late.last;
+    late.bytes = 0;
+    saved.erase(latest);
+  }
+  return owners;
+}
+
 void count_live(std::span<const Lifetime> lifetimes, PartStarts starts, BlockMemory& memory) {
   const size_t borders[] = {0, starts.input_gradient, starts.weight_gradient, SIZE_MAX};
   for (size_t part = 0; part < memory.most_live.size(); ++part) {
@@ -74,25 +101,31 @@ void count_live(std::span<const Lifetime> lifetimes, PartStarts starts, BlockMem
 }  // namespace
 
 BlockPlacement place_block(std::span<const Lifetime> lifetimes, PartStarts starts, Pauses pauses) {
+  const size_t backward = starts.input_gradient;
+  const size_t weights = pauses == Pauses::after_each_part ? starts.weight_gradient : SIZE_MAX;
+  std::vector<Lifetime> joined(lifetimes.begin(), lifetimes.end());
+  const std::vector<size_t> owners = hand_over(joined, backward, weights);
   const auto any = [](const Lifetime& /*lifetime*/) { return true; };
-  BlockPlacer placer(lifetimes);
+  BlockPlacer placer(joined);
   if (pauses == Pauses::none) {
     placer.open(std::nullopt, any);
   } else {
-    const size_t backward = starts.input_gradient;
-    const size_t weights = pauses == Pauses::after_each_part ? starts.weight_gradient : SIZE_MAX;
+    const auto is_saved = [&](const Lifetime& lifetime) { return lasts_into(lifetime, backward); };
     const auto is_late = [&](const Lifetime& lifetime) { return lasts_into(lifetime, weights); };
-    placer.open(saved_slot, [&](const Lifetime& lifetime) { return lasts_into(lifetime, backward); });
-    placer.fill(saved_slot, is_late);
+    placer.open(lasting_slot, [&](const Lifetime& lifetime) { return is_saved(lifetime) && is_late(lifetime); });
+    placer.open(saved_slot, is_saved);
     placer.open(late_slot, is_late);
     placer.fill(late_slot, [&](const Lifetime& lifetime) { return lifetime.first >= backward; });
-    placer.fill(saved_slot, any);
+    placer.fill(saved_slot, [&](const Lifetime& lifetime) { return lifetime.first < weights; });
+    placer.fill(lasting_slot, any);
     placer.open(forward_slot, [&](const Lifetime& lifetime) { return lifetime.first < backward; });
     placer.open(backward_slot, [&](const Lifetime& lifetime) { return lifetime.first < weights; });
     placer.open(weight_gradient_slot, any);
   }
-  count_live(lifetimes, starts, placer.result().memory);
-  return std::move(placer.result());
+  BlockPlacement& placement = placer.result();
+  for (size_t index = 0; index < owners.size(); ++index) placement.spots[index] = placement.spots[owners[index]];
+  count_live(lifetimes, starts, placement.memory);
+  return std::move(placement);
 }
 
 }  // namespace weft

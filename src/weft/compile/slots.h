@@ -11,17 +11,19 @@
 namespace weft {
 
 enum Slot : uint8_t {
-  /// What the forward pass leaves. It is held from the micro-batch's first call to its last.
+  /// From the forward pass to the input gradient, or to the end if the weight gradient follows at once.
   saved_slot,
-  /// What the input gradient leaves for the weight gradient, unless it fits where saved values have died.
+  /// From the forward pass to the weight gradient.
+  lasting_slot,
+  /// From the input gradient to the weight gradient.
   late_slot,
-  /// What lives within one call, unless it fits in a gap of those two.
+  /// What lives within one call, unless it fits in a gap of those three.
   forward_slot,
   backward_slot,
   weight_gradient_slot,
 };
 /// A number for each Slot.
-using Slots = std::array<size_t, 5>;
+using Slots = std::array<size_t, 6>;
 
 /// Where other calls may run between two parts of a block.
 enum class Pauses : uint8_t { none, after_forward, after_each_part };

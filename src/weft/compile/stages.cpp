@@ -16,7 +16,7 @@ class StageSplitter {
   StageSplitter(const ShardedGraph& whole, const Mesh& mesh, const Cut& cut, const std::set<std::string>& weights)
       : whole_(whole), graph_(whole.graph), mesh_(mesh), weights_(weights), runs_on_(graph_.nodes().size()) {
     for (const Node& node : graph_.nodes()) {
-      phases_.push_back(node.place.phase);
+      phases_.push_back(is_quick_weight_gradient(node) ? Phase::input_gradient : node.place.phase);
       const bool repeatable = std::ranges::all_of(node.inputs, [&](ValueId id) { return depends_on_data_alone(id); });
       stages_.push_back(repeatable ? any_stage : cut.stage_of_scope.at(node.place.scope));
     }
@@ -51,6 +51,16 @@ class StageSplitter {
 
  private:
   static constexpr int any_stage = -1;
+
+  /// Putting off the gradient of a norm's weight or a bias would gain no time, and keep its large inputs.
+  bool is_quick_weight_gradient(const Node& node) const {
+    const auto is_put_off = [&](ValueId id) {
+      const NodeId producer = graph_.value(id).producer;
+      return producer != no_node && phases_[producer] == Phase::weight_gradient;
+    };
+    return node.place.phase == Phase::weight_gradient && node.as<Reshard>() == nullptr &&
+           node.op->flops(graph_.types(node.inputs)) == 0 && std::ranges::none_of(node.inputs, is_put_off);
+  }
 
   bool depends_on_data_alone(ValueId id) const {
     const Value& value = graph_.value(id);

@@ -29,8 +29,8 @@ struct Stages {
   std::vector<Message> messages;
 };
 
-/// In the stages that `defers_weights` marks, all weight-gradient work comes last. In the others it stays next to the
-/// input gradients, which frees memory sooner.
+/// In the stages that `defers_weights` marks, the weight gradients' products come last. In the others they stay next to
+/// the input gradients, which frees memory sooner.
 Stages split_into_stages(const ShardedGraph& whole, const Mesh& mesh, const Cut& cut,
                          const std::set<std::string>& weights, const std::vector<bool>& defers_weights);
 
