@@ -15,12 +15,11 @@
 namespace weft {
 namespace {
 
-/// The plan's estimate, unless the process is already larger than that allows for.
+/// As in the plan, but with the program's true size in place of an estimate.
 uint64_t planned_bytes(const TrainingPlan& plan, const Rank& rank) {
   const TrainConfig& config = plan.config;
   // The arena is not resident until it is written.
-  const uint64_t program =
-      std::max(program_bytes(plan.training.pipeline, rank.program, *config.threads, plan.source), resident_bytes());
+  const uint64_t program = resident_bytes();
   const uint64_t total = program + rank.executor.memory_bytes() + rank.executor.transfer_bytes();
   if (!config.memory.empty() && total > memory_bytes(config)) {
     refuse("--memory {}: this process needs {}, more than was planned, since {} of it is not tensors; give more",

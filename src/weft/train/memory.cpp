@@ -10,6 +10,7 @@
 
 #include "weft/base/error.h"
 #include "weft/base/text.h"
+#include "weft/compile/program.h"
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/runtime/executor.h"
 #include "weft/transfer/footprint.h"
@@ -46,9 +47,7 @@ uint64_t used_mailbox_bytes(const Pipeline& pipeline, const Program& program) {
   return bytes;
 }
 
-}  // namespace
-
-// The sizes are measured ones, rounded up.
+/// The sizes are measured ones, rounded up.
 uint64_t program_bytes(const Pipeline& pipeline, const Program& program, int64_t threads, const ModelSource& source) {
   constexpr uint64_t code = 17 << 20, thread = 640 << 10, value = 1024, call = 512, action = 768;
   constexpr uint64_t for_each_tokenizer_byte = 5;
@@ -68,6 +67,8 @@ uint64_t program_bytes(const Pipeline& pipeline, const Program& program, int64_t
   for (const auto& [name, content] : source.tokenizer->files()) bytes += content.size() * for_each_tokenizer_byte;
   return bytes;
 }
+
+}  // namespace
 
 uint64_t available_memory(const fs::path& root) {
   const std::optional<uint64_t> kibibytes = read_number(root / "proc/meminfo", "MemAvailable:");

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "weft/base/file.h"
-#include "weft/compile/program.h"
+#include "weft/compile/module.h"
 #include "weft/train/model_source.h"
 
 namespace weft {
@@ -29,7 +29,6 @@ struct ProcessMemory {
   uint64_t total() const { return arena + workspace + transfers + program; }
 };
 
-uint64_t program_bytes(const Pipeline& pipeline, const Program& program, int64_t threads, const ModelSource& source);
 /// For each rank of the pipeline, that of the first in its mesh, which has a largest part of everything.
 std::vector<ProcessMemory> process_memories(const Pipeline& pipeline, int64_t threads, const ModelSource& source,
                                             bool joined = false);
