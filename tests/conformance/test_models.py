@@ -54,6 +54,28 @@ def test_training_follows_pytorch(name, layout, tmp_path):
     assert training.mean_loss(exported, ids, 20) == pytest.approx(training.mean_loss(reference, ids, 20), rel=1e-5)
 
 
+@pytest.mark.parametrize("layout", ["", "--cp 3", "--cp 2 --cp-mode ulysses", "--cp 2 --cp-mode gather"])
+@pytest.mark.parametrize("name", ["llama3", "gpt2", "mixtral_window"])
+def test_masked_documents_train_as_if_each_stood_alone(name, layout, tmp_path):
+    documents = ["One", "A second text", "3", "and a fourth, cut off"]
+    data, start, out = tmp_path / "data.jsonl", tmp_path / "start", tmp_path / "run"
+    data.write_text("".join(json.dumps({"text": text}) + "\n" for text in documents))
+    training.save_random_model(CONFIGS[name], start, seed=1)
+    seq, end_of_text = 23, 256
+    flags = f"--doc-mask --seq {seq} --batch 1 --steps 1 --no-shuffle --val-fraction 0 {layout}".split()
+    flags += ["--aux-loss", "0"] if "mixtral" in name else []
+    weft("train", "--model", start, "--tokenizer", "bytes", "--data", data, "--out", out, *flags)
+
+    model = training.load_model(start)
+    pieces = [torch.tensor([*text.encode(), end_of_text]) for text in documents]
+    logits = torch.cat([model(piece[None]).logits[0] for piece in pieces])
+    loss = torch.nn.functional.cross_entropy(logits[:seq], torch.cat(pieces)[1 : seq + 1])
+    loss.backward()
+    got = json.loads((out / "metrics.jsonl").read_text())
+    assert got["loss"] == pytest.approx(loss.item(), rel=1e-5)
+    assert got["grad_norm"] == pytest.approx(torch.nn.utils.clip_grad_norm_(model.parameters(), 1).item(), rel=1e-5)
+
+
 @pytest.mark.parametrize("name", PRETRAINED)
 def test_a_pretrained_model_evaluates_generates_and_fine_tunes(name, tmp_path):
     seq = 256

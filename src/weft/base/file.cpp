@@ -123,6 +123,12 @@ void MappedFile::release(size_t start, size_t count) const {
   ::madvise(const_cast<char*>(bytes_.data()) + first, end - first, MADV_DONTNEED);
 }
 
+void MappedFile::prefetch(size_t offset, size_t bytes) const {
+  const size_t start = offset - offset % static_cast<size_t>(::sysconf(_SC_PAGESIZE));
+  const size_t end = std::min(offset + bytes, bytes_.size());
+  if (start < end) ::madvise(const_cast<char*>(bytes_.data()) + start, end - start, MADV_WILLNEED);
+}
+
 std::string read_file(const fs::path& path) {
   File file = File::open(path);
   // Pipes and files of /proc report no size.

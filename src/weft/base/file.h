@@ -53,6 +53,8 @@ class MappedFile {
   ~MappedFile();
 
   std::string_view bytes() const { return bytes_; }
+  /// Starts reading a range from the disk, and does not wait. It may reach past the end.
+  void prefetch(size_t offset, size_t bytes) const;
   /// Takes the pages around these bytes out of the process's resident memory. They can still be read.
   void release(size_t start, size_t count) const;
 

@@ -42,6 +42,9 @@ bool can_join(std::span<const Step> group, const Step& next, const Graph& graph)
   if (!suits || head.place.phase != next.place.phase || updates_input(head, graph) || updates_input(next, graph))
     return false;
 
+  if (head.chunk.has_value() != next.chunk.has_value() || (head.chunk && head.chunk->index != next.chunk->index))
+    return false;
+
   const TensorType& type = graph.value(next.results[0].value).type;
   if (type.shape.empty() || type.routed > 0) return false;
   bool reads_group = false;
@@ -56,8 +59,10 @@ bool can_join(std::span<const Step> group, const Step& next, const Graph& graph)
 }
 
 bool moves_an_input(const Step& step, const Graph& graph) {
-  return is_one_of<Collective>(step) && step.results[0].buffer.empty() &&
-         std::ranges::all_of(step.reads(), [&](ValueId id) { return graph.value(id).producer == no_node; });
+  if (!step.results[0].buffer.empty() || !(step.ticket || is_one_of<Collective>(step))) return false;
+  const bool awaits = !is_one_of<Collective>(step);
+  const std::vector<ValueId>& moved = awaits ? graph.nodes()[graph.value(step.inputs[0]).producer].inputs : step.inputs;
+  return !step.chunk && std::ranges::all_of(moved, [&](ValueId id) { return graph.value(id).producer == no_node; });
 }
 
 }  // namespace

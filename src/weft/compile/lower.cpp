@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "weft/compile/fusion.h"
+#include "weft/compile/overlap/chunks.h"
 #include "weft/ops/fused.h"
 #include "weft/ops/linear.h"
 
@@ -34,10 +35,16 @@ void join_last_two(std::vector<Instruction>& instructions) {
   whole.addends.insert(whole.addends.end(), next.addends.begin(), next.addends.end());
 }
 
+std::vector<Step> steps_of(const Module& module, const ShardedGraph& block, int rank) {
+  std::vector<Step> steps = make_steps(block, module.mesh(), rank);
+  if (module.overlap() == Overlap::chunked) steps = split_into_chunks(std::move(steps), block, module.mesh(), rank);
+  return fuse_steps(std::move(steps), block.graph);
+}
+
 class BlockLowering {
  public:
   BlockLowering(const Module& module, const ShardedGraph& block, const Program& program)
-      : program_(program), steps_(fuse_steps(make_steps(block, program.mesh, program.rank), block.graph)) {
+      : program_(program), steps_(steps_of(module, block, program.rank)) {
     const size_t count = block.graph.values().size();
     for (ValueId id = 0; id < count; ++id) {
       const TensorType& type = block.graph.value(id).type;
@@ -89,6 +96,7 @@ class BlockLowering {
           addend = Addend{output, accumulators.emplace(result.buffer, accumulators.size()).first->second};
         }
       }
+      if (step.chunk) narrow_to_chunk(instruction, *step.chunk);
       if (step.joins_previous) join_last_two(instructions);
     }
     return instructions;
@@ -97,7 +105,8 @@ class BlockLowering {
  private:
   Operand operand(ValueId id) const {
     const Storage& storage = storages_[storage_of_[id]];
-    return {parts_[id].global, parts_[id].box, storage.spot.offset, storage.spot.slot};
+    return {parts_[id].global, parts_[id].box, storage.spot.offset, storage.spot.slot,
+            storage.buffer != nullptr ? storage.buffer->buffer : std::nullopt};
   }
 
   /// The first step of the kernel that a step is part of.
@@ -132,7 +141,7 @@ class BlockLowering {
       const StepResult& result = step.results[i];
       const ValueId id = result.value;
       const bool copies_to_buffer = !step.inputs.empty() && step.inputs[0] == id;
-      if (copies_to_buffer) continue;
+      if (copies_to_buffer || (step.chunk && step.chunk->index > 0)) continue;
       if (!result.buffer.empty()) {
         storage_of_[id] = add_buffer(result.buffer);
       } else if (step.op->is_view()) {
@@ -165,7 +174,7 @@ class BlockLowering {
     if (const std::optional<size_t> input = step.op->in_place_input(result); input && !donor) {
       donor = step.inputs[*input];
     }
-    if (!donor) return std::nullopt;
+    if (!donor || step.chunk) return std::nullopt;
     const size_t storage = storage_of_[*donor];
     const auto readers = std::ranges::count(step.reads(), storage, [&](ValueId id) { return storage_of_[id]; });
     // A product is still reading its inputs when the ops that are fused into it start to write.

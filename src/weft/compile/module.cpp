@@ -1,6 +1,7 @@
 #include "weft/compile/module.h"
 
 #include "weft/base/error.h"
+#include "weft/compile/overlap/reorder.h"
 #include "weft/compile/ring_attention.h"
 #include "weft/compile/token_exchange.h"
 #include "weft/sharding/lower_reshards.h"
@@ -25,7 +26,12 @@ void Module::add_block(const std::string& name, const ShardedGraph& block) {
   const auto buffer_sharding = [&](const std::string& buffer) -> const Sharding& {
     return buffers_.at(buffer).sharding;
   };
-  blocks_[name] = send_only_routed_tokens(lower_reshards(unroll_rings(block, mesh_), mesh_, buffer_sharding), mesh_);
+  ShardedGraph& lowered = blocks_[name] =
+      send_only_routed_tokens(lower_reshards(unroll_rings(block, mesh_), mesh_, buffer_sharding), mesh_);
+  if (overlap_ == Overlap::off) return;
+  // Samples are replaced whenever another micro-batch takes its turn.
+  const auto is_steady = [&](const std::string& buffer) { return buffers_.at(buffer).kind != BufferKind::other; };
+  lowered = reorder_for_overlap(std::move(lowered), mesh_, is_steady);
 }
 
 }  // namespace weft

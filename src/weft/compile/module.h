@@ -38,13 +38,19 @@ struct Call {
   std::string samples;
   /// By message.
   std::map<int, Port> ports;
+  /// Whether it takes turns with the next call. See overlap/pairs.h.
+  bool leads_pair = false;
 };
+
+/// How far to go in hiding transfers behind work. Chunks cost time of their own, which only a network pays back.
+enum class Overlap : uint8_t { off, reordered, chunked };
 
 /// What all ranks of one mesh run: named graphs ("blocks") that share named buffers, and sequences of calls to them.
 /// Shapes are global, and collectives explicit.
 class Module {
  public:
-  explicit Module(Mesh mesh = {}, int pipeline_rank = 0) : mesh_(std::move(mesh)), pipeline_rank_(pipeline_rank) {}
+  explicit Module(Mesh mesh = {}, int pipeline_rank = 0, Overlap overlap = Overlap::off)
+      : mesh_(std::move(mesh)), pipeline_rank_(pipeline_rank), overlap_(overlap) {}
 
   void declare(const std::string& name, Buffer buffer);
   /// Takes a graph whose reshards are explicit. An input or output that is not yet declared gets a buffer that is
@@ -55,6 +61,7 @@ class Module {
   }
 
   int pipeline_rank() const { return pipeline_rank_; }
+  Overlap overlap() const { return overlap_; }
   const std::map<std::string, std::vector<Call>>& sequences() const { return sequences_; }
   const Mesh& mesh() const { return mesh_; }
   const std::map<std::string, Buffer>& buffers() const { return buffers_; }
@@ -63,6 +70,7 @@ class Module {
  private:
   Mesh mesh_;
   int pipeline_rank_;
+  Overlap overlap_;
   std::map<std::string, std::vector<Call>> sequences_;
   std::map<std::string, Buffer> buffers_;
   std::map<std::string, ShardedGraph> blocks_;

@@ -10,6 +10,7 @@
 #include "weft/ops/elementwise.h"
 #include "weft/ops/fill.h"
 #include "weft/ops/reduce.h"
+#include "weft/sharding/axes.h"
 #include "weft/sharding/reshard.h"
 
 namespace weft {
@@ -32,6 +33,23 @@ Tensor squared_norm_of(ShardedGraph& update, std::span<const Tensor> gradients) 
   Tensor total;
   for (const auto& [split, sum] : sums) total = total.graph == nullptr ? sum : scalar(total + sum);
   return scalar(apply_op(Reshard({}, {}, "the gradient's norm"), {total})[0]);
+}
+
+/// Whether one reduce-scatter takes a gradient from its accumulator to the optimizer.
+bool is_only_scattered(const ParameterShardings& shardings) {
+  const Axes splitting = splitting_axes(shardings.optimizer);
+  const Axes& partial = shardings.gradient.partial;
+  return !partial.empty() && std::ranges::all_of(partial, [&](const AxisRef& axis) { return clash(axis, splitting); });
+}
+
+/// With a buffer of its own to go into, that reduce-scatter can start while the backward pass still runs.
+Tensor scatter_into_buffer(ShardedGraph& update, const HeldParameter& entry) {
+  const std::string name = gradient_name(entry.parameter.name());
+  const Sharding &whole = entry.shardings.gradient, &split = entry.shardings.optimizer;
+  const Tensor gradient = update.set(update.graph.input(name, {DType::f32, entry.parameter.shape()}), whole);
+  const Tensor reduced = update.set(apply_op(Reshard(whole, split, "reading " + name), {gradient})[0], split);
+  update.graph.output("reduced." + name, reduced);
+  return reduced;
 }
 
 Tensor sum_over(const std::vector<int>& ranks, ShardedGraph& update, Tensor value, const std::string& cause) {
@@ -71,7 +89,7 @@ ShardedGraph zero_moments_graph(std::span<const HeldParameter> parameters) {
 }
 
 ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamWSettings& settings, PipelinePlace place,
-                          std::span<const StepSum> sums) {
+                          std::span<const StepSum> sums, Overlap overlap) {
   ShardedGraph update;
   Graph& graph = update.graph;
   graph.enter({"optimizer"});
@@ -84,7 +102,9 @@ ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamW
   std::vector<Tensor> gradients;
   std::vector<Tensor> own;
   for (const HeldParameter& entry : parameters) {
-    gradients.push_back(input(gradient_name(entry.parameter.name()), entry));
+    const bool scatters = overlap != Overlap::off && is_only_scattered(entry.shardings);
+    gradients.push_back(scatters ? scatter_into_buffer(update, entry)
+                                 : input(gradient_name(entry.parameter.name()), entry));
     if (entry.holders.size() == 1) own.push_back(gradients.back());
   }
   Tensor squared_norm = squared_norm_of(update, own);

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "weft/compile/layout.h"
+#include "weft/compile/module.h"
 #include "weft/ops/adamw.h"
 #include "weft/sharding/sharded_graph.h"
 
@@ -46,6 +47,6 @@ ShardedGraph random_weights_graph(std::span<const HeldParameter> parameters, uin
 ShardedGraph zero_moments_graph(std::span<const HeldParameter> parameters);
 /// Reshards are still implicit in the result.
 ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamWSettings& settings, PipelinePlace place,
-                          std::span<const StepSum> sums);
+                          std::span<const StepSum> sums, Overlap overlap);
 
 }  // namespace weft

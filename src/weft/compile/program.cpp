@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "weft/compile/lower.h"
+#include "weft/compile/overlap/early_start.h"
+#include "weft/compile/overlap/pairs.h"
 #include "weft/compile/stage_ops.h"
 #include "weft/sharding/reshard.h"
 
@@ -53,18 +55,21 @@ size_t most_live_in(const std::vector<ProgramCall>& calls, const std::map<std::s
   std::map<Visit, size_t> left_by;
   size_t held = 0;
   size_t most = 0;
+  // What the call before this one uses while the two take turns, beyond what it leaves.
+  size_t partner = 0;
   for (const ProgramCall& call : calls) {
     const BlockMemory& block = blocks.at(call.block);
     size_t& left = left_by[{call.block, call.micro_batch}];
     held -= left;
     const auto run = [&](Phase part) {
-      most = std::max(most, held + block.most_live[static_cast<size_t>(part)]);
+      most = std::max(most, held + partner + block.most_live[static_cast<size_t>(part)]);
       left = block.left_live[static_cast<size_t>(part)];
     };
     if (call.work == Work::forward) run(Phase::forward);
     if (call.work == Work::input_gradient || call.work == Work::backward) run(Phase::input_gradient);
     if (call.work == Work::weight_gradient || call.work == Work::backward) run(Phase::weight_gradient);
     held += left;
+    partner = call.leads_pair ? block.most_live[static_cast<size_t>(Phase::forward)] - left : 0;
   }
   return most;
 }
@@ -95,7 +100,7 @@ size_t place_slots(std::vector<ProgramCall>& calls, const std::map<std::string, 
     for (size_t slot = 0; slot < call.slots.size(); ++slot) {
       if (!needs_slot(call.work, static_cast<Slot>(slot), pauses.at(call.block))) continue;
       Lifetime& lifetime = slots[entry->second + slot];
-      lifetime = {blocks.at(call.block).slot_bytes[slot], std::min(lifetime.first, i), i};
+      lifetime = {blocks.at(call.block).slot_bytes[slot], std::min(lifetime.first, i), call.leads_pair ? i + 1 : i};
     }
   }
   const Placement placement = place_lifetimes(slots);
@@ -132,7 +137,8 @@ Program compile_program(const Module& module, int rank) {
   Program program{.mesh = module.mesh(), .rank = rank, .pipeline_rank = module.pipeline_rank()};
   size_t buffer_bytes = 0;
   for (const auto& [name, buffer] : module.buffers()) {
-    const Operand part{buffer.type, local_box(module.mesh(), buffer.sharding, buffer.type.shape, rank), buffer_bytes};
+    Operand part{buffer.type, local_box(module.mesh(), buffer.sharding, buffer.type.shape, rank), buffer_bytes};
+    part.buffer = static_cast<int>(program.buffers.size());
     program.buffers[name] = part;
     buffer_bytes += aligned_size(part.bytes());
   }
@@ -154,6 +160,7 @@ Program compile_program(const Module& module, int rank) {
     for (const Call& call : calls) placed.push_back(select_instructions(call, program.blocks.at(call.block)));
     program.arena_bytes = std::max(program.arena_bytes, place_slots(placed, blocks, pauses, buffer_bytes));
     program.live_bytes = std::max(program.live_bytes, buffer_bytes + most_live_in(placed, blocks));
+    if (module.overlap() != Overlap::off) placed = start_reductions_early(take_turns(placed, program), program);
   }
   return program;
 }

@@ -20,6 +20,8 @@ struct Operand {
   size_t offset = 0;
   /// The slot of the call's micro-batch that the offset counts from, if any.
   std::optional<Slot> slot;
+  /// Numbers the buffer that it lies in, if any.
+  std::optional<int> buffer;
 
   size_t offset_in(const Slots& slots) const { return offset + (slot ? slots[*slot] : 0); }
   size_t bytes() const { return global.bytes_of(box.shape); }
@@ -40,6 +42,8 @@ struct Instruction {
   Place place;
   /// A collective that has one only starts, and the block's later Await with the same one waits for it.
   std::optional<int> ticket;
+  /// A collective that has them moves only these of its [batch, seq] rows.
+  std::optional<Box> rows;
 
   /// Otherwise it is a transfer: a Collective or one of stage_ops.h.
   bool is_kernel() const;
@@ -56,6 +60,8 @@ struct ProgramCall : Call {
   /// Where the micro-batch keeps what it needs from one of its calls to the next, while others run in between.
   Slots slots{};
 
+  /// The same call, with only some of the instructions.
+  ProgramCall part(size_t from, size_t to) const { return {*this, from, to, slots}; }
   const Port& port_of(const Instruction& message) const;
 };
 

@@ -35,8 +35,11 @@ class StepMaker {
     std::multimap<ptrdiff_t, Step> copies;
     for (const Output& output : graph_.outputs()) {
       const ptrdiff_t producer = made_by_[output.value];
-      if (producer >= 0 && writes_directly(output, producer)) {
-        StepResult& result = result_of(output.value);
+      Output direct = output;
+      // A collective that is awaited can still write straight into the buffer.
+      if (producer >= 0 && steps_[producer].ticket) direct.value = steps_[producer].inputs[0];
+      if (producer >= 0 && writes_directly(direct, made_by_[direct.value])) {
+        StepResult& result = result_of(direct.value);
         result.buffer = output.name;
         result.accumulates = output.accumulates;
         continue;

@@ -20,6 +20,15 @@ struct StepResult {
   bool accumulates = false;
 };
 
+/// Some of a step's tokens. See overlap/chunks.h.
+struct StepChunk {
+  size_t index = 0;
+  /// In [batch, seq].
+  Box rows;
+  /// Which inputs have those dimensions. All results do.
+  std::vector<bool> cut_inputs;
+};
+
 struct Step {
   std::shared_ptr<const Op> op;
   std::vector<ValueId> inputs;
@@ -29,6 +38,7 @@ struct Step {
   std::optional<int> ticket;
   /// Whether it runs in one kernel with the step before it. See fusion.h.
   bool joins_previous = false;
+  std::optional<StepChunk> chunk;
 
   /// A view has no instruction, unless it awaits something.
   bool runs() const { return ticket || !op->is_view(); }

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "weft/base/text.h"
 #include "weft/compile/backward.h"
 #include "weft/compile/calls.h"
 #include "weft/compile/optimizer.h"
+#include "weft/compile/overlap/pairs.h"
 #include "weft/sharding/explicit_reshards.h"
 
 namespace weft {
@@ -123,6 +125,10 @@ void add_evaluation(Pipeline& pipeline, const WholeBlock& whole, const Cut& cut,
   for (Module& module : pipeline.modules) module.add_sequence(sequences::evaluate, calls[module.pipeline_rank()]);
 }
 
+bool is_dual_pipe(const std::string& pipeline) {
+  return lower_case(pipeline) == "dualpipe" || lower_case(pipeline) == "dualpipe-v";
+}
+
 Schedule schedule_for(const LayoutOptions& options, int64_t micro_batches, const Cut& cut) {
   return make_schedule(options.pipeline, {.pp = options.pp,
                                           .micro_batches = static_cast<int>(micro_batches),
@@ -190,7 +196,7 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
   }
   Pipeline& pipeline = training.pipeline;
   for (int rank = 0; rank < options.pp; ++rank) {
-    Module& module = pipeline.modules.emplace_back(mesh, rank);
+    Module& module = pipeline.modules.emplace_back(mesh, rank, settings_.overlap);
     for (const HeldParameter& parameter : held[rank]) declare_state(module, parameter);
     module.add_block(std::string(blocks::random_weights), random_weights_graph(held[rank], settings_.seed));
     module.add_block(std::string(blocks::zero_moments), zero_moments_graph(held[rank]));
@@ -199,12 +205,19 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
   const auto block_of = [&](int micro_batch) -> const StagedBlock& {
     return micro_batch + 1 == schedule.micro_batches ? staged.back() : staged.front();
   };
-  auto calls = add_stages(pipeline, schedule, simulate_schedule(schedule, training.cut.times, 0), block_of);
+  const bool pairs = settings_.overlap != Overlap::off && options.ep > 1 && is_dual_pipe(options.pipeline);
+  const Pairing pairing = pairs ? pair_calls(schedule, training.cut.times)
+                                : Pairing{.timeline = simulate_schedule(schedule, training.cut.times, 0)};
+  auto calls = add_stages(pipeline, schedule, pairing.timeline, block_of);
   for (int rank = 0; rank < options.pp; ++rank) {
     Module& module = pipeline.modules[rank];
+    for (size_t call = 0; pairs && call < calls[rank].size(); ++call) {
+      calls[rank][call].leads_pair = pairing.leads[rank][call];
+    }
     const std::vector<StepSum> sums = step_sums(whole.sharded.graph, module);
-    module.add_block(std::string(blocks::update),
-                     insert_reshards(update_graph(held[rank], settings_.adamw, {rank, options.pp}, sums), mesh));
+    module.add_block(
+        std::string(blocks::update),
+        insert_reshards(update_graph(held[rank], settings_.adamw, {rank, options.pp}, sums, settings_.overlap), mesh));
     calls[rank].push_back({std::string(blocks::update)});
     module.add_sequence(sequences::step, calls[rank]);
   }

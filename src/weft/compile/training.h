@@ -39,6 +39,7 @@ struct TrainingSettings {
   uint64_t seed = 0;
   AdamWSettings adamw;
   bool evaluates = false;
+  Overlap overlap = Overlap::off;
 };
 
 struct CompiledTraining {

@@ -65,6 +65,15 @@ void TokenStream::read(int64_t start, std::span<int32_t> into) const {
   }
 }
 
+void TokenStream::prefetch(int64_t start, int64_t count) const {
+  for (size_t file = std::upper_bound(starts_.begin(), starts_.end(), start) - starts_.begin() - 1;
+       file < files_.size() && starts_[file] < start + count; ++file) {
+    const size_t width = byte_size(files_[file].type);
+    const int64_t first = std::max<int64_t>(0, start - starts_[file]);
+    files_[file].mapping.prefetch(first * width, (start + count - starts_[file] - first) * width);
+  }
+}
+
 int64_t TokenStream::next_document(int64_t token) const {
   const size_t file = std::upper_bound(starts_.begin(), starts_.end(), token) - starts_.begin() - 1;
   if (file == files_.size()) return size();

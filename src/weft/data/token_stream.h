@@ -50,6 +50,8 @@ class TokenStream {
   int64_t size() const { return starts_.back(); }
   /// Copies the tokens from `start` on, which must all exist. Allocates nothing.
   void read(int64_t start, std::span<int32_t> into) const;
+  /// Has the system load these tokens in the background.
+  void prefetch(int64_t start, int64_t count) const;
   /// Where the first document after `token` starts, or the size. The files must have their documents.
   int64_t next_document(int64_t token) const;
   /// Scans every token, and refuses the first that is negative or not below `vocab_size`, with its file and offset.

@@ -1,5 +1,6 @@
 #include "weft/runtime/transfers.h"
 
+#include "weft/compile/overlap/chunks.h"
 #include "weft/sharding/reshard.h"
 #include "weft/transfer/all_to_all.h"
 #include "weft/transfer/exchange.h"
@@ -29,9 +30,13 @@ ExchangeSpec exchange_of(const Instruction& instruction, const Program& program)
 
   ExchangeSpec spec{.ranks = std::move(group), .dtype = type.dtype};
   const Mesh& mesh = program.mesh;
+  const auto part_of = [&](int member, const Sharding& sharding) {
+    const Box part = local_box(mesh, sharding, type.shape, member % mesh.size());
+    return instruction.rows ? chunk_of(part, *instruction.rows) : part;
+  };
   for (const int member : spec.ranks) {
-    spec.sources.push_back(local_box(mesh, collective->from, type.shape, member % mesh.size()));
-    spec.destinations.push_back(local_box(mesh, collective->to, type.shape, member % mesh.size()));
+    spec.sources.push_back(part_of(member, collective->from));
+    spec.destinations.push_back(part_of(member, collective->to));
   }
   if (collective->kind == MoveKind::all_reduce || collective->kind == MoveKind::reduce_scatter) {
     spec.reduction = collective->from.reduction;

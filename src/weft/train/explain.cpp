@@ -9,6 +9,7 @@
 
 #include "weft/base/error.h"
 #include "weft/base/text.h"
+#include "weft/compile/overlap/cover.h"
 #include "weft/compile/pipeline/timeline.h"
 #include "weft/compile/program.h"
 #include "weft/compile/stage_ops.h"
@@ -35,11 +36,12 @@ std::string any_layer(const std::string& name) {
 /// Rows in the order in which they first came, with equal ones counted.
 class Tally {
  public:
-  void add(const Json& row, int64_t count = 1) {
+  Json& add(const Json& row, int64_t count = 1) {
     const auto [entry, is_new] = index_.emplace(row.dump(), rows_.size());
     if (is_new) rows_.push_back(row);
     Json& kept = rows_[entry->second];
     kept["count"] = kept.value("count", int64_t{0}) + count;
+    return kept;
   }
   const Json& rows() const { return rows_; }
 
@@ -115,6 +117,8 @@ class Explainer {
   Json collectives() const {
     Tally tally;
     for (const Module& module : modules_) {
+      const Program program = compile_program(module, 0);
+      auto covers = find_covers(program, sequences::step);
       Tally runs;
       for (const Call& call : module.sequences().at(std::string(sequences::step))) {
         if (call.work == Work::forward) runs.add({{"pipeline_rank", module.pipeline_rank()}, {"block", call.block}});
@@ -125,7 +129,10 @@ class Explainer {
           Json row = transfer(block, node);
           if (row.is_null()) continue;
           row.update({{"pipeline_rank", run["pipeline_rank"]}, {"block", run["block"]}});
-          tally.add(row, run["count"]);
+          Json& kept = tally.add(row, run["count"]);
+          std::set<std::string> behind = kept.value("hidden_behind", std::set<std::string>());
+          for (const std::string_view kernel : covers[node.op.get()]) behind.emplace(kernel);
+          kept["hidden_behind"] = behind;
         }
       }
     }

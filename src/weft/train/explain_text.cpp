@@ -53,6 +53,7 @@ std::string collectives_text(const Json& collectives) {
     text +=
         fmt::format("  {:14} {:>6} x {:>10}  {} over {}: {}\n", text_of(row["block"]), row["count"].dump(),
                     format_bytes(row["bytes"]), text_of(row["kind"]), joined(row["axes"], ", "), text_of(row["cause"]));
+    if (!row["hidden_behind"].empty()) text += fmt::format("{:40}behind {}\n", "", joined(row["hidden_behind"], ", "));
   }
   return text + fmt::format("  {} from the busiest rank\n", format_bytes(most));
 }

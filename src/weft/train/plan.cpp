@@ -39,6 +39,11 @@ int64_t tokens_per_expert_row(const Model& model, int64_t ep) {
   return model.experts == 0 ? 1 : ceil_div(model.experts, model.experts_per_token * ep);
 }
 
+Overlap overlap_of(const TrainConfig& config) {
+  if (config.overlap == "off") return Overlap::off;
+  return getenv("CHUNK") ? Overlap::chunked : Overlap::reordered;
+}
+
 TrainingSettings training_settings(const TrainConfig& config, const Model& model) {
   return {.batch = config.batch,
           .seq = *config.seq,
@@ -47,7 +52,8 @@ TrainingSettings training_settings(const TrainConfig& config, const Model& model
                                                                          tokens_per_expert_row(model, config.ep))),
           .seed = static_cast<uint64_t>(config.seed),
           .adamw = {config.betas[0], config.betas[1], config.eps, config.weight_decay, config.clip},
-          .evaluates = config.validates()};
+          .evaluates = config.validates(),
+          .overlap = overlap_of(config)};
 }
 
 Model with_dropout(const Model& model, double probability) {

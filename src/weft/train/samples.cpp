@@ -16,6 +16,7 @@ Tokens Tokens::part(int64_t start, int64_t count) const {
   Tokens part{[read = read, start](int64_t at, std::span<int32_t> into) { read(start + at, into); }, count};
   if (next_document)
     part.next_document = [next = next_document, start](int64_t at) { return next(start + at) - start; };
+  if (prefetch) part.prefetch = [load = prefetch, start](int64_t at, int64_t length) { load(start + at, length); };
   return part;
 }
 
@@ -28,6 +29,7 @@ Tokens open_tokens(const std::vector<std::string>& paths, const InputConfig& con
   if (fingerprint != nullptr) *fingerprint = stream->fingerprint();
   Tokens tokens{[stream](int64_t start, std::span<int32_t> into) { stream->read(start, into); }, stream->size()};
   if (config.doc_mask) tokens.next_document = [stream](int64_t token) { return stream->next_document(token); };
+  tokens.prefetch = [stream](int64_t start, int64_t count) { stream->prefetch(start, count); };
   return tokens;
 }
 
@@ -59,6 +61,7 @@ void Feeder::feed_row(const Tokens& tokens, float weight, int64_t row, Sample sa
   std::ranges::fill(ids_, 0);
   if (targets > 0) tokens.read(start, std::span(ids_).first(targets + 1));
   find_positions(tokens, start);
+  if (sample.next && tokens.prefetch) tokens.prefetch(*sample.next * seq(), seq() + 1);
 
   const auto write = [&](const Operand& buffer, auto value_of) {
     std::ranges::transform(order_, words_.begin(), [&](int32_t at) { return std::bit_cast<uint32_t>(value_of(at)); });

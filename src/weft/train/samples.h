@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,8 @@ struct Tokens {
   int64_t size = 0;
   /// Where the first document after a token starts. Null if attention crosses documents.
   std::function<int64_t(int64_t token)> next_document;
+  /// Null if they are not on a disk.
+  std::function<void(int64_t start, int64_t count)> prefetch;
 
   Tokens part(int64_t start, int64_t count) const;
   int64_t whole_samples(int64_t seq) const { return (size - 1) / seq; }
@@ -32,6 +35,8 @@ struct Sample {
   int64_t index = 0;
   /// Selects its dropout masks.
   uint32_t key = 0;
+  /// The sample to load in the background, since it will take this one's place.
+  std::optional<int64_t> next;
 };
 
 /// Fills this rank's part of one block's inputs, and allocates nothing to do so.

@@ -130,6 +130,7 @@ Options train_options(TrainConfig& config) {
       {"zero-group", "N", &config.zero_group, "Split within groups of N such ranks, and replicate across them.", 1},
       {"shard", "RULE...", &config.shard,
        "Your own sharding of named tensors, such as `*.up_proj.weight: mlp=tp, embed=dp`."},
+      choice("overlap", config.overlap, "Whether transfers run while the ranks compute.", {"on", "off"}),
       choice("recompute", config.recompute,
              "What the backward pass makes again. selective: what is cheap for its size. auto: as little as fits.",
              {"none", "selective", "full", "auto"}),

@@ -69,6 +69,7 @@ struct TrainConfig : InputConfig {
   std::optional<uint64_t> joined_free_bytes;
   std::string recompute = "auto";
   std::string memory;
+  std::string overlap = "on";
 
   std::string out = "runs/default";
   int64_t save_every = 500;

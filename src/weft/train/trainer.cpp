@@ -55,7 +55,8 @@ StepOutcome Trainer::step(int64_t step) {
     if (!call.samples.empty() && std::exchange(fed, call.micro_batch) != call.micro_batch) {
       feeders_.at(call.samples).feed(tokens_, weight, [&](int64_t row) {
         const int64_t position = (step - 1) * settings.batch + call.micro_batch * micro_batch_samples_ + row;
-        return Sample{order_.at(position), static_cast<uint32_t>(random_bits(dropout_key, position))};
+        return Sample{order_.at(position), static_cast<uint32_t>(random_bits(dropout_key, position)),
+                      order_.at(position + settings.batch)};
       });
     }
     executor.run(call);

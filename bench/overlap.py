@@ -1,0 +1,92 @@
+"""Measures how much of the transfer time --overlap hides, on a rate-limited link between two ranks. Needs root.
+
+Transfer time is what a step takes beyond the same step over shared memory, so it includes the CPU time of the network
+stack. The link's rate is chosen from each layout's traffic. Runs take turns, and each keeps its best round's median.
+"""
+
+import argparse
+import json
+import os
+import random
+import secrets
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+
+from net_link import ADDRESSES, inside, limited_link
+
+WEFT = os.environ.get("WEFT", "build/weft")
+WARM_STEPS, TIMED_STEPS, SEQ = 1, 4, 256
+MODEL = {
+    "model_type": "llama",
+    "hidden_size": 256,
+    "intermediate_size": 768,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
+}
+LAYOUTS = {
+    "dp": "--batch 8 --micro-batch 4",
+    "zero3": "--batch 8 --micro-batch 4 --zero 3",
+    "tp-sp": "--batch 8 --micro-batch 8 --tp 2 --sp",
+}
+
+
+def train(folder: Path, flags: str, linked: bool) -> tuple[float, int]:
+    """The seconds of a step, and the bytes that a rank sends in it."""
+    out = Path(tempfile.mkdtemp(dir=folder))
+    paths = ["--model", str(folder / "config.json"), "--data", str(folder / "text.txt"), "--out", str(out)]
+    common = f"--tokenizer bytes --seq {SEQ} --steps {WARM_STEPS + TIMED_STEPS} --val-fraction 0 --no-save --threads 1"
+    command = [WEFT, "train", *paths, *common.split(), *flags.split()]
+    starts: list[tuple[list[str], dict[str, str]]] = [([*command, "--ranks", "2"], {})]
+    if linked:
+        job = {"WORLD_SIZE": "2", "MASTER_ADDR": ADDRESSES[0], "MASTER_PORT": "29500", "WEFT_TOKEN": secrets.token_hex()}
+        starts = [([*inside(rank, ""), *command, "--transport", "net"], job | {"RANK": str(rank)}) for rank in range(2)]
+    ranks = [
+        subprocess.Popen(words, env=os.environ | variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        for words, variables in starts
+    ]
+    for rank in ranks:
+        errors = rank.communicate()[1]
+        if rank.returncode != 0:
+            raise SystemExit(errors)
+    seconds = [json.loads(line)["step_s"] for line in (out / "metrics.jsonl").read_text().splitlines()]
+    sent = json.loads((out / "run.json").read_text())["ranks"][0]["sent_bytes_per_step"]
+    return statistics.median(seconds[WARM_STEPS:]), sent
+
+
+def measure(folder: Path, name: str, wire_share: float, rounds: int) -> None:
+    flags = LAYOUTS[name]
+    alone, sent = train(folder, f"{flags} --overlap off", linked=False)
+    gbits = round(8 * sent / 1e9 / (wire_share * alone), 3)
+    off = on = float("inf")
+    with limited_link(gbits):
+        for turn in range(rounds):
+            if turn > 0:
+                alone = min(alone, train(folder, f"{flags} --overlap off", linked=False)[0])
+            off = min(off, train(folder, f"{flags} --overlap off", linked=True)[0])
+            on = min(on, train(folder, f"{flags} --overlap on", linked=True)[0])
+    times = " | ".join(f"{seconds:.3f}" for seconds in (alone, off, on))
+    print(f"| {name} | {gbits} | {times} | {1 - alone / off:.0%} | {(off - on) / (off - alone):.0%} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
+    parser.add_argument("--layers", type=int, default=8)
+    parser.add_argument("--vocab", type=int, default=2048, help="with 8 layers, 7%% of the weights embed, as in Llama 3 8B")
+    parser.add_argument("--wire-share", type=float, default=0.5, help="time on the wire over time on shared memory")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    print("| Layout | Gbit/s | Shared memory, s | `off`, s | `on`, s | Transfers' share of `off` | Hidden |")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        sizes = {"num_hidden_layers": args.layers, "vocab_size": args.vocab}
+        (folder / "config.json").write_text(json.dumps(MODEL | sizes))
+        (folder / "text.txt").write_text("".join(random.choices("abcdefgh ", k=100 * SEQ)))
+        for name in args.layouts:
+            measure(folder, name, args.wire_share, args.rounds)
+
+
+if __name__ == "__main__":
+    main()

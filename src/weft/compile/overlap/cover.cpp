@@ -1,0 +1,51 @@
+#include "weft/compile/overlap/cover.h"
+
+#include <algorithm>
+
+#include "weft/ops/fused.h"
+
+namespace weft {
+namespace {
+
+/// Empty unless the instruction multiplies matrices.
+std::string_view product_name(const Instruction& instruction) {
+  if (!instruction.is_kernel()) return {};
+  const Fused* fused = instruction.as<Fused>();
+  const Op& op = fused != nullptr ? *fused->parts[0].op : *instruction.op;
+  std::vector<TensorType> types;
+  for (const Operand& input : instruction.inputs) types.push_back(input.global);
+  if (fused != nullptr) types.resize(fused->parts[0].inputs);
+  return op.flops(types) > 0 ? op.name() : std::string_view();
+}
+
+}  // namespace
+
+std::map<const Op*, std::set<std::string_view>> find_covers(const Program& program, std::string_view sequence) {
+  std::map<const Op*, std::set<std::string_view>> covers;
+  // Kernels are numbered as they run. One ran during a transfer if its latest number is above that at the start.
+  std::map<std::string_view, int64_t> latest_run;
+  int64_t kernels = 0;
+  std::map<std::string_view, std::vector<std::string_view>> products;
+  for (const auto& [name, block] : program.blocks)
+    std::ranges::transform(block, std::back_inserter(products[name]), product_name);
+  std::map<std::pair<const void*, int>, std::pair<const Op*, int64_t>> in_flight;
+  for (const ProgramCall& call : program.sequences.find(sequence)->second) {
+    const std::vector<Instruction>* const block = &program.blocks.at(call.block);
+    const std::vector<std::string_view>& names = products.at(call.block);
+    for (size_t index = call.begin; index < call.end; ++index) {
+      const Instruction& instruction = (*block)[index];
+      if (!names[index].empty()) latest_run[names[index]] = ++kernels;
+      if (!instruction.ticket) continue;
+      const auto [entry, starts] = in_flight.try_emplace({block, *instruction.ticket}, instruction.op.get(), kernels);
+      if (starts) continue;
+      const auto [op, kernels_before] = entry->second;
+      for (const auto& [name, run] : latest_run) {
+        if (run > kernels_before) covers[op].insert(name);
+      }
+      in_flight.erase(entry);
+    }
+  }
+  return covers;
+}
+
+}  // namespace weft
