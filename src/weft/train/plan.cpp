@@ -41,7 +41,7 @@ int64_t tokens_per_expert_row(const Model& model, int64_t ep) {
 
 Overlap overlap_of(const TrainConfig& config) {
   if (config.overlap == "off") return Overlap::off;
-  return getenv("CHUNK") ? Overlap::chunked : Overlap::reordered;
+  return config.transfer.spans_hosts || config.transfer.transport == "net" ? Overlap::chunked : Overlap::reordered;
 }
 
 TrainingSettings training_settings(const TrainConfig& config, const Model& model) {

@@ -12,6 +12,8 @@ struct TransferConfig {
   std::string transport = "auto";
   std::string policy = "balanced";
   double peer_timeout = 60;
+  /// No option: joining the job finds it out.
+  bool spans_hosts = false;
 
   Options rows();
   TransferOptions options() const;
