@@ -55,11 +55,14 @@ TEST_F(Layouts, EachGradientIsReducedOnceAStepUntilZeroSplitsIt) {
 }
 
 TEST_F(Layouts, NoRankHoldsTheWholeModelUnderZero3) {
-  const Json memory = weft("explain --model llama3-8b --ranks 64 --zero 3 --seq 16")["memory"];
+  const std::string explain = "explain --model llama3-8b --ranks 64 --zero 3 --seq 16";
+  const Json memory = weft(explain + " --overlap off")["memory"];
   const double whole = 8'030'261'248.0 * 4;
   EXPECT_NEAR(memory["weights"], whole / 64, whole / 64 * 0.01);
   // The head and its gradient are the most that is ever gathered at once.
   EXPECT_LT(memory["activations"], whole / 7);
+  // Overlap adds at most two of the 32 layers.
+  EXPECT_LT(weft(explain)["memory"]["activations"], memory["activations"].get<double>() + 2 * whole / 32);
 }
 
 TEST_F(Layouts, ExplainTracesAShardingBackToItsAnnotation) {

@@ -141,8 +141,10 @@ class BlockLowering {
       const StepResult& result = step.results[i];
       const ValueId id = result.value;
       const bool copies_to_buffer = !step.inputs.empty() && step.inputs[0] == id;
-      if (copies_to_buffer || (step.chunk && step.chunk->index > 0)) continue;
-      if (!result.buffer.empty()) {
+      if (copies_to_buffer) continue;
+      if (step.chunk && step.chunk->index > 0) {
+        // The first chunk has found it a place.
+      } else if (!result.buffer.empty()) {
         storage_of_[id] = add_buffer(result.buffer);
       } else if (step.op->is_view()) {
         storage_of_[id] = storage_of_[step.inputs[0]];
@@ -153,7 +155,7 @@ class BlockLowering {
         storages_.push_back({{parts_[id].bytes(), index, index}});
       }
       size_t& last = storages_[storage_of_[id]].lifetime.last;
-      last = std::max(last, last_read_[id]);
+      last = std::max({last, index, last_read_[id]});
     }
     if (step.ticket && !step.op->is_view()) hold_inputs_until_awaited(index);
   }
