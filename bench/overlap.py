@@ -40,10 +40,17 @@ def train(folder: Path, flags: str, linked: bool) -> tuple[float, int]:
     command = [WEFT, "train", *paths, *common.split(), *flags.split()]
     starts: list[tuple[list[str], dict[str, str]]] = [([*command, "--ranks", "2"], {})]
     if linked:
-        job = {"WORLD_SIZE": "2", "MASTER_ADDR": ADDRESSES[0], "MASTER_PORT": "29500", "WEFT_TOKEN": secrets.token_hex()}
+        job = {
+            "WORLD_SIZE": "2",
+            "MASTER_ADDR": ADDRESSES[0],
+            "MASTER_PORT": "29500",
+            "WEFT_TOKEN": secrets.token_hex(),
+        }
         starts = [([*inside(rank, ""), *command, "--transport", "net"], job | {"RANK": str(rank)}) for rank in range(2)]
     ranks = [
-        subprocess.Popen(words, env=os.environ | variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        subprocess.Popen(
+            words, env=os.environ | variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        )
         for words, variables in starts
     ]
     for rank in ranks:
@@ -74,7 +81,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
     parser.add_argument("--layers", type=int, default=8)
-    parser.add_argument("--vocab", type=int, default=2048, help="with 8 layers, 7%% of the weights embed, as in Llama 3 8B")
+    parser.add_argument(
+        "--vocab", type=int, default=2048, help="with 8 layers, 7%% of the weights embed, as in Llama 3 8B"
+    )
     parser.add_argument("--wire-share", type=float, default=0.5, help="time on the wire over time on shared memory")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()

@@ -73,7 +73,8 @@ TEST_F(Overlap, ExplainSaysWhatEachTransferHidesBehind) {
   const std::string tiny = "--model tiny --seq 64 --ranks 2 ";
   for (const auto& cover : covers(tiny + "--overlap off --zero 3", "model.layers")) EXPECT_THAT(cover, IsEmpty());
   for (const char* zero : {"--zero 0", "--zero 1", "--zero 3"}) {
-    for (const auto& cover : covers(tiny + zero, "gradient.model.layers.*.mlp")) EXPECT_THAT(cover, Not(IsEmpty())) << zero;
+    for (const auto& cover : covers(tiny + zero, "gradient.model.layers.*.mlp"))
+      EXPECT_THAT(cover, Not(IsEmpty())) << zero;
   }
   EXPECT_THAT(covers(tiny + "--zero 3", "reading model.layers.*.mlp.up_proj")[0], Contains("attention"));
   EXPECT_THAT(covers(tiny + "--zero 1", "gradient.model.norm.weight")[0], Contains("attention_grad"));
