@@ -86,7 +86,10 @@ TEST_F(Train, FlagsOverrideTheRunFileAndRunJsonRecordsThem) {
   EXPECT_LE(rank["live_bytes"], rank["arena_bytes"]);
   EXPECT_LT(rank["arena_bytes"], rank["planned_bytes"]);
   // An all-reduce between two ranks sends each gradient once.
-  EXPECT_NEAR(rank["sent_bytes_per_step"], weft("explain run.toml")["memory"]["gradients"], 200);
+  double gradient_bytes = 0;
+  for (const auto& [name, values] : read_weights(here / "gpt2"))
+    gradient_bytes += 4.0 * static_cast<double>(values.size());
+  EXPECT_NEAR(rank["sent_bytes_per_step"], gradient_bytes, 200);
   EXPECT_FALSE(fs::exists(here / "run/checkpoints"));
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "weft/compile/stage_ops.h"
 #include "weft/ops/activation.h"
 #include "weft/ops/dropout.h"
 #include "weft/ops/linear.h"
@@ -59,8 +60,8 @@ bool can_join(std::span<const Step> group, const Step& next, const Graph& graph)
 }
 
 bool moves_an_input(const Step& step, const Graph& graph) {
-  if (!step.results[0].buffer.empty() || !(step.ticket || is_one_of<Collective>(step))) return false;
-  const bool awaits = !is_one_of<Collective>(step);
+  const bool awaits = step.ticket && is_one_of<Await>(step);
+  if (!step.results[0].buffer.empty() || !(awaits || is_one_of<Collective>(step))) return false;
   const std::vector<ValueId>& moved = awaits ? graph.nodes()[graph.value(step.inputs[0]).producer].inputs : step.inputs;
   return !step.chunk && std::ranges::all_of(moved, [&](ValueId id) { return graph.value(id).producer == no_node; });
 }

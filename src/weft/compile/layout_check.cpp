@@ -23,8 +23,8 @@ void check_heads(const LayoutOptions& options, int64_t heads) {
     const int ranks = options.dp * options.cp, cp = largest_divisor(ranks, heads / options.tp);
     refuse(
         "--cp-mode ulysses: needs an attention head for each of --tp {} times --cp {} ranks, but the model has {}; try "
-        "--cp-mode ring, or --cp {} --dp {}",
-        options.tp, options.cp, heads, cp, ranks / cp);
+        "--cp-mode ring{}",
+        options.tp, options.cp, heads, cp > 1 ? fmt::format(", or --cp {} --dp {}", cp, ranks / cp) : "");
   }
 }
 
@@ -32,8 +32,11 @@ void check_experts(const LayoutOptions& options, int64_t experts) {
   const int ranks = options.dp * options.cp;
   if (options.ep > 1 && experts == 0) refuse("--ep {}: the model has no experts; drop --ep", options.ep);
   if (options.ep > 1 && options.ep > experts) {
-    refuse("--ep {}: is more than the model's {} experts; try --ep {}", options.ep, experts,
-           largest_divisor(ranks, experts));
+    refuse("--ep {}: is more than the model's {} experts; try --ep {}{}", options.ep, experts,
+           largest_divisor(ranks, experts),
+           ranks % experts == 0 ? ""
+                                : fmt::format(", or --ranks {0} --dp {1} --ep {1}",
+                                              experts * options.cp * options.tp * options.pp, experts));
   }
   if (ranks % options.ep != 0) {
     refuse("--ep {}: does not divide --dp {} times --cp {}; try --ep {}, or --ranks {} --dp {}", options.ep, options.dp,

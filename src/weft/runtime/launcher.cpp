@@ -1,6 +1,7 @@
 #include "weft/runtime/launcher.h"
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -36,6 +37,8 @@ constexpr char reported_loss = 'L';
 
 /// A rank that has lost a peer is seldom the cause, so the others get this long to report theirs.
 constexpr int milliseconds_for_the_cause = 1000;
+/// The first to report a loss may only have heard of it from the rank that knows why.
+constexpr size_t most_losses_shown = 4;
 
 void flush_output() {
   std::cout.flush();
@@ -98,7 +101,7 @@ class RankProcess {
   pollfd watch() const { return {pipe_, POLLIN, 0}; }
 
   /// Takes in what the pipe has. At its end, throws unless the rank did its work or lost a peer.
-  void listen(std::string& first_loss) {
+  void listen(std::vector<std::string>& losses) {
     std::array<char, 4096> buffer{};
     const ssize_t count = read(pipe_, buffer.data(), buffer.size());
     if (count > 0) report_.append(buffer.data(), count);
@@ -107,8 +110,8 @@ class RankProcess {
     if (report_.empty()) fail("rank {} {}", rank_, describe_silent_end(status));
     if (report_[0] == reported_refusal) refuse("rank {}: {}", rank_, report_.substr(1));
     if (report_[0] == reported_failure) fail("rank {}: {}", rank_, report_.substr(1));
-    if (report_[0] == reported_loss && first_loss.empty()) {
-      first_loss = fmt::format("rank {}: {}", rank_, report_.substr(1));
+    if (report_[0] == reported_loss && losses.size() < most_losses_shown) {
+      losses.push_back(fmt::format("rank {}: {}", rank_, report_.substr(1)));
     }
   }
 
@@ -139,22 +142,22 @@ class RankProcess {
 };
 
 void supervise(std::deque<RankProcess>& processes) {
-  std::string first_loss;
+  std::vector<std::string> losses;
   for (size_t running = processes.size(); running > 0;) {
     std::vector<pollfd> watches;
     watches.reserve(processes.size());
     for (const RankProcess& process : processes) watches.push_back(process.watch());
-    const int patience = first_loss.empty() ? -1 : milliseconds_for_the_cause;
+    const int patience = losses.empty() ? -1 : milliseconds_for_the_cause;
     const auto ready = TEMP_FAILURE_RETRY(poll(watches.data(), watches.size(), patience));
     if (ready < 0) fail("cannot watch the ranks: {}", system_reason());
     if (ready == 0) break;
     for (size_t rank = 0; rank < processes.size(); ++rank) {
       if (watches[rank].revents == 0) continue;
-      processes[rank].listen(first_loss);
+      processes[rank].listen(losses);
       if (!processes[rank].running()) --running;
     }
   }
-  if (!first_loss.empty()) throw PeerError(first_loss);
+  if (!losses.empty()) throw PeerError(fmt::format("{}", fmt::join(losses, "\n")));
 }
 
 }  // namespace

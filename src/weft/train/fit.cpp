@@ -83,7 +83,7 @@ class Fitter {
     trial.excess.resize(pipeline.modules.size());
     if (limit_.each_rank == MemoryLimit::none && limit_.job == MemoryLimit::none) return trial;
     const std::vector<ProcessMemory> memories =
-        process_memories(pipeline, *config_.threads, source_, config_.joined_free_bytes.has_value());
+        process_memories(pipeline, *config_.threads, source_, config_.joins_a_job());
     double job = 0;
     for (const ProcessMemory& memory : memories) {
       trial.fullest_rank = std::max(trial.fullest_rank, memory.total());
@@ -113,8 +113,9 @@ class Fitter {
   std::vector<std::string_view> cures() const {
     std::vector<std::string_view> cures;
     if (config_.recompute == "none" || config_.recompute == "selective") cures.emplace_back("--recompute auto");
-    if (leanest_->fitted.micro_batch > 1) cures.emplace_back("--micro-batch 1");
+    if (config_.micro_batch > 1) cures.emplace_back("--micro-batch 1");
     if (layout_.mesh().size() > config_.tp && config_.zero < 3) cures.emplace_back("--zero 3");
+    if (config_.overlap == "on" && layout_.mesh().size() > 1) cures.emplace_back("--overlap off");
     if (config_.tp > 1 && !config_.sp) cures.emplace_back("--sp");
     if (config_.pp > 1 && lower_case(config_.pipeline) != "1f1b") cures.emplace_back("--pipeline 1f1b");
     if (!config_.memory.empty()) cures.emplace_back("more ranks (with --tp, --pp or --zero 3)");

@@ -79,6 +79,9 @@ class Loop {
                                static_cast<double>(parameters) / 1e6, job_.data.training.size, epochs));
     progress_.note(fmt::format("ranks {}, threads {}, micro-batch {}, {} a rank", *config_.ranks, *config_.threads,
                                *config_.micro_batch, format_bytes(usage_.planned_bytes)));
+    if (const size_t layers = job_.plan.training.replays.size(); layers > 0) {
+      progress_.note(fmt::format("recomputing in {} layers to save memory; `weft explain` lists what", layers));
+    }
     if (job_.start != nullptr) progress_.note(fmt::format("resuming from {}", job_.start->folder().string()));
   }
 

@@ -79,6 +79,7 @@ struct TrainConfig : InputConfig {
   bool resume = false;
   std::string export_dtype = "fp32";
 
+  bool joins_a_job() const { return joined_free_bytes || (transfer.transport == "mpi" && ranks > 1); }
   bool validates() const { return eval_every > 0 && (val_fraction > 0 || !val_data.empty()); }
 };
 
