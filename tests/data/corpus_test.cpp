@@ -80,8 +80,8 @@ class Corpus : public testing::Test {
     return refusal([&] { open({path}); });
   }
 
-  const Scratch scratch;
-  const Scratch spare;
+  const Scratch scratch{};
+  const Scratch spare{};
   Tokenizer tokenizer = Tokenizer::bytes();
 };
 

@@ -62,8 +62,9 @@ Placement search_orders(std::span<const Lifetime> lifetimes) {
       if (placement.total_bytes < best.total_bytes) best = placement;
       if (best.total_bytes <= good_enough) return best;
       // Those that stuck out choose first the next time.
-      std::ranges::stable_partition(
-          order, [&](size_t index) { return placement.offsets[index] + lifetimes[index].bytes > good_enough; });
+      std::stable_partition(order.begin(), order.end(), [&](size_t index) {
+        return placement.offsets[index] + lifetimes[index].bytes > good_enough;
+      });
     }
   }
   return best;
