@@ -84,7 +84,7 @@ def main() -> None:
     parser.add_argument(
         "--vocab", type=int, default=2048, help="with 8 layers, 7%% of the weights embed, as in Llama 3 8B"
     )
-    parser.add_argument("--wire-share", type=float, default=0.5, help="time on the wire over time on shared memory")
+    parser.add_argument("--wire-share", type=float, default=0.4, help="time on the wire over time on shared memory")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     print("| Layout | Gbit/s | Shared memory, s | `off`, s | `on`, s | Transfers' share of `off` | Hidden |")
