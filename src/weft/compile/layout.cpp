@@ -28,11 +28,6 @@ Axes joined(Axes major, const Axes& minor) {
   return major;
 }
 
-Axes without(Axes axes, const Axes& taken) {
-  std::erase_if(axes, [&](const AxisRef& axis) { return clash(axis, taken); });
-  return axes;
-}
-
 }  // namespace
 
 Layout::Layout(const LayoutOptions& options, std::span<const Parameter> parameters) : options_(options) {
@@ -86,7 +81,7 @@ Annotation Layout::annotate_by_dims(const DimNames& dims) const {
     if (axes_of_dim_.contains(dim)) axes = axes_of_dim_.at(dim);
     if (dim == "seq" && split_seq) append(axes, roles_.at("tp"));
     // An expert gets the tokens of its whole group.
-    if (is_tokens(dim) && at_experts) axes = without(axes, roles_.at("ep"));
+    if (is_tokens(dim) && at_experts) axes = outside_of(axes, roles_.at("ep"));
     if (!axes.empty()) origins.push_back(fmt::format("{} splits {}", options_behind(dim, axes), dim));
   }
   return Annotation::closed(sharding, fmt::format("{}", fmt::join(origins, ", ")));
@@ -116,7 +111,7 @@ Sharding Layout::split_for_zero(const Shape& shape, const Sharding& used) const 
   Sharding best = used.reduced();
   double best_size = 0;
   // Experts, or an override, may have put some of the axes to use already.
-  const Axes free = without(zero_axes_, splitting_axes(used));
+  const Axes free = outside_of(zero_axes_, splitting_axes(used));
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     Sharding split = used.reduced();
     append(split.dims[dim], free);

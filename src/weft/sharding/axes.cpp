@@ -30,6 +30,11 @@ bool clash(std::span<const AxisRef> some, std::span<const AxisRef> others) {
   return std::ranges::any_of(some, [&](const AxisRef& axis) { return clash(axis, others); });
 }
 
+Axes outside_of(Axes axes, std::span<const AxisRef> others) {
+  std::erase_if(axes, [&](const AxisRef& axis) { return clash(axis, others); });
+  return axes;
+}
+
 void append(Axes& axes, std::span<const AxisRef> more) {
   for (const AxisRef& axis : more) {
     if (!axes.empty() && axes.back().axis == axis.axis && end_of(axes.back()) == axis.pre_size) {

@@ -12,6 +12,8 @@ constexpr int64_t end_of(const AxisRef& axis) { return axis.pre_size * axis.size
 bool clash(const AxisRef& a, const AxisRef& b);
 bool clash(const AxisRef& axis, std::span<const AxisRef> others);
 bool clash(std::span<const AxisRef> some, std::span<const AxisRef> others);
+/// Those of `axes` that clash with none of `others`.
+Axes outside_of(Axes axes, std::span<const AxisRef> others);
 
 /// Appends axes, joining a sub-axis to the one before it if it continues that one.
 void append(Axes& axes, std::span<const AxisRef> more);

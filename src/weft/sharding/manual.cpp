@@ -16,11 +16,6 @@
 namespace weft {
 namespace {
 
-Axes outside_of(Axes axes, const Axes& others) {
-  std::erase_if(axes, [&](const AxisRef& axis) { return clash(axis, others); });
-  return axes;
-}
-
 /// Gives manual axes that split no dimension a factor all the same, which keeps other factors from taking them.
 void reserve_axes(FactorRule& rule, const Axes& axes, FactorKind kind) {
   for (const AxisRef& axis : axes) rule.factors.push_back({.size = axis.size, .kind = kind, .manual_axis = axis.axis});

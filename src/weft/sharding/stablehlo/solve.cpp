@@ -69,7 +69,7 @@ class CollectivePlanner {
     std::vector<ShardedTensor> found;
     for (const ValueId id : ids) {
       ShardedTensor& tensor = found.emplace_back(ShardedTensor{program_.values[id].type, shardings_[id]});
-      std::erase_if(tensor.sharding.partial, [&](const AxisRef& axis) { return clash(axis, carried); });
+      tensor.sharding.partial = outside_of(tensor.sharding.partial, carried);
     }
     return found;
   }
