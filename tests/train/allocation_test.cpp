@@ -46,7 +46,9 @@ void expect_no_allocation(const std::string& model, int64_t ep, const std::strin
   config.pipeline = "zb-v";
   config.zero = 3;
   const TrainingPlan plan = plan_training(config, Purpose::run_here);
-  const Tokens sevens{[](int64_t, std::span<int32_t> into) { std::ranges::fill(into, 7); }, 1000};
+  const Tokens tokens{[](int64_t, std::span<int32_t> into) { std::ranges::fill(into, 7); }, 1000};
+  const Samples epochs = repeated(text_samples(tokens, *config.seq), 0, true);
+  const Samples sevens = blended({epochs, epochs}, std::vector{1.0, 2.0});
   // The network route's own thread does allocate, as it opens connections and queues packets.
   const auto count = [&] { return transport == "net" ? own_allocations : allocations.load(); };
   const int64_t at_launch = count();

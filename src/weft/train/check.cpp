@@ -27,6 +27,7 @@ TrainConfig for_checking(TrainConfig config) {
   config.min_lr = 0;
   config.schedule = "constant";
   config.warmup = 0;
+  config.epochs = std::nullopt;
   config.val_data.clear();
   config.eval_every = 0;
   return config;
@@ -61,11 +62,11 @@ Tokens random_tokens(const TrainingPlan& plan) {
   return tokens;
 }
 
-void record_gradients(const TrainingPlan& plan, const Tokens& tokens, std::span<const std::string> weights,
+void record_gradients(const TrainingPlan& plan, const Samples& samples, std::span<const std::string> weights,
                       const fs::path& folder) {
   std::vector<std::string> moments;
   for (const std::string& weight : weights) moments.push_back(moment_names(weight)[0]);
-  run_trainers(plan, tokens, true, [&](Trainer& trainer) {
+  run_trainers(plan, samples, true, [&](Trainer& trainer) {
     trainer.start();
     for (int64_t step = 1; step <= checked_steps; ++step) {
       const StepOutcome outcome = trainer.step(step);
@@ -129,13 +130,14 @@ CheckResult check_layout(TrainConfig config) {
   TrainingPlan tested = plan_training(config, Purpose::run_here);
   const TrainingPlan reference = plan_training(on_one_rank(config), Purpose::run_here);
   const TemporaryFolder scratch;
-  const Tokens tokens =
-      config.data.empty() ? random_tokens(tested) : open_training_data(tested, scratch.path()).training;
+  const Samples samples = config.data.empty() ? repeated(text_samples(random_tokens(tested), tested.settings.seq),
+                                                         config.seed, !config.no_shuffle)
+                                              : open_training_data(tested, scratch.path()).training;
   std::vector<std::string> weights;
   for (const Parameter& parameter : tested.source.model.parameters()) weights.push_back(parameter.name());
 
-  record_gradients(tested, tokens, weights, scratch / "tested");
-  record_gradients(reference, tokens, weights, scratch / "reference");
+  record_gradients(tested, samples, weights, scratch / "tested");
+  record_gradients(reference, samples, weights, scratch / "reference");
   CheckResult result;
   for (int64_t step = 1; step <= checked_steps; ++step) {
     const auto saved = [&](const char* side) { return *latest_checkpoint(scratch / side / std::to_string(step)); };

@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "weft/base/hash.h"
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/runtime/launcher.h"
 #include "weft/train/memory.h"
@@ -19,17 +18,6 @@ Json options_without_paths(TrainConfig config) {
   Json options = options_to_json(train_options(config));
   for (const char* name : {"model", "tokenizer", "data", "val-data", "out"}) options.erase(name);
   return options;
-}
-
-uint64_t hash_of_tokens(const Tokens& tokens) {
-  uint64_t hash = 0;
-  std::vector<int32_t> ids;
-  for (int64_t at = 0; at < tokens.size; at += std::ssize(ids)) {
-    ids.resize(std::min<int64_t>(1 << 16, tokens.size - at));
-    tokens.read(at, ids);
-    hash = hash_bytes({reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(int32_t)}, hash);
-  }
-  return hash;
 }
 
 /// All ranks come here alike. Parting in order keeps one that is behind from taking the others' end for a failure.
@@ -111,7 +99,7 @@ void check_same_run(Communicator& peers, const TrainingPlan& plan, const Trainin
   if (peers.size() == 1) return;
   check_ranks_agree(peers, plan.source.model.config.json(), "--model: its config's ");
   Json run = identity;
-  run["val-data"] = fmt::format("tokens with hash {:016x}", hash_of_tokens(data.validation));
+  run["val-data"] = fmt::format("tokens with hash {:016x}", data.validation.hash(*plan.config.seq));
   // In this order, so that other training data is not reported as other validation data.
   for (const Json& values : {identity, run, options_without_paths(plan.config)}) check_ranks_agree(peers, values, "--");
 }

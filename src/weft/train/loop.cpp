@@ -73,10 +73,8 @@ class Loop {
     int64_t parameters = 0;
     for (const Parameter& parameter : job_.plan.source.model.parameters())
       parameters += element_count(parameter.shape());
-    const double epochs = static_cast<double>(config_.steps * config_.batch) /
-                          static_cast<double>(job_.data.training.whole_samples(*config_.seq));
-    progress_.note(fmt::format("{}: {:.1f}M parameters, {} tokens of data, {:.2f} epochs", config_.model,
-                               static_cast<double>(parameters) / 1e6, job_.data.training.size, epochs));
+    progress_.note(fmt::format("{}: {:.1f}M parameters, {}", config_.model, static_cast<double>(parameters) / 1e6,
+                               job_.data.summary));
     progress_.note(fmt::format("ranks {}, threads {}, micro-batch {}, {} a rank", *config_.ranks, *config_.threads,
                                *config_.micro_batch, format_bytes(usage_.planned_bytes)));
     if (const size_t layers = job_.plan.training.replays.size(); layers > 0) {
@@ -100,6 +98,7 @@ class Loop {
                               .grad_norm = outcome.grad_norm,
                               .lr = outcome.lr,
                               .tokens = step * tokens,
+                              .targets = outcome.targets,
                               .step_s = seconds,
                               .tokens_per_s = static_cast<double>(tokens) / seconds,
                               .mfu = job_.plan.training.step_flops / seconds / peak_flops_,
@@ -120,7 +119,8 @@ class Loop {
 
   void validate(int64_t step) {
     const double loss =
-        evaluate_tokens(trainer_.rank().executor, communicator_, job_.data.validation, job_.plan.layout.options()).loss;
+        evaluate_samples(trainer_.rank().executor, communicator_, job_.data.validation, job_.plan.layout.options())
+            .loss;
     stop_unless_finite(loss, "validation loss", step, false);
     if (!reports()) return;
     log_->add_validation(step, loss);

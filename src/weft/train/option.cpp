@@ -65,6 +65,7 @@ struct Setter {
     for (const std::string& word : words) target->push_back(static_cast<int64_t>(number(word, true)));
   }
   void operator()(std::vector<double>* target) const {
+    if (option.placeholder.ends_with("...")) target->resize(words.size());
     if (words.size() != target->size()) refuse("{}: takes {} numbers, but got {}", place, target->size(), words.size());
     for (size_t i = 0; i < words.size(); ++i) (*target)[i] = number(words[i], false);
   }
@@ -96,6 +97,7 @@ bool Option::is_set() const {
 
 void Option::set(std::span<const std::string> words, const std::string& place) const {
   std::visit(Setter{*this, words, place}, target);
+  if (was_given != nullptr) *was_given = true;
 }
 
 Json Option::value() const { return std::visit(Getter{}, target); }

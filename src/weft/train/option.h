@@ -28,12 +28,15 @@ struct Option {
   std::vector<std::string> choices;
   bool required = false;
   bool positional = false;
+  /// For an option whose default may also be given.
+  bool* was_given = nullptr;
 
   bool is_switch() const { return std::holds_alternative<bool*>(target); }
   bool is_list() const;
   bool is_set() const;
 
-  /// Parses and checks the words. A list of doubles keeps its length. `place` says where they came from.
+  /// Parses and checks the words. A list of doubles keeps its length, unless its placeholder ends in "...".
+  /// `place` says where they came from.
   void set(std::span<const std::string> words, const std::string& place) const;
   Json value() const;
   /// The help, with the choices and with the present value as the default.

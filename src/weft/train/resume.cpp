@@ -33,6 +33,7 @@ Json run_identity(const TrainingPlan& plan, uint64_t data_fingerprint) {
   const uint64_t weights = plan.source.weights_fingerprint();
   return {{"model", plan.source.weights ? fmt::format("weights with hash {:016x}", weights) : "random weights"},
           {"data", fmt::format("tokens with hash {:016x}", data_fingerprint)},
+          {"weights", config.weights.empty() ? Json() : Json(config.weights)},
           {"val-fraction", config.validates() ? config.val_fraction : 0},
           {"batch", config.batch},
           {"seq", *config.seq},

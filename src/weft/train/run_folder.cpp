@@ -68,6 +68,7 @@ void MetricsLog::add(const StepMetrics& metrics) {
                  {"grad_norm", metrics.grad_norm},
                  {"lr", metrics.lr},
                  {"tokens", metrics.tokens},
+                 {"targets", metrics.targets},
                  {"step_s", metrics.step_s},
                  {"tokens_per_s", metrics.tokens_per_s},
                  {"mfu", metrics.mfu}};

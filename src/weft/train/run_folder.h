@@ -36,6 +36,8 @@ struct StepMetrics {
   double lr = 0;
   /// All that the run has trained on so far.
   int64_t tokens = 0;
+  /// Those of this step that counted.
+  int64_t targets = 0;
   double step_s = 0;
   double tokens_per_s = 0;
   double mfu = 0;

@@ -29,6 +29,7 @@ Json train(TrainConfig config) {
   TrainingPlan& plan = *planned;
   TrainingData data;
   on_all_ranks(peers, [&] { data = open_training_data(plan, out); });
+  config.steps = plan.config.steps;  // With --epochs, the data decides.
   const Json identity = run_identity(plan, data.fingerprint);
   check_same_run(peers, plan, data, identity);
   std::optional<Checkpoint> start;

@@ -38,6 +38,15 @@ void resolve_ranks(TrainConfig& config) {
   config.dp = dp;
 }
 
+void check_weights(const TrainConfig& config) {
+  if (config.weights.empty()) return;
+  if (config.weights.size() != config.data.size()) {
+    refuse("--weights: has {} numbers, but --data has {} paths; give one for each", config.weights.size(),
+           config.data.size());
+  }
+  if (std::ranges::max(config.weights) == 0) refuse("--weights: are all 0; give one path a share");
+}
+
 }  // namespace
 
 Options input_options(InputConfig& config, const std::vector<std::string>& names) {
@@ -80,13 +89,21 @@ Options train_options(TrainConfig& config) {
     return Option{.name = name, .placeholder = "NAME", .target = &target, .help = help, .choices = std::move(choices)};
   };
   const Options more = {
+      {"weights", "W...", &config.weights, "Blend --data: for each path, its share of the samples, in any unit.", 0,
+       any_float},
       {"val-data", "PATH...", &config.val_data, "Data to validate on, in place of a part of --data."},
       {"val-fraction", "X", &config.val_fraction, "The share of --data, at its end, that is held out. 0 for none.", 0,
        0.99},
       {"eval-every", "N", &config.eval_every, "Validate every N steps and after the last. 0 for never."},
       {"eval-batches", "N", &config.eval_batches, "Validate on at most N batches.", 1},
 
-      {"steps", "N", &config.steps, "Optimizer steps.", 1},
+      {.name = "steps",
+       .placeholder = "N",
+       .target = &config.steps,
+       .help = "Optimizer steps.",
+       .least = 1,
+       .was_given = &config.has_steps},
+      {"epochs", "X", &config.epochs, "In place of --steps: how often to go through the data.", 1e-6, 1e6},
       {"batch", "N", &config.batch, "Samples in a step, over all ranks.", 1, most_samples},
       {"micro-batch", "N", &config.micro_batch, "Samples that a rank takes at once. Default: chosen to fit.", 1},
       {"seed", "N", &config.seed, "Selects initial weights, sample order and dropout.", 0, 9e18},
@@ -155,7 +172,8 @@ void resolve_options(TrainConfig& config) {
   resolve_ranks(config);
   if (!config.memory.empty()) memory_bytes(config);
   config.min_lr = config.min_lr.value_or(config.lr / 10);
-  config.warmup = config.warmup.value_or(config.steps / 20);
+  if (!config.epochs) config.warmup = config.warmup.value_or(default_warmup(config.steps));
+  check_weights(config);
   if (*config.min_lr > config.lr) refuse("--min-lr {}: is above --lr {}; lower it", *config.min_lr, config.lr);
   if (config.no_save && config.stop_after)
     refuse("--stop-after: saves a checkpoint, which --no-save forbids; drop one");

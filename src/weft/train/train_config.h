@@ -25,12 +25,16 @@ Options input_options(InputConfig& config, const std::vector<std::string>& names
 
 /// The table in train_options says what each field means.
 struct TrainConfig : InputConfig {
+  std::vector<double> weights;
   std::vector<std::string> val_data;
   double val_fraction = 0.01;
   int64_t eval_every = 100;
   int64_t eval_batches = 50;
 
   int64_t steps = 1000;
+  /// No option. Whether --steps was given.
+  bool has_steps = false;
+  std::optional<double> epochs;
   int64_t batch = 8;
   std::optional<int64_t> micro_batch;
   int64_t seed = 0;
@@ -87,8 +91,10 @@ Options train_options(TrainConfig& config);
 Option export_dtype_option(std::string& target);
 
 /// Fills in what follows from other options, and refuses options that contradict each other. What depends on the model
-/// or the machine is left to plan_training.
+/// or the machine is left to plan_training, and what depends on the data to open_training_data.
 void resolve_options(TrainConfig& config);
+
+constexpr int64_t default_warmup(int64_t steps) { return steps / 20; }
 
 /// The value of --memory, which must be given.
 uint64_t memory_bytes(const TrainConfig& config);

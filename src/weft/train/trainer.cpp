@@ -11,10 +11,9 @@
 
 namespace weft {
 
-Trainer::Trainer(const TrainingPlan& plan, Tokens tokens, Communicator& communicator, bool poison)
+Trainer::Trainer(const TrainingPlan& plan, Samples samples, Communicator& communicator, bool poison)
     : plan_(plan),
-      tokens_(std::move(tokens)),
-      order_{tokens_.whole_samples(plan.settings.seq), plan.settings.seed, !plan.config.no_shuffle},
+      samples_(std::move(samples)),
       communicator_(communicator),
       rank_(plan.training.pipeline, *plan.config.threads, communicator),
       micro_batch_samples_(micro_batch_block(plan.layout, plan.settings).samples),
@@ -46,22 +45,22 @@ StepOutcome Trainer::step(int64_t step) {
   const AdamWStep scalars{static_cast<float>(lr), correction(settings.adamw.beta1), correction(settings.adamw.beta2)};
   executor.write(adamw_step_, std::as_bytes(std::span(&scalars, 1)));
 
-  const auto weight = static_cast<float>(1 / static_cast<double>(settings.batch * settings.seq));
+  const int64_t targets = samples_.counted_in((step - 1) * settings.batch, settings.batch);
+  const auto weight = static_cast<float>(1 / static_cast<double>(std::max<int64_t>(1, targets)));
   const uint64_t dropout_key = hash_bytes("dropout", settings.seed);
   executor.begin_accumulation();
   // Feeding a micro-batch again for each of its passes costs little, and keeps its inputs out of the slots.
   int fed = -1;
   for (const ProgramCall& call : executor.sequence(sequences::step)) {
     if (!call.samples.empty() && std::exchange(fed, call.micro_batch) != call.micro_batch) {
-      feeders_.at(call.samples).feed(tokens_, weight, [&](int64_t row) {
+      feeders_.at(call.samples).feed(samples_, weight, [&](int64_t row) {
         const int64_t position = (step - 1) * settings.batch + call.micro_batch * micro_batch_samples_ + row;
-        return Sample{order_.at(position), static_cast<uint32_t>(random_bits(dropout_key, position)),
-                      order_.at(position + settings.batch)};
+        return FedRow{position, static_cast<uint32_t>(random_bits(dropout_key, position)), position + settings.batch};
       });
     }
     executor.run(call);
   }
-  return {executor.read_scalar(loss_), std::sqrt(executor.read_scalar(squared_norm_)), lr};
+  return {executor.read_scalar(loss_), std::sqrt(executor.read_scalar(squared_norm_)), lr, targets};
 }
 
 ExpertMetrics Trainer::expert_metrics() {
@@ -97,10 +96,10 @@ std::vector<std::string> Trainer::state_buffers() const {
   return names;
 }
 
-void run_trainers(const TrainingPlan& plan, const Tokens& tokens, bool poison,
+void run_trainers(const TrainingPlan& plan, const Samples& samples, bool poison,
                   const std::function<void(Trainer&)>& body) {
   run_ranks({static_cast<int>(*plan.config.ranks), plan.config.transfer.options()}, [&](Communicator& communicator) {
-    Trainer trainer(plan, tokens, communicator, poison);
+    Trainer trainer(plan, samples, communicator, poison);
     body(trainer);
   });
 }

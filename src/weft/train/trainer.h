@@ -4,11 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "weft/data/sampler.h"
+#include "weft/train/feeder.h"
 #include "weft/train/plan.h"
 #include "weft/train/rank.h"
 #include "weft/train/run_folder.h"
-#include "weft/train/samples.h"
 
 namespace weft {
 
@@ -16,12 +15,15 @@ struct StepOutcome {
   float loss = 0;
   float grad_norm = 0;
   double lr = 0;
+  /// Those that counted, over all ranks.
+  int64_t targets = 0;
 };
 
 /// One rank's part in training. All ranks make the same calls.
 class Trainer {
  public:
-  Trainer(const TrainingPlan& plan, Tokens tokens, Communicator& communicator, bool poison);
+  /// `samples` are in the order of the run.
+  Trainer(const TrainingPlan& plan, Samples samples, Communicator& communicator, bool poison);
 
   /// Starts from the model's own weights, or from random ones if it has none.
   void start();
@@ -42,8 +44,7 @@ class Trainer {
 
  private:
   const TrainingPlan& plan_;
-  Tokens tokens_;
-  SampleOrder order_;
+  Samples samples_;
   Communicator& communicator_;
   Rank rank_;
   /// Over all ranks.
@@ -55,7 +56,7 @@ class Trainer {
 };
 
 /// Starts the plan's ranks, and gives each its trainer. With `poison`, their memory starts as NaN.
-void run_trainers(const TrainingPlan& plan, const Tokens& tokens, bool poison,
+void run_trainers(const TrainingPlan& plan, const Samples& samples, bool poison,
                   const std::function<void(Trainer&)>& body);
 
 }  // namespace weft

@@ -1,18 +1,24 @@
 #pragma once
 
+#include <string>
+
+#include "weft/data/samples.h"
 #include "weft/train/plan.h"
-#include "weft/train/samples.h"
 
 namespace weft {
 
 struct TrainingData {
-  Tokens training;
+  /// In the order of the run: step s takes the batch that starts at (s − 1) · batch.
+  Samples training;
   /// Empty if the run does not validate.
-  Tokens validation;
+  Samples validation;
   uint64_t fingerprint = 0;
+  /// For people: how much data there is, and how often the run goes through it.
+  std::string summary;
 };
 
-/// Opens --data and --val-data, holds out a part, and refuses too little. It may give the plan its default tokenizer.
+/// Opens --data and --val-data, holds out a part, and refuses too little. It may give the plan its default tokenizer,
+/// and turns --epochs into the plan's steps and warmup.
 TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch);
 
 }  // namespace weft

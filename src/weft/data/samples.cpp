@@ -1,0 +1,142 @@
+#include "weft/data/samples.h"
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+#include <numeric>
+
+#include "weft/base/hash.h"
+#include "weft/base/shape.h"
+#include "weft/data/sampler.h"
+
+namespace weft {
+namespace {
+
+struct Pick {
+  size_t list;
+  int64_t index;
+};
+
+/// Sample i is the one of `lists` that `pick(i)` names.
+template <typename Picker>
+Samples picked_from(std::vector<Samples> lists, int64_t count, Picker pick) {
+  const auto shared = std::make_shared<const std::vector<Samples>>(std::move(lists));
+  return {count,
+          [shared, pick](int64_t at, Sample& into) {
+            const auto [list, index] = pick(at);
+            (*shared)[list].read(index, into);
+          },
+          [shared, pick](int64_t at) {
+            const auto [list, index] = pick(at);
+            return (*shared)[list].counted(index);
+          },
+          [shared, pick](int64_t at) {
+            const auto [list, index] = pick(at);
+            (*shared)[list].prefetch(index);
+          }};
+}
+
+/// Positions restart with the sample and with each document.
+void find_positions(const Tokens& tokens, int64_t start, Sample& sample) {
+  for (int64_t first = 0, end = 0; first < sample.seq(); first = end) {
+    const bool is_masked = tokens.next_document && start + first < tokens.size;
+    end = is_masked ? std::min(sample.seq(), tokens.next_document(start + first) - start) : sample.seq();
+    std::iota(sample.positions.begin() + first, sample.positions.begin() + end, 0);
+  }
+}
+
+/// Halves the lists again and again. Of a range's first n turns, its left half gets its share of n, rounded.
+/// `bounds` are the running sums of whole-number weights.
+Pick take_turn(std::span<const int64_t> bounds, int64_t turn) {
+  __extension__ using Wide = __int128;
+  size_t first = 0;
+  for (size_t end = bounds.size() - 1; end - first > 1;) {
+    const size_t middle = first + (end - first) / 2;
+    const Wide left = bounds[middle] - bounds[first], whole = bounds[end] - bounds[first];
+    const auto left_turns = [&](int64_t turns) { return static_cast<int64_t>((turns * left + whole / 2) / whole); };
+    const int64_t before = left_turns(turn);
+    if (left_turns(turn + 1) > before) {
+      end = middle;
+      turn = before;
+    } else {
+      first = middle;
+      turn -= before;
+    }
+  }
+  return {first, turn};
+}
+
+}  // namespace
+
+void Sample::clear() {
+  std::ranges::fill(inputs, 0);
+  std::ranges::fill(targets, 0);
+  std::ranges::fill(counts, 0);
+  std::iota(positions.begin(), positions.end(), 0);
+}
+
+int64_t Samples::counted_in(int64_t first, int64_t samples) const {
+  int64_t total = 0;
+  for (int64_t index = first; index < std::min(count, first + samples); ++index) total += counted(index);
+  return total;
+}
+
+uint64_t Samples::hash(int64_t seq) const {
+  uint64_t hash = 0;
+  const auto add = [&](const auto& values) {
+    hash = hash_bytes({reinterpret_cast<const char*>(values.data()), std::span(values).size_bytes()}, hash);
+  };
+  Sample sample(seq);
+  for (int64_t index = 0; index < count; ++index) {
+    read(index, sample);
+    add(sample.inputs);
+    add(sample.targets);
+    add(sample.counts);
+  }
+  return hash;
+}
+
+Samples text_samples(Tokens tokens, int64_t seq) {
+  const auto counted = [size = tokens.size, seq](int64_t index) { return std::min(seq, size - 1 - index * seq); };
+  Samples samples{.count = ceil_div(std::max<int64_t>(0, tokens.size - 1), seq), .counted = counted};
+  if (tokens.prefetch) samples.prefetch = [load = tokens.prefetch, seq](int64_t index) { load(index * seq, seq + 1); };
+  samples.read = [tokens = std::move(tokens), counted, seq](int64_t index, Sample& into) {
+    const int64_t start = index * seq, targets = counted(index);
+    into.clear();
+    tokens.read(start, std::span(into.inputs).first(std::min(seq, targets + 1)));
+    tokens.read(start + 1, std::span(into.targets).first(targets));
+    std::fill_n(into.counts.begin(), targets, 1);
+    find_positions(tokens, start, into);
+  };
+  return samples;
+}
+
+Samples repeated(Samples samples, uint64_t seed, bool shuffle) {
+  const SampleOrder order{samples.count, seed, shuffle};
+  return picked_from({std::move(samples)}, endless, [order](int64_t at) { return Pick{0, order.at(at)}; });
+}
+
+Samples joined(std::vector<Samples> lists) {
+  std::vector<int64_t> starts = {0};
+  for (const Samples& list : lists) starts.push_back(starts.back() + list.count);
+  return picked_from(std::move(lists), starts.back(), [starts](int64_t at) {
+    const size_t list = std::ranges::upper_bound(starts, at) - starts.begin() - 1;
+    return Pick{list, at - starts[list]};
+  });
+}
+
+Samples blank_samples(int64_t count) {
+  return {count, [](int64_t /*index*/, Sample& into) { into.clear(); }, [](int64_t /*index*/) { return int64_t{0}; }};
+}
+
+Samples blended(std::vector<Samples> lists, std::span<const double> weights) {
+  // Whole numbers give every machine the same turns.
+  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+  std::vector<int64_t> bounds = {0};
+  for (const double weight : weights) {
+    bounds.push_back(bounds.back() + std::max<int64_t>(1, std::llround(weight / total * 0x1p48)));
+  }
+  return picked_from(std::move(lists), endless, [bounds](int64_t at) { return take_turn(bounds, at); });
+}
+
+}  // namespace weft

@@ -1,0 +1,69 @@
+// What a model is given, one row of a batch at a time, whatever data it comes from.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+namespace weft {
+
+struct Sample {
+  explicit Sample(int64_t seq) : inputs(seq), targets(seq), positions(seq), counts(seq) {}
+
+  int64_t seq() const { return std::ssize(inputs); }
+  /// Leaves no target that counts.
+  void clear();
+
+  std::vector<int32_t> inputs, targets;
+  /// Attention reaches back to the last position 0.
+  std::vector<int32_t> positions;
+  /// Whether each target is part of the loss.
+  std::vector<uint8_t> counts;
+};
+
+/// A numbered list of samples of one length. Its functions allocate nothing, and take only indices below `count`.
+struct Samples {
+  int64_t count = 0;
+  std::function<void(int64_t index, Sample& into)> read;
+  /// How many of a sample's targets count.
+  std::function<int64_t(int64_t index)> counted;
+  /// Has a sample loaded in the background.
+  std::function<void(int64_t index)> prefetch = [](int64_t /*index*/) {};
+
+  /// Of the samples from `first` on that exist.
+  int64_t counted_in(int64_t first, int64_t samples) const;
+  /// Reads all the samples.
+  uint64_t hash(int64_t seq) const;
+};
+
+/// The `count` of a list that repeats for ever.
+inline constexpr int64_t endless = INT64_MAX;
+
+/// Some run of tokens.
+struct Tokens {
+  std::function<void(int64_t start, std::span<int32_t> into)> read;
+  int64_t size = 0;
+  /// Where the first document after a token starts. Null if attention crosses documents.
+  std::function<int64_t(int64_t token)> next_document;
+  /// Null if they are not on a disk.
+  std::function<void(int64_t start, int64_t count)> prefetch;
+};
+
+/// Sample i is the tokens from i·seq to (i + 1)·seq: the inputs, and the targets one further on. The last may be short.
+Samples text_samples(Tokens tokens, int64_t seq);
+
+/// Epoch after epoch, in SampleOrder.
+Samples repeated(Samples samples, uint64_t seed, bool shuffle);
+
+/// One list after another.
+Samples joined(std::vector<Samples> lists);
+
+/// Samples in which no target counts.
+Samples blank_samples(int64_t count);
+
+/// Takes turns among endless lists. Among the first n samples, each list has its weight's share, give or take
+/// log2(lists) / 2 samples rounded up. All weights are above 0.
+Samples blended(std::vector<Samples> lists, std::span<const double> weights);
+
+}  // namespace weft

@@ -1,0 +1,46 @@
+#include "weft/train/feeder.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "weft/base/random.h"
+#include "weft/compile/context.h"
+
+namespace weft {
+
+Feeder::Feeder(Executor& executor, std::string_view block, const LayoutOptions& layout)
+    : executor_(executor),
+      tokens_(executor.buffer(fmt::format("{}.tokens", block))),
+      targets_(executor.buffer(fmt::format("{}.targets", block))),
+      weights_(executor.buffer(fmt::format("{}.weights", block))),
+      ordinals_(executor.buffer(fmt::format("{}.ordinals", block))),
+      positions_(executor.buffer(fmt::format("{}.positions", block))),
+      keys_(executor.buffer(fmt::format("{}.keys", block))),
+      order_(token_order(layout, seq())),
+      sample_(seq()),
+      words_(seq()) {}
+
+void Feeder::feed_row(const Samples& samples, float weight, int64_t row, FedRow fed) {
+  if (fed.index < samples.count) {
+    samples.read(fed.index, sample_);
+  } else {
+    sample_.clear();
+  }
+  if (fed.next < samples.count) samples.prefetch(fed.next);
+
+  const auto write = [&](const Operand& buffer, auto value_of) {
+    std::ranges::transform(order_, words_.begin(), [&](int32_t at) { return std::bit_cast<uint32_t>(value_of(at)); });
+    const auto bytes = std::as_bytes(std::span(words_));
+    executor_.write(buffer, bytes, row * bytes.size());
+  };
+  write(tokens_, [&](int32_t at) { return sample_.inputs[at]; });
+  write(targets_, [&](int32_t at) { return sample_.targets[at]; });
+  write(weights_, [&](int32_t at) { return sample_.counts[at] != 0 ? weight : 0.0F; });
+  write(ordinals_, [](int32_t at) { return at + 1; });
+  write(positions_, [&](int32_t at) { return sample_.positions[at]; });
+  write(keys_, [&](int32_t at) { return static_cast<uint32_t>(random_bits(fed.key, at)); });
+}
+
+}  // namespace weft
