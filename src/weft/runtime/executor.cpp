@@ -1,6 +1,7 @@
 #include "weft/runtime/executor.h"
 
 #include <algorithm>
+#include <chrono>
 #include <set>
 
 #include "weft/base/error.h"
@@ -114,21 +115,35 @@ void Executor::run(const ProgramCall& call) {
 
 void Executor::begin_accumulation() { std::fill(accumulating_.begin(), accumulating_.end(), false); }
 
+double Executor::clock_s() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
 void Executor::perform(std::span<const Action> actions, const ProgramCall* call) {
   for (const Action& action : actions) {
-    if (const auto* compute = std::get_if<Compute>(&action)) {
-      launch(*compute);
-    } else if (const auto* transfer = std::get_if<Transfer>(&action)) {
-      transfer->launch();
-    } else if (const auto* awaited = std::get_if<Awaited>(&action)) {
-      awaited->operation->wait();
-    } else {
-      const Mail& mail = std::get<Mail>(action);
-      if (call == nullptr) fail("a block with messages runs only in a sequence");
-      const Port& port = call->port_of(*mail.instruction);
-      mail.sends ? mailboxes_.send(port, mail.data, mail.bytes) : mailboxes_.receive(port, mail.data, mail.bytes);
-    }
+    if (!times_.empty()) times_.front().begin_s = clock_s();
+    const auto* compute = std::get_if<Compute>(&action);
+    compute != nullptr ? launch(*compute) : transfer(action, call);
+    if (times_.empty()) continue;
+    device_.synchronize();
+    times_.front().end_s = clock_s();
+    times_ = times_.subspan(1);
   }
+}
+
+void Executor::transfer(const Action& action, const ProgramCall* call) {
+  const double begin_s = clock_s();
+  if (const auto* collective = std::get_if<Transfer>(&action)) {
+    collective->launch();
+  } else if (const auto* awaited = std::get_if<Awaited>(&action)) {
+    awaited->operation->wait();
+  } else {
+    const Mail& mail = std::get<Mail>(action);
+    if (call == nullptr) fail("a block with messages runs only in a sequence");
+    const Port& port = call->port_of(*mail.instruction);
+    mail.sends ? mailboxes_.send(port, mail.data, mail.bytes) : mailboxes_.receive(port, mail.data, mail.bytes);
+  }
+  held_up_s_ += clock_s() - begin_s;
 }
 
 void Executor::launch(const Compute& compute) {

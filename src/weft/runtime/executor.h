@@ -10,6 +10,7 @@
 #include "weft/compile/program.h"
 #include "weft/device/device.h"
 #include "weft/runtime/mailboxes.h"
+#include "weft/runtime/trace.h"
 #include "weft/runtime/transfers.h"
 
 namespace weft {
@@ -28,6 +29,12 @@ class Executor {
   void run(const ProgramCall& call);
   /// From here on, the first result that goes into each accumulator replaces its content. That holds at the start too.
   void begin_accumulation();
+
+  /// Puts the times of the next instructions there, until it is full.
+  void time_instructions(std::span<InstructionTime> times) { times_ = times; }
+  static double clock_s();
+  /// How long transfers, and waiting for other ranks, have held this one up so far.
+  double held_up_s() const { return held_up_s_; }
 
   const Program& program() const { return program_; }
   std::span<const ProgramCall> sequence(std::string_view name) const;
@@ -66,6 +73,7 @@ class Executor {
   void bind(std::string_view block, const Slots& slots);
   Action prepare(const Instruction& instruction, const Slots& slots);
   void perform(std::span<const Action> actions, const ProgramCall* call);
+  void transfer(const Action& action, const ProgramCall* call);
   void launch(const Compute& compute);
   std::byte* address(const Operand& buffer, size_t at, size_t bytes) const;
 
@@ -79,6 +87,8 @@ class Executor {
   /// By block and slots.
   std::map<std::pair<std::string_view, Slots>, std::vector<Action>> actions_;
   std::vector<bool> accumulating_;
+  std::span<InstructionTime> times_;
+  double held_up_s_ = 0;
 };
 
 }  // namespace weft

@@ -4,7 +4,6 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <cctype>
 #include <nlohmann/json.hpp>
 
 #include "weft/base/error.h"
@@ -16,22 +15,13 @@
 #include "weft/graph/print.h"
 #include "weft/sharding/reshard.h"
 #include "weft/train/memory.h"
+#include "weft/train/placement.h"
 
 namespace weft {
 namespace {
 
 /// A rank's part of a tensor is worth a warning from this size on.
 constexpr size_t large_bytes = size_t{64} << 20;
-
-/// "model.layers.12.mlp" gives "model.layers.*.mlp".
-std::string any_layer(const std::string& name) {
-  std::string general;
-  for (const char letter : name) {
-    const bool in_index = std::isdigit(letter) != 0 && (general.ends_with('.') || general.ends_with(".*"));
-    if (!in_index || !general.ends_with('*')) general += in_index ? '*' : letter;
-  }
-  return general;
-}
 
 /// Rows in the order in which they first came, with equal ones counted.
 class Tally {
@@ -59,16 +49,9 @@ class Explainer {
         forward_(shard_forward(plan.source.model, plan.layout, micro_batch_block(plan.layout, plan.settings))),
         graph_(forward_.sharded.graph) {}
 
-  Json mesh() const {
-    Json axes = Json::object();
-    if (modules_.size() > 1) axes["pp"] = modules_.size();
-    for (const Mesh::Axis& axis : mesh_.axes()) axes[axis.name] = axis.size;
-    return axes;
-  }
-
   Json memory() const {
     const std::vector<ProcessMemory> memories =
-        process_memories(plan_.training.pipeline, *plan_.config.threads, plan_.source);
+        process_memories(plan_.training.pipeline, *plan_.config.threads, plan_.source, false, plan_.config.trace);
     const auto fullest = std::ranges::max_element(memories, {}, &ProcessMemory::total);
     std::map<BufferKind, size_t> bytes;
     size_t all_buffers = 0;
@@ -243,7 +226,7 @@ class Explainer {
 
 Json explain(const TrainingPlan& plan, const std::string& pattern) {
   const Explainer explainer(plan);
-  return {{"mesh", explainer.mesh()},
+  return {{"mesh", mesh_json(plan)},
           {"memory", explainer.memory()},
           {"recompute", explainer.recompute()},
           {"tensors", explainer.tensors(pattern)},

@@ -83,7 +83,7 @@ class Fitter {
     trial.excess.resize(pipeline.modules.size());
     if (limit_.each_rank == MemoryLimit::none && limit_.job == MemoryLimit::none) return trial;
     const std::vector<ProcessMemory> memories =
-        process_memories(pipeline, *config_.threads, source_, config_.joins_a_job());
+        process_memories(pipeline, *config_.threads, source_, config_.joins_a_job(), config_.trace);
     double job = 0;
     for (const ProcessMemory& memory : memories) {
       trial.fullest_rank = std::max(trial.fullest_rank, memory.total());

@@ -6,6 +6,7 @@
 
 #include "weft/base/error.h"
 #include "weft/base/text.h"
+#include "weft/runtime/tracer.h"
 #include "weft/train/evaluation.h"
 #include "weft/train/memory.h"
 #include "weft/train/progress.h"
@@ -39,6 +40,10 @@ class Loop {
         saved_step_(job.start != nullptr ? job.start->step() : 0),
         progress_(job.last_step) {
     Rank& rank = trainer_.rank();
+    if (config_.trace) {
+      tracer_.emplace(rank.executor, communicator_, fs::path(config_.out) / "trace.json", saved_step_ + 1,
+                      job.last_step);
+    }
     usage_ = {.planned_bytes = static_cast<int64_t>(planned_bytes(job.plan, rank)),
               .arena_bytes = static_cast<int64_t>(rank.program.arena_bytes),
               .live_bytes = static_cast<int64_t>(rank.program.live_bytes),
@@ -86,9 +91,14 @@ class Loop {
   void train(int64_t step) {
     const auto begin = std::chrono::steady_clock::now();
     const uint64_t sent_before = communicator_.sent_bytes();
+    const double held_up_before = trainer_.rank().executor.held_up_s();
+    if (tracer_) tracer_->begin_step(step);
     const StepOutcome outcome = trainer_.step(step);
     const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
     usage_.sent_bytes_per_step = static_cast<int64_t>(communicator_.sent_bytes() - sent_before);
+    const double compute_s = seconds - (trainer_.rank().executor.held_up_s() - held_up_before);
+    usage_.compute_s_per_step += (compute_s - usage_.compute_s_per_step) / static_cast<double>(++steps_run_);
+    if (tracer_) tracer_->end_step(step);
     stop_unless_finite(outcome.loss, "loss", step, saved_step_ == step - 1);
     stop_unless_finite(outcome.grad_norm, "gradient norm", step, saved_step_ == step - 1);
     if (!reports()) return;
@@ -143,7 +153,7 @@ class Loop {
     const Json links = gather_links(communicator_);
     // A first estimate from the matrix products alone, at the share of the peak that whole steps tend to reach.
     constexpr double usual_mfu = 0.7;
-    if (reports()) write_run_json(config_, job_.plan.training.step_flops / (usual_mfu * peak_flops_), ranks, links);
+    if (reports()) write_run_json(job_.plan, job_.plan.training.step_flops / (usual_mfu * peak_flops_), ranks, links);
   }
 
   const Job& job_;
@@ -155,6 +165,8 @@ class Loop {
   RankUsage usage_;
   Progress progress_;
   std::optional<MetricsLog> log_;
+  std::optional<Tracer> tracer_;
+  int64_t steps_run_ = 0;
 };
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "weft/compile/program.h"
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/runtime/executor.h"
+#include "weft/runtime/tracer.h"
 #include "weft/transfer/footprint.h"
 
 namespace weft {
@@ -90,7 +91,7 @@ uint64_t resident_bytes() { return read_number("/proc/self/status", "VmRSS:").va
 uint64_t peak_resident_bytes() { return read_number("/proc/self/status", "VmHWM:").value_or(0) * 1024; }
 
 std::vector<ProcessMemory> process_memories(const Pipeline& pipeline, int64_t threads, const ModelSource& source,
-                                            bool joined) {
+                                            bool joined, bool traced) {
   // A rank that a launcher has started may hold an MPI library.
   const uint64_t libraries = joined ? 14 << 20 : 0;
   const std::unique_ptr<Device> device = make_cpu_device({static_cast<int>(threads)});
@@ -102,8 +103,9 @@ std::vector<ProcessMemory> process_memories(const Pipeline& pipeline, int64_t th
     const Program program = compile_program(module, 0);
     const uint64_t workspace = workspace_bytes(program, *device);
     const uint64_t routes = transfer_footprint(ranks, program.arena_bytes + workspace);
-    memories.push_back({program.arena_bytes, workspace, routes + used_mailbox_bytes(pipeline, program),
-                        libraries + program_bytes(pipeline, program, threads, source)});
+    memories.push_back(
+        {program.arena_bytes, workspace, routes + used_mailbox_bytes(pipeline, program),
+         libraries + (traced ? tracer_bytes(program) : 0) + program_bytes(pipeline, program, threads, source)});
   }
   return memories;
 }

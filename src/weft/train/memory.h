@@ -31,7 +31,7 @@ struct ProcessMemory {
 
 /// For each rank of the pipeline, that of the first in its mesh, which has a largest part of everything.
 std::vector<ProcessMemory> process_memories(const Pipeline& pipeline, int64_t threads, const ModelSource& source,
-                                            bool joined = false);
+                                            bool joined = false, bool traced = false);
 
 /// Gives the memory that has been freed back to the system, so that ranks do not inherit it.
 void release_free_memory();

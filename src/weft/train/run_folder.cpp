@@ -10,6 +10,7 @@
 
 #include "weft/base/error.h"
 #include "weft/checkpoint/checkpoint.h"
+#include "weft/train/placement.h"
 
 namespace weft {
 namespace {
@@ -60,7 +61,21 @@ RunLock::RunLock(const fs::path& out, bool resume) : descriptor_(open_writable_f
 
 RunLock::~RunLock() { ::close(descriptor_); }
 
-MetricsLog::MetricsLog(const fs::path& out, int64_t last_step) : file_(reopen_metrics(out, last_step)) {}
+MetricsLog::MetricsLog(const fs::path& out, int64_t last_step) : file_(reopen_metrics(out, last_step)), events_(out) {
+  // Records have no time of day, so the earlier steps are laid end to end before this moment.
+  const auto seconds = [](const Json& record) {
+    return record.contains("step_s") && record["step_s"].is_number() ? record["step_s"].get<double>() : 0;
+  };
+  double age_s = 0;
+  read_metrics(out, [&](const Json& record, const std::string& /*line*/) { age_s += seconds(record); });
+  read_metrics(out,
+               [&](const Json& record, const std::string& /*line*/) { events_.add(record, age_s -= seconds(record)); });
+}
+
+void MetricsLog::write(const Json& record) {
+  file_.write(dump_json(record) + "\n");
+  events_.add(record);
+}
 
 void MetricsLog::add(const StepMetrics& metrics) {
   Json record = {{"step", metrics.step},
@@ -74,12 +89,10 @@ void MetricsLog::add(const StepMetrics& metrics) {
                  {"mfu", metrics.mfu}};
   if (metrics.experts.balance_loss) record["aux_loss"] = *metrics.experts.balance_loss;
   if (!metrics.experts.load.empty()) record["expert_load"] = metrics.experts.load;
-  file_.write(dump_json(record) + "\n");
+  write(record);
 }
 
-void MetricsLog::add_validation(int64_t step, double loss) {
-  file_.write(dump_json({{"step", step}, {"val_loss", loss}}) + "\n");
-}
+void MetricsLog::add_validation(int64_t step, double loss) { write({{"step", step}, {"val_loss", loss}}); }
 
 Json MetricsLog::summary(const fs::path& out) {
   Json summary = Json::object();
@@ -87,20 +100,25 @@ Json MetricsLog::summary(const fs::path& out) {
   return summary;
 }
 
-void write_run_json(TrainConfig config, double predicted_step_s, std::span<const RankUsage> ranks, const Json& links) {
+void write_run_json(const TrainingPlan& plan, double predicted_step_s, std::span<const RankUsage> ranks,
+                    const Json& links) {
+  TrainConfig config = plan.config;
   Json usage = Json::array();
   for (const RankUsage& rank : ranks) {
     usage.push_back({{"planned_bytes", rank.planned_bytes},
                      {"peak_rss_bytes", rank.peak_rss_bytes},
                      {"arena_bytes", rank.arena_bytes},
                      {"live_bytes", rank.live_bytes},
-                     {"sent_bytes_per_step", rank.sent_bytes_per_step}});
+                     {"sent_bytes_per_step", rank.sent_bytes_per_step},
+                     {"compute_s_per_step", rank.compute_s_per_step}});
     usage.back().update(links.at(usage.size() - 1));
   }
   write_json(fs::path(config.out) / "run.json", {{"version", run_json_version},
                                                  {"config", options_to_json(train_options(config))},
                                                  {"predicted_step_s", predicted_step_s},
-                                                 {"ranks", usage}});
+                                                 {"ranks", usage},
+                                                 {"mesh", mesh_json(plan)},
+                                                 {"weights", weights_json(plan)}});
 }
 
 }  // namespace weft

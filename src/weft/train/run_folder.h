@@ -5,9 +5,12 @@
 #include <span>
 
 #include "weft/base/file.h"
+#include "weft/train/tensorboard.h"
 #include "weft/train/train_config.h"
 
 namespace weft {
+
+struct TrainingPlan;
 
 /// Creates the folder, and keeps other jobs out of it while it lives. Refuses one that holds a run, unless resuming.
 class RunLock {
@@ -44,7 +47,7 @@ struct StepMetrics {
   ExpertMetrics experts;
 };
 
-/// metrics.jsonl. Each line reaches the file as it is added.
+/// metrics.jsonl, and the same for TensorBoard. Each record reaches the files as it is added.
 class MetricsLog {
  public:
   /// Drops what an earlier attempt logged after `last_step`, since those steps will run again.
@@ -57,7 +60,10 @@ class MetricsLog {
   static Json summary(const fs::path& out);
 
  private:
+  void write(const Json& record);
+
   File file_;
+  EventLog events_;
 };
 
 struct RankUsage {
@@ -66,9 +72,12 @@ struct RankUsage {
   int64_t arena_bytes = 0;
   int64_t live_bytes = 0;
   int64_t sent_bytes_per_step = 0;
+  /// The mean time of a step in which the rank neither transferred nor waited.
+  double compute_s_per_step = 0;
 };
 
 /// `links` has more fields for each rank.
-void write_run_json(TrainConfig config, double predicted_step_s, std::span<const RankUsage> ranks, const Json& links);
+void write_run_json(const TrainingPlan& plan, double predicted_step_s, std::span<const RankUsage> ranks,
+                    const Json& links);
 
 }  // namespace weft

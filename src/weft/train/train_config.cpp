@@ -160,6 +160,7 @@ Options train_options(TrainConfig& config) {
       {"no-save", "", &config.no_save, "Write no checkpoint and no model."},
       {"stop-after", "N", &config.stop_after, "Save and exit after step N.", 1},
       {"resume", "", &config.resume, "Go on from the last checkpoint in --out, or start if there is none."},
+      {"trace", "", &config.trace, "Write a Perfetto trace of three early steps to trace.json in --out."},
       export_dtype_option(config.export_dtype),
   };
   options.insert(options.end(), more.begin(), more.end());

@@ -81,6 +81,7 @@ struct TrainConfig : InputConfig {
   bool no_save = false;
   std::optional<int64_t> stop_after;
   bool resume = false;
+  bool trace = false;
   std::string export_dtype = "fp32";
 
   bool joins_a_job() const { return joined_free_bytes || (transfer.transport == "mpi" && ranks > 1); }

@@ -1,0 +1,97 @@
+// Goes through the instructions backward: a byte is live from a write to the last read before the next write.
+#include "weft/runtime/live_memory.h"
+
+#include <algorithm>
+#include <map>
+
+#include "weft/compile/stage_ops.h"
+#include "weft/ops/fused.h"
+
+namespace weft {
+namespace {
+
+class LiveRanges {
+ public:
+  size_t bytes() const { return bytes_; }
+
+  void set(std::span<const Operand> operands, const Slots& slots, bool live) {
+    for (const Operand& operand : operands) {
+      if (operand.buffer || operand.bytes() == 0) continue;
+      const size_t begin = operand.offset_in(slots);
+      const size_t end = begin + operand.bytes();
+      clear(begin, end);
+      if (live) add(begin, end);
+    }
+  }
+
+ private:
+  void add(size_t begin, size_t end) {
+    ends_[begin] = end;
+    bytes_ += end - begin;
+  }
+
+  void clear(size_t begin, size_t end) {
+    for (auto after = ends_.lower_bound(end); after != ends_.begin(); after = ends_.lower_bound(end)) {
+      const auto [first, last] = *std::prev(after);
+      if (last <= begin) return;
+      ends_.erase(first);
+      bytes_ -= last - first;
+      if (first < begin) add(first, begin);
+      if (last > end) add(end, last);
+    }
+  }
+
+  /// By start. They do not overlap.
+  std::map<size_t, size_t> ends_;
+  size_t bytes_ = 0;
+};
+
+/// From what is live after the instruction to what is live before it. Returns what is live during it.
+size_t step_back(const Instruction& instruction, const Slots& slots, LiveRanges& live) {
+  const auto keep_addends = [&](size_t first, size_t count) {
+    for (size_t i = first; i < std::min(first + count, instruction.addends.size()); ++i) {
+      if (const auto& addend = instruction.addends[i]) live.set({&addend->operand, 1}, slots, true);
+    }
+  };
+  std::span inputs(instruction.inputs), outputs(instruction.outputs);
+  live.set(inputs, slots, true);
+  live.set(outputs, slots, true);
+  keep_addends(0, outputs.size());
+  const size_t during = live.bytes();
+
+  const Fused::Part whole{nullptr, inputs.size(), outputs.size()};
+  const auto* fused = instruction.as<Fused>();
+  const std::span<const Fused::Part> parts = fused != nullptr ? std::span(fused->parts) : std::span(&whole, 1);
+  for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
+    live.set(outputs.last(part->results), slots, false);
+    live.set(inputs.last(part->inputs), slots, true);
+    inputs = inputs.first(inputs.size() - part->inputs);
+    outputs = outputs.first(outputs.size() - part->results);
+    keep_addends(outputs.size(), part->results);
+  }
+  return during;
+}
+
+}  // namespace
+
+std::vector<size_t> live_temporary_bytes(const Program& program, std::span<const ProgramCall> calls) {
+  std::vector<size_t> bytes;
+  LiveRanges live;
+  for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
+    const std::vector<Instruction>& block = program.blocks.at(call->block);
+    for (size_t index = call->end; index-- > call->begin;) {
+      const Instruction& instruction = block[index];
+      // A collective reads its inputs until it is awaited.
+      for (size_t start = index; instruction.as<Await>() != nullptr && start-- > 0;) {
+        if (block[start].ticket != instruction.ticket) continue;
+        live.set(block[start].inputs, call->slots, true);
+        break;
+      }
+      bytes.push_back(step_back(instruction, call->slots, live));
+    }
+  }
+  std::ranges::reverse(bytes);
+  return bytes;
+}
+
+}  // namespace weft
