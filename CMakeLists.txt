@@ -59,11 +59,15 @@ weft_layer(checkpoint weft_base ${CMAKE_DL_LIBS})
 # libcurl is loaded only for a download.
 target_include_directories(weft_checkpoint SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
 weft_layer(train weft_runtime weft_data weft_checkpoint PkgConfig::toml)
+weft_layer(report weft_runtime)
+include(cmake/ReportPage.cmake)
+weft_report_page(${PROJECT_BINARY_DIR}/empty_page.cpp)
+target_sources(weft_report PRIVATE ${PROJECT_BINARY_DIR}/empty_page.cpp)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(weft ${cli_sources})
 target_compile_definitions(weft PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(weft PRIVATE weft_train)
+target_link_libraries(weft PRIVATE weft_train weft_report)
 
 add_executable(example_transfer examples/transfer.cpp)
 target_link_libraries(example_transfer PRIVATE weft_transfer)

@@ -20,6 +20,7 @@ run: all
 	build/weft generate --model runs/demo/model --prompt "/// The " --tokens 300 --temperature 0.6
 
 test: configure
+	@scripts/install-packages browser || echo "Without a browser, the report's page is not tested." >&2
 	cmake --build --preset release -j $(JOBS)
 	ctest --preset release -j $(JOBS)
 

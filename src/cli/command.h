@@ -29,6 +29,7 @@ Command explain_command();
 Command shard_command();
 Command schedule_command();
 Command bench_command();
+Command report_command();
 
 /// Sets the command's options from a run file, if one is given, and then from the flags. Returns whether --json is on.
 bool parse_arguments(const Command& command, std::vector<std::string> arguments);

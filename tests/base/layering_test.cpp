@@ -8,7 +8,7 @@ namespace {
 
 /// Each folder may use only those before it.
 const std::vector<std::string> layers = {"base",   "graph",    "ops",     "models", "sharding",   "compile", "plan",
-                                         "device", "transfer", "runtime", "data",   "checkpoint", "train"};
+                                         "device", "transfer", "runtime", "data",   "checkpoint", "train",   "report"};
 
 std::vector<std::string> layering_faults(const fs::path& root) {
   std::vector<std::string> faults;

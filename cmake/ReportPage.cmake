@@ -1,0 +1,31 @@
+# Joins the report's markup, styles and scripts with Chart.js and its licence, and makes that text a source file.
+find_file(WEFT_CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js DOC "chart.min.js of Chart.js 3" REQUIRED)
+find_file(WEFT_CHART_LICENSE NAMES copyright LICENSE.md PATHS /usr/share/doc/libjs-chart.js NO_DEFAULT_PATH
+          DOC "The licence of Chart.js" REQUIRED)
+
+function(weft_report_page source)
+  set(folder ${PROJECT_SOURCE_DIR}/src/weft/report/page)
+  file(READ ${WEFT_CHART_JS} library)
+  if(NOT library MATCHES "Chart\\.js v[34]\\.")
+    message(FATAL_ERROR "${WEFT_CHART_JS} is not Chart.js 3 or 4; name another with -DWEFT_CHART_JS=FILE")
+  endif()
+  string(REGEX REPLACE "//# sourceMappingURL=[^\n]*" "" library "${library}")
+  file(READ ${WEFT_CHART_LICENSE} license)
+  string(REPLACE "&" "&amp;" license "${license}")
+  string(REPLACE "<" "&lt;" license "${license}")
+  file(READ ${folder}/style.css style)
+  set(inputs ${WEFT_CHART_JS} ${folder}/page.html ${folder}/style.css)
+  foreach(name elements charts curves step ranks main)
+    file(READ ${folder}/${name}.js part)
+    string(APPEND script "${part}\n")
+    list(APPEND inputs ${folder}/${name}.js)
+  endforeach()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${inputs})
+
+  file(READ ${folder}/page.html page)
+  string(CONFIGURE "${page}" page @ONLY)
+  string(HEX "${page}" page)
+  string(REGEX REPLACE "(..)" "\\\\x\\1" page "${page}")
+  file(CONFIGURE OUTPUT ${source} @ONLY CONTENT
+       "#include \"weft/report/page.h\"\n\nstd::string_view weft::empty_page() { return \"@page@\"; }\n")
+endfunction()

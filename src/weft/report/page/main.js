@@ -1,0 +1,89 @@
+// The page as a whole.
+
+const runs = JSON.parse(document.getElementById("runs").textContent).map((run, index) => ({
+  ...run,
+  colour: colourAt(index),
+  config: run.run?.config ?? {},
+  ranks: run.run?.ranks ?? [],
+  last: run.metrics?.last ?? {},
+  median: run.metrics?.median ?? {},
+  curves: run.metrics?.curves ?? {},
+}));
+
+function layoutText({ config }) {
+  if (!config.ranks) return "";
+  const sizes = ["dp", "tp", "pp", "cp", "ep"].filter((name) => config[name] > 1).map((name) => `${name} ${config[name]}`);
+  const more = [config.sp && "sp", config.zero > 0 && `ZeRO ${config.zero}`, config.pp > 1 && config.pipeline];
+  return [config.ranks > 1 ? `${config.ranks} ranks` : "1 rank", ...sizes, ...more].filter(Boolean).join(", ");
+}
+
+/** Each is a title, a value and a remark. */
+function figures({ config, last, median, ranks, run }) {
+  const most = (field) => (ranks.length > 0 ? largest(ranks, (rank) => rank[field])[field] : NaN);
+  const left = config.steps - (last.step ?? 0);
+  const remark = (text, value, format) => (Number.isFinite(value) ? `${text} ${format(value)}` : "");
+  const progress = left > 0 ? `of ${formatWhole(config.steps)}, ${formatSeconds(left * median.step_s)} to go` : "finished";
+  return [
+    ["Step", formatWhole(last.step ?? 0), Number.isFinite(left) ? progress : ""],
+    ["Loss", formatLoss(last.loss), remark("validation", last.val_loss, formatLoss)],
+    ["Tokens a second", formatCount(median.tokens_per_s), remark("MFU", median.mfu, formatPercent)],
+    ["Median step", formatSeconds(median.step_s), remark("predicted", run?.predicted_step_s, formatSeconds)],
+    ["Peak memory", formatBytes(most("peak_rss_bytes")), remark("planned", most("planned_bytes"), formatBytes)],
+    ["Tokens seen", formatCount(last.tokens), config.batch ? `${config.batch} × ${config.seq} a step` : ""],
+  ];
+}
+
+const runLabel = (run) => [dot(run.colour), run.name];
+
+function optionsTable(shown, names) {
+  const rows = names.map((name) => [`--${name}`, ...shown.map((run) => formatOption(run.config[name]))]);
+  return table(["Option", ...shown.map(runLabel)], rows);
+}
+
+function overview() {
+  if (runs.length === 1) {
+    const tile = ([title, value, remark]) =>
+      box("card tile", element("small", {}, title), element("b", {}, value), element("small", {}, remark));
+    return box("grid", figures(runs[0]).map(tile));
+  }
+  const row = (run) => [
+    [runLabel(run), box("faint", layoutText(run))],
+    ...figures(run).map(([, value, remark]) => [value, box("faint", remark)]),
+  ];
+  const names = [...new Set(runs.flatMap((run) => Object.keys(run.config)))];
+  // An option that a run's version of Weft lacked is no difference.
+  const differs = (name) =>
+    new Set(runs.filter((run) => name in run.config).map((run) => formatOption(run.config[name]))).size > 1;
+  const different = names.filter((name) => name !== "out" && differs(name));
+  return box("grid",
+    card("", "Runs", () => table(["Run", ...figures(runs[0]).map(([title]) => title)], runs.map(row))),
+    different.length > 0 && card("", "Options that differ", () => optionsTable(runs, different)));
+}
+
+function showDetails(parent) {
+  const details = box("");
+  const show = (run) => {
+    buttons.forEach((button, index) => button.setAttribute("aria-pressed", runs[index] === run));
+    const options = optionsTable([run], Object.keys(run.config));
+    fill(details, box("grid", stepCards(run)), heading("Ranks"),
+      box("grid", rankCards(run), element("details", { className: "card" }, element("summary", {}, "All options"), options)));
+  };
+  const buttons = runs.map((run) => element("button", { onclick: () => show(run) }, runLabel(run)));
+  parent.append(heading("Inside a step", runs.length > 1 && buttons), details);
+  show(runs.find((run) => run.measured) ?? runs[0]);
+}
+
+function showPage() {
+  adoptTheme();
+  const main = document.querySelector("main");
+  const title = runs.length === 1 ? runs[0].name : `${runs.length} runs`;
+  const about = runs.length === 1 ? [runs[0].config.model, layoutText(runs[0])] : [];
+  document.title = `${title} · Weft`;
+  fill(main, element("h1", {}, title), hint(about.filter(Boolean).join(" · ")),
+    ...runs.flatMap((run) => run.notes.map((note) => box("note", note))), overview());
+  showCurves(runs, main);
+  showDetails(main);
+}
+
+showPage();
+matchMedia("(prefers-color-scheme: dark)").onchange = showPage;

@@ -1,0 +1,56 @@
+#include "weft/report/run_summary.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "weft/base/error.h"
+#include "weft/report/curves.h"
+#include "weft/report/timeline.h"
+
+namespace weft {
+namespace {
+
+Json read_run_json(const fs::path& path) {
+  Json run = read_json(path);
+  const auto is_list_of_objects = [&](const char* key) {
+    return run.contains(key) && run[key].is_array() &&
+           std::all_of(run[key].begin(), run[key].end(), [](const Json& row) { return row.is_object(); });
+  };
+  if (run.contains("version") && run["version"] != 1) {
+    refuse("{}: has version {}, and this Weft reads 1; update Weft", path.string(), dump_json(run["version"]));
+  }
+  if (!run.contains("config") || !run["config"].is_object() || !is_list_of_objects("ranks")) {
+    refuse("{}: lacks the `config` and `ranks` that `weft train` writes", path.string());
+  }
+  return run;
+}
+
+}  // namespace
+
+Json summarize_run(const fs::path& folder) {
+  if (!fs::exists(folder / "metrics.jsonl") && !fs::exists(folder / "run.json")) {
+    refuse("{}: {}; name the --out folder of `weft train`", folder.string(),
+           fs::is_directory(folder) ? "has neither metrics.jsonl nor run.json"
+                                    : (fs::exists(folder) ? "is not a folder" : "does not exist"));
+  }
+  Json summary = {{"name", folder.string()}, {"notes", Json::array()}};
+  const auto note = [&](const std::string& text) {
+    warn(text);
+    summary["notes"].push_back(text);
+  };
+  const auto add = [&](const char* key, const char* file, const auto& read) {
+    try {
+      Json part = fs::exists(folder / file) ? read(folder / file) : Json();
+      summary[key] = std::move(part);
+    } catch (const InputError& error) {
+      note(fmt::format("{}; the page does without that file", error.what()));
+    }
+  };
+  add("run", "run.json", read_run_json);
+  add("metrics", "metrics.jsonl", [&](const fs::path& path) { return read_curves(path, note); });
+  add("measured", "trace.json", read_timeline);
+  add("predicted", "trace-predicted.json", read_timeline);
+  return summary;
+}
+
+}  // namespace weft
