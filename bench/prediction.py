@@ -1,0 +1,118 @@
+"""Compares predicted with measured step times on 1 and 2 ranks, and the planner's choice with the best layout measured.
+
+Run `weft bench` first. All pairs of model and layout take turns in short runs, and each keeps its median step.
+"""
+
+import argparse
+import json
+import os
+import random
+import shlex
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+WEFT = os.environ.get("WEFT", "build/weft")
+STEPS = 4
+
+
+def config(family: str, layers: int, width: int, mlp: int, heads: int, kv_heads: int, vocab: int) -> dict[str, Any]:
+    if family == "gpt2":
+        return {"model_type": family, "n_layer": layers, "n_embd": width, "n_head": heads, "vocab_size": vocab}
+    sizes = {"num_hidden_layers": layers, "hidden_size": width, "intermediate_size": mlp, "vocab_size": vocab}
+    return {"model_type": family, "num_attention_heads": heads, "num_key_value_heads": kv_heads, **sizes}
+
+
+# A config, the batch, the sequence length and layouts for two ranks. `weft bench` times none of these shapes.
+WORKLOADS: dict[str, tuple[dict[str, Any], int, int, list[str]]] = {
+    "llama": (config("llama", 4, 256, 704, 4, 2, 1024), 4, 128, ["--dp 2", "--tp 2 --sp", "--pp 2 --micro-batch 1"]),
+    "gpt2": (config("gpt2", 2, 384, 1536, 6, 6, 4096), 2, 128, ["--dp 2", "--dp 2 --zero 3", "--tp 2"]),
+    "long": (config("llama", 2, 128, 384, 4, 2, 257), 1, 2048, ["--cp 2", "--tp 2"]),
+    "moe": (config("mixtral", 2, 192, 384, 4, 2, 257), 4, 192, ["--dp 2", "--dp 2 --ep 2"]),
+}
+
+
+@dataclass
+class Pair:
+    workload: str
+    layout: str
+    flags: list[object]
+    is_choice: bool = False
+    predicted_s: float = 0
+    steps_s: list[float] = field(default_factory=list)
+
+    @property
+    def measured_s(self) -> float:
+        return median(self.steps_s)
+
+    @property
+    def error(self) -> float:
+        return self.predicted_s / self.measured_s - 1
+
+
+def weft(*arguments: object) -> Any:
+    done = subprocess.run([WEFT, *map(str, arguments), "--json"], capture_output=True, text=True)
+    if done.returncode != 0:
+        raise SystemExit(done.stderr)
+    return json.loads(done.stdout)
+
+
+def make_pairs(name: str, scratch: Path) -> list[Pair]:
+    fields, batch, seq, layouts = WORKLOADS[name]
+    model = scratch / name / "config.json"
+    model.parent.mkdir()
+    model.write_text(json.dumps(fields))
+    shared = ["--model", model, "--batch", batch, "--seq", seq]
+    firsts = [weft("plan", *shared, "--ranks", ranks)["candidates"][0] for ranks in (1, 2)]
+    best = min(firsts, key=lambda candidate: candidate["step_s"])
+    choice = " ".join(f"--{key} {value}" for key, value in best["layout"].items())
+    texts = ["--ranks 1", *(f"--ranks 2 {layout}" for layout in layouts), choice]
+    return [Pair(name, text, [*shared, *shlex.split(text)], text is choice) for text in texts]
+
+
+def run_once(pair: Pair, text: Path) -> None:
+    with tempfile.TemporaryDirectory() as out:
+        data = ["--data", text, "--tokenizer", "bytes", "--val-fraction", 0]
+        weft("train", *pair.flags, *data, "--steps", STEPS, "--out", out, "--no-save")
+        lines = Path(out, "metrics.jsonl").read_text().splitlines()
+        pair.steps_s += [json.loads(line)["step_s"] for line in lines[1:]]
+        pair.predicted_s = json.loads(Path(out, "run.json").read_text())["predicted_step_s"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=90, help="no round starts that would end later")
+    args = parser.parse_args()
+    deadline = time.monotonic() + args.seconds
+    with tempfile.TemporaryDirectory() as scratch:
+        text = Path(scratch, "text.txt")
+        text.write_text("".join(random.choices([chr(letter) for letter in range(32, 127)], k=50_000)))
+        pairs = [pair for name in WORKLOADS for pair in make_pairs(name, Path(scratch))]
+        rounds, round_s = 0, 0.0
+        while rounds == 0 or time.monotonic() + round_s < deadline:
+            start = time.monotonic()
+            for pair in pairs if rounds % 2 == 0 else reversed(pairs):
+                run_once(pair, text)
+            rounds, round_s = rounds + 1, time.monotonic() - start
+
+    print(f"{'model':7}{'predicted':>11}{'measured':>11}{'error':>8}  layout")
+    for pair in pairs:
+        times = f"{pair.predicted_s * 1e3:8.1f} ms{pair.measured_s * 1e3:8.1f} ms"
+        print(f"{pair.workload:7}{times}{pair.error:+8.1%}  {pair.layout}{' (chosen)' * pair.is_choice}")
+    error = median(abs(pair.error) for pair in pairs)
+    print(f"\nmedian error of {len(pairs)} pairs, in {rounds} rounds: {error:.1%}")
+    losses = []
+    for choice in (pair for pair in pairs if pair.is_choice):
+        best_s = min(pair.measured_s for pair in pairs if pair.workload == choice.workload)
+        losses.append(choice.measured_s / best_s - 1)
+        print(f"{choice.workload}: the chosen layout takes {losses[-1]:.1%} longer than the best")
+    if error >= 0.1 or max(losses) > 0.05:
+        raise SystemExit("the aim is an error under 10%, and a choice within 5%")
+
+
+if __name__ == "__main__":
+    main()
