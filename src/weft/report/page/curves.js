@@ -50,6 +50,7 @@ function curveCard(runs, view, width, title, fields, format, axis = {}) {
   return card(width, title, () => {
     const datasets = runs.flatMap((run) => fields.flatMap((field) => curveDatasets(run, field, view)));
     if (datasets.every(({ data }) => data.length === 0)) return hint("No step has been logged yet.");
+    const max = Math.max(...datasets.map(({ data }) => data.at(-1)?.x || 1));
     const callbacks = {
       title: ([item]) => item && (view.byTokens ? `${formatX(item.raw.x)} tokens` : `step ${formatX(item.raw.x)}`),
       label: (item) => `${item.dataset.label}: ${format(item.raw.y)}`,
@@ -60,7 +61,7 @@ function curveCard(runs, view, width, title, fields, format, axis = {}) {
       plugins: [dragToZoom],
       options: {
         interaction: { mode: "eachLine" },
-        scales: { x: numberAxis(formatCount, { bounds: "data" }), y: numberAxis(format, axis) },
+        scales: { x: numberAxis(formatCount, { min: 0, max }), y: numberAxis(format, axis) },
         plugins: { tooltip: { callbacks } },
       },
     });

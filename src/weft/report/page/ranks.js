@@ -39,28 +39,29 @@ function rankMemoryCard(run) {
     table(["Rank", "Planned", "Peak RSS", "Arena", "Most live", "Sent a step"], rows));
 }
 
-function linksCard(run) {
-  return card("half", "Traffic on each link", () => {
-    const links = run.ranks.flatMap((rank, from) => (rank.links ?? []).map((link) => ({ ...link, from })));
-    if (links.length === 0) return hint("Nothing was sent.");
-    links.sort((a, b) => b.sent_bytes - a.sent_bytes);
-    const name = (link) => `${link.from} → ${link.peer}`;
-    const busiest = links.slice(0, mostRows);
-    const rows = links.slice(0, 1000).map((link) => [
-      name(link),
-      link.route,
-      formatBytes(link.sent_bytes),
-      link.bytes_per_s > 0 ? `${formatBytes(link.bytes_per_s)}/s` : "–",
-      `${formatSeconds(link.latency_p50_s)} / ${formatSeconds(link.latency_p99_s)}`,
-      formatWhole(link.retransmissions),
-    ]);
-    const sent = ["sent", palette[1], busiest.map((link) => link.sent_bytes / 2 ** 20)];
-    return [
+function linkCards(run) {
+  const links = run.ranks.flatMap((rank, from) => (rank.links ?? []).map((link) => ({ ...link, from })));
+  if (links.length === 0) return [];
+  links.sort((a, b) => b.sent_bytes - a.sent_bytes);
+  const name = (link) => `${link.from} → ${link.peer}`;
+  const busiest = links.slice(0, mostRows);
+  const row = (link) => [
+    name(link),
+    link.route,
+    formatBytes(link.sent_bytes),
+    link.bytes_per_s > 0 ? `${formatBytes(link.bytes_per_s)}/s` : "–",
+    `${formatSeconds(link.latency_p50_s)} / ${formatSeconds(link.latency_p99_s)}`,
+    formatWhole(link.retransmissions),
+  ];
+  const sent = ["sent", workColours.transfer, busiest.map((link) => link.sent_bytes / 2 ** 20)];
+  return [
+    card("half", "Traffic on each link", () => [
       run.ranks.every((rank) => !rank.sent_bytes_per_step) && hint("These counts are from before the first step."),
       barPlot("Bytes sent on each link", busiest.map(name), [sent], (size) => formatBytes(size * 2 ** 20)),
-      table(["Link", "Route", "Sent", "Rate", "Latency p50 / p99", "Resent"], rows),
-    ];
-  });
+    ]),
+    card("half", "Speed of each link", () =>
+      table(["Link", "Route", "Sent", "Rate", "Latency p50 / p99", "Resent"], links.slice(0, 1000).map(row))),
+  ];
 }
 
 /** Pairs of name and size, major first. Early runs recorded only their options. */
@@ -80,7 +81,7 @@ function meshCard(run) {
         group(inner, first + index * stride));
     return box("mesh", Array.from({ length: shown }, (_, index) => part(index)), size > shown && faint(`… ${size} in all`));
   };
-  return card("half", "Mesh", () => box("mesh", group(meshAxes(run), 0)));
+  return card("", "Mesh", () => box("mesh", group(meshAxes(run), 0)));
 }
 
 function weightsCard(run) {
@@ -115,4 +116,4 @@ function weightsCard(run) {
 const rankCards = (run) =>
   run.ranks.length === 0
     ? [card("", "Ranks", () => hint("This run has no run.json."))]
-    : [slowestRankCard(run), rankMemoryCard(run), meshCard(run), linksCard(run), weightsCard(run)];
+    : [slowestRankCard(run), rankMemoryCard(run), linkCards(run), meshCard(run), weightsCard(run)];

@@ -81,7 +81,7 @@ function stepMemoryCard(run) {
       borderColor: colourAt(index),
       backgroundColor: `${colourAt(index)}18`,
       borderWidth: 1.5,
-      fill: ranks.length <= 4,
+      fill: ranks.length <= 2,
       stepped: true,
     }));
     const formatMebibytes = (size) => formatBytes(size * 2 ** 20);
@@ -91,7 +91,7 @@ function stepMemoryCard(run) {
     };
     const state = largest(ranks, (rank) => rank.state_bytes).state_bytes;
     return [
-      hint(`Tensors in use. Weights, gradients and optimizer state take up to ${formatBytes(state)} throughout.`),
+      hint(`Weights, gradients and optimizer state take up to ${formatBytes(state)} throughout.`),
       keys(datasets.map(({ label, borderColor }) => [label, borderColor])),
       plot("Memory over the step", 210, {
         type: "line",
