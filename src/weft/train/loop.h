@@ -1,6 +1,7 @@
 #pragma once
 
 #include "weft/train/training_data.h"
+#include "weft/transfer/communicator.h"
 
 namespace weft {
 
