@@ -17,6 +17,7 @@ Command train_command() {
     if (result.contains("loss")) {
       fmt::print("step {}, loss {:.4f}\n", result["step"].get<int64_t>(), result["loss"].get<double>());
     }
+    if (result.contains("best_checkpoint")) fmt::print("best: {}\n", result["best_checkpoint"].get<std::string>());
     if (result.contains("model")) fmt::print("model: {}\n", result["model"].get<std::string>());
   };
   return {"train", "Pretrain or fine-tune a model.", train_options(*config), run, true};

@@ -3,6 +3,7 @@
 namespace weft {
 namespace {
 
+using testing::AllOf;
 using testing::HasSubstr;
 
 /// Eight steps cover more than two epochs, with dropout everywhere and a falling learning rate.
@@ -112,14 +113,15 @@ TEST_F(Train, AHeadThatDiffersFromItsTiedEmbeddingIsKept) {
 TEST_F(Train, ADivergedRunStopsAndKeepsItsLastGoodCheckpoint) {
   const Outcome outcome = shell("weft " + small_run + " --out run --lr 1e30 --save-every 1 --ranks 2");
   EXPECT_EQ(outcome.status, 1);
-  EXPECT_THAT(outcome.err, HasSubstr("step 2: the loss is NaN; the checkpoint of step 1 is kept"));
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("step 2 is skipped"), HasSubstr("step 5: the loss is NaN"),
+                                 HasSubstr("the checkpoint of step 1 is kept")));
   EXPECT_EQ(weft("export run --out model")["step"], 1);
 }
 
 TEST_F(Train, ACheckpointThatGivesNanDoesNotPushOutTheGoodOneBeforeIt) {
   const std::string run = "weft " + small_run + " --out run --save-every 1 --keep-checkpoints 1 --resume";
   shell(run + " --stop-after 2");
-  EXPECT_THAT(shell(run + " --lr 1e30").err, HasSubstr("step 3 is kept, but its weights gave this"));
+  EXPECT_THAT(shell(run + " --lr 1e30").err, HasSubstr("the weights of step 3 gave this"));
   weft("export run --out broken");
   EXPECT_EQ(shell("weft eval --model broken --data text.txt").status, 1);
   EXPECT_EQ(shell("rm -r run/checkpoints/step-3 && " + run).status, 0);

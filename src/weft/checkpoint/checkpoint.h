@@ -1,5 +1,5 @@
 // A checkpoint, RUN/checkpoints/step-N, holds global fp32 tensors in pieces, so any layout can read what any other
-// wrote. To save one, each rank calls write_pieces; after a barrier, one rank calls commit_checkpoint.
+// wrote. To save one, each rank writes its share; when all have, one rank calls commit_checkpoint.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,7 @@
 #include "weft/base/file.h"
 #include "weft/base/json.h"
 #include "weft/base/shape.h"
+#include "weft/checkpoint/bulk_writer.h"
 
 namespace weft {
 
@@ -29,8 +30,30 @@ struct Piece {
   std::function<void(uint64_t byte_offset, std::span<std::byte> into)> fetch;
 };
 
-/// Writes one rank's share of a draft, using 1 MiB of memory. Every rank calls it, even with no pieces.
-void write_pieces(const fs::path& run, int64_t step, int rank, std::span<const Piece> pieces);
+/// What a checkpoint would record of the piece.
+uint64_t piece_checksum(const Piece& piece);
+
+/// One rank's share of a draft, written with 1 MiB of memory. Every rank writes one, even with no pieces.
+class DraftShare {
+ public:
+  /// Once it returns, the pieces are needed no more.
+  DraftShare(const fs::path& run, int64_t step, int rank, std::span<const Piece> pieces,
+             const IsUrgent& is_urgent = {});
+
+  /// Of each piece.
+  const std::vector<uint64_t>& checksums() const { return checksums_; }
+  /// Returns once the share is on the disk.
+  void finish();
+
+ private:
+  File file_;
+  std::vector<uint64_t> checksums_;
+  std::function<void()> write_list_;
+};
+
+inline void write_pieces(const fs::path& run, int64_t step, int rank, std::span<const Piece> pieces) {
+  DraftShare(run, step, rank, pieces).finish();
+}
 
 /// Turns the draft that `ranks` ranks wrote into a checkpoint in one durable step, and returns its folder.
 /// `state` and `files` are the caller's own, and come back unchanged.
@@ -39,7 +62,7 @@ fs::path commit_checkpoint(const fs::path& run, int64_t step, int ranks, const J
 /// Reads a checkpoint. Damage is refused by name. For one thread at a time; forked ranks may share one.
 class Checkpoint {
  public:
-  /// Checks everything except the checksums of the pieces, each of which is checked when it is first read.
+  /// Checks the manifest and the small files. Each piece is checked when it is first read.
   explicit Checkpoint(const fs::path& folder);
   Checkpoint(Checkpoint&& other) noexcept;
   Checkpoint& operator=(Checkpoint&& other) noexcept;
@@ -54,8 +77,12 @@ class Checkpoint {
   const Shape& shape(const std::string& name) const;
   void read(const std::string& name, const Box& box, std::span<float> values) const;
 
-  /// Checks every piece now.
-  void verify() const;
+  /// Checks the pieces now: all, or one of several parts of about equal size.
+  void verify(int part = 0, int parts = 1) const;
+  /// Says that others have verified the other parts.
+  void trust();
+  /// Until the next read. An open file keeps its disk space when the checkpoint is removed.
+  void close_files() const;
 
  private:
   class PieceReader;
@@ -63,19 +90,29 @@ class Checkpoint {
   std::unique_ptr<Content> content_;
 };
 
+fs::path checkpoint_folder(const fs::path& run, int64_t step);
+
 /// The steps that have a checkpoint, whole or not, in rising order.
 std::vector<int64_t> checkpoint_steps(const fs::path& run);
+
+/// Processes that look for a checkpoint together, and each verify a part of it.
+struct Verifiers {
+  int own = 0;
+  int count = 1;
+  /// Each gives the fault that it found, or "", and all get the first.
+  std::function<std::string(const std::string&)> first_fault;
+};
 
 /// The newest whole checkpoint, verified, with a warning for each damaged one that is passed over. Nothing if the run
 /// has none. Refuses if all are damaged, or if one comes from a newer Weft. Call it before forking, to verify only
 /// once.
-std::optional<Checkpoint> latest_checkpoint(const fs::path& run);
+std::optional<Checkpoint> latest_checkpoint(const fs::path& run, const Verifiers& verifiers = {});
 
 /// Removes what interrupted saves left behind. No rank may be saving.
 void remove_stale_drafts(const fs::path& run);
 
-/// Keeps the last `count` checkpoints up to `saved_step` and removes older ones. Later steps, which a resume passed
-/// over as damaged, neither count nor go.
-void keep_last_checkpoints(const fs::path& run, int64_t saved_step, int count);
+/// Keeps the last `count` checkpoints up to `saved_step`, and that of `best_step`, and removes older ones. Later steps,
+/// which a resume passed over as damaged, neither count nor go.
+void keep_last_checkpoints(const fs::path& run, int64_t saved_step, int count, int64_t best_step = 0);
 
 }  // namespace weft

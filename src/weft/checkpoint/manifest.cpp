@@ -13,7 +13,6 @@ namespace weft {
 namespace {
 
 constexpr const char* manifest_format = "weft-checkpoint";
-constexpr int64_t checksum_block_values = 1 << 18;
 
 /// Not a JSON number, which many readers would round.
 std::string to_hex(uint64_t checksum) { return fmt::format("{:016x}", checksum); }
@@ -121,12 +120,10 @@ std::string coverage_fault(std::span<const SavedPiece> pieces) {
   return "";
 }
 
-uint64_t checksum_values(int64_t size, const std::function<void(const Box&, std::span<float>)>& fill) {
-  std::vector<float> values;
+uint64_t checksum_values(int64_t size, const std::function<std::span<const float>(const Box&)>& values_of) {
   uint64_t checksum = 0;
   for_each_slab(Box::whole({size}), checksum_block_values, [&](const Box& block) {
-    values.resize(block.size());
-    fill(block, values);
+    const std::span<const float> values = values_of(block);
     checksum = hash_bytes({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)}, checksum);
   });
   return checksum;

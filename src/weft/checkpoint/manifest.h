@@ -50,7 +50,9 @@ void write_manifest(const fs::path& path, const Manifest& manifest);
 /// Says which tensor the pieces do not cover exactly once, or returns "".
 std::string coverage_fault(std::span<const SavedPiece> pieces);
 
-/// The checksum of `size` values, which `fill` supplies a block at a time.
-uint64_t checksum_values(int64_t size, const std::function<void(const Box& block, std::span<float> values)>& fill);
+constexpr int64_t checksum_block_values = 1 << 18;
+
+/// The checksum of `size` values, which `values_of` supplies a block at a time.
+uint64_t checksum_values(int64_t size, const std::function<std::span<const float>(const Box& block)>& values_of);
 
 }  // namespace weft

@@ -6,7 +6,7 @@
 #include "weft/checkpoint/checkpoint.h"
 #include "weft/checkpoint/folders.h"
 #include "weft/checkpoint/manifest.h"
-#include "weft/checkpoint/safetensors.h"
+#include "weft/checkpoint/safetensors_header.h"
 
 namespace weft {
 namespace {
@@ -36,34 +36,63 @@ std::vector<int64_t> numbered_steps(const fs::path& run, std::string_view prefix
 /// A manifest of one rank's pieces, which lasts until the commit.
 fs::path rank_manifest(const fs::path& draft, int rank) { return draft / fmt::format("rank-{}.json", rank); }
 
-uint64_t write_piece(SafetensorsWriter& writer, const std::string& key, const Piece& piece) {
-  return checksum_values(piece.box.size(), [&](const Box& block, std::span<float> values) {
-    piece.fetch(block.origin[0] * sizeof(float), std::as_writable_bytes(values));
-    writer.write(key, {piece.box.size()}, block, values);
+std::string rank_file(int rank) { return fmt::format("rank-{}.safetensors", rank); }
+
+File create_rank_file(const fs::path& draft, int rank) {
+  make_folder(draft);
+  return File::create(draft / rank_file(rank));
+}
+
+/// Fetches the piece a block at a time, each into the memory that `room` gives, and returns its checksum.
+uint64_t fetch_blocks(const Piece& piece, const std::function<std::span<std::byte>(size_t bytes)>& room) {
+  return checksum_values(piece.box.size(), [&](const Box& block) {
+    const std::span<std::byte> bytes = room(block.size() * sizeof(float));
+    piece.fetch(block.origin[0] * sizeof(float), bytes);
+    return std::span(reinterpret_cast<const float*>(bytes.data()), block.size());
   });
 }
 
 }  // namespace
 
-void write_pieces(const fs::path& run, int64_t step, int rank, std::span<const Piece> pieces) {
-  const fs::path draft = numbered_folder(run, draft_prefix, step);
-  const std::string file = fmt::format("rank-{}.safetensors", rank);
-  Manifest manifest{step};
-  std::vector<const Piece*> sources;
+uint64_t piece_checksum(const Piece& piece) {
+  std::vector<std::byte> block(std::min(piece.box.size(), checksum_block_values) * sizeof(float));
+  return fetch_blocks(piece, [&](size_t bytes) { return std::span(block).first(bytes); });
+}
+
+DraftShare::DraftShare(const fs::path& run, int64_t step, int rank, std::span<const Piece> pieces,
+                       const IsUrgent& is_urgent)
+    : file_(create_rank_file(numbered_folder(run, draft_prefix, step), rank)), checksums_(pieces.size()) {
+  const auto describe = [&](size_t index) {
+    return SavedPiece{pieces[index].name, pieces[index].global_shape, pieces[index].box, rank_file(rank)};
+  };
+  // By their keys, as the file has them.
+  std::map<std::string, size_t> order;
   std::map<std::string, Shape> shapes;
-  for (const Piece& piece : pieces) {
+  uint64_t bytes = 0;
+  for (size_t index = 0; index < pieces.size(); ++index) {
+    const Piece& piece = pieces[index];
     if (piece.box.size() == 0 && element_count(piece.global_shape) > 0) continue;
-    manifest.pieces.push_back({piece.name, piece.global_shape, piece.box, file});
-    sources.push_back(&piece);
-    shapes[manifest.pieces.back().key()] = piece.box.shape;
+    const std::string key = describe(index).key();
+    if (!order.emplace(key, index).second) fail("{}: cannot hold the piece {} twice", file_.path().string(), key);
+    shapes[key] = piece.box.shape;
+    bytes += piece.box.size() * sizeof(float);
   }
-  make_folder(draft);
-  SafetensorsWriter writer(draft / file, shapes, DType::f32);
-  for (size_t i = 0; i < sources.size(); ++i) {
-    manifest.pieces[i].checksum = write_piece(writer, manifest.pieces[i].key(), *sources[i]);
+  write_safetensors_header(file_, shapes, DType::f32);
+  BulkWriter writer(file_, bytes, checksum_block_values * sizeof(float), is_urgent);
+  Manifest list{step};
+  for (const auto& [key, index] : order) {
+    checksums_[index] = fetch_blocks(pieces[index], [&](size_t count) { return writer.next(count); });
+    list.pieces.emplace_back(describe(index)).checksum = checksums_[index];
   }
   writer.finish();
-  write_manifest(rank_manifest(draft, rank), manifest);
+  write_list_ = [path = rank_manifest(file_.path().parent_path(), rank), list = std::move(list)] {
+    write_manifest(path, list);
+  };
+}
+
+void DraftShare::finish() {
+  file_.sync();
+  write_list_();
 }
 
 fs::path commit_checkpoint(const fs::path& run, int64_t step, int ranks, const Json& state, const NamedFiles& files) {
@@ -87,48 +116,56 @@ fs::path commit_checkpoint(const fs::path& run, int64_t step, int ranks, const J
     manifest.files[name] = hash_bytes(content);
   }
   write_manifest(draft / manifest_file, manifest);
-  fs::path folder = numbered_folder(run, step_prefix, step);
+  fs::path folder = checkpoint_folder(run, step);
   swap_in_folder(draft, folder);
   sync_folder(run);
   remove_tree(draft);
   return folder;
 }
 
+fs::path checkpoint_folder(const fs::path& run, int64_t step) { return numbered_folder(run, step_prefix, step); }
+
 std::vector<int64_t> checkpoint_steps(const fs::path& run) { return numbered_steps(run, step_prefix); }
 
-std::optional<Checkpoint> latest_checkpoint(const fs::path& run) {
+std::optional<Checkpoint> latest_checkpoint(const fs::path& run, const Verifiers& verifiers) {
   const std::vector<int64_t> steps = checkpoint_steps(run);
-  if (steps.empty()) return std::nullopt;
-  for (size_t left = steps.size();;) {
-    const int64_t step = steps[--left];
+  for (size_t left = steps.size(); left-- > 0;) {
+    std::optional<Checkpoint> checkpoint;
+    std::string fault;
     try {
-      Checkpoint checkpoint(numbered_folder(run, step_prefix, step));
-      checkpoint.verify();
-      return checkpoint;
+      checkpoint.emplace(checkpoint_folder(run, steps[left])).verify(verifiers.own, verifiers.count);
     } catch (const NewerCheckpointError&) {
       throw;
     } catch (const InputError& error) {
-      if (left == 0) {
-        refuse("{}: has no whole checkpoint; restore one, or start a new run in another folder. The oldest: {}",
-               run.string(), error.what());
-      }
-      warn(fmt::format("passing over the checkpoint of step {}: {}", step, error.what()));
+      fault = error.what();
     }
+    if (verifiers.count > 1) fault = verifiers.first_fault(fault);
+    if (checkpoint && fault.empty()) {
+      checkpoint->trust();
+      return checkpoint;
+    }
+    if (left == 0) {
+      refuse("{}: has no whole checkpoint; restore one, or start a new run in another folder. The oldest: {}",
+             run.string(), fault);
+    }
+    if (verifiers.own == 0) warn(fmt::format("passing over the checkpoint of step {}: {}", steps[left], fault));
   }
+  return std::nullopt;
 }
 
 void remove_stale_drafts(const fs::path& run) {
   for (const int64_t step : numbered_steps(run, draft_prefix)) remove_tree(numbered_folder(run, draft_prefix, step));
 }
 
-void keep_last_checkpoints(const fs::path& run, int64_t saved_step, int count) {
+void keep_last_checkpoints(const fs::path& run, int64_t saved_step, int count, int64_t best_step) {
   std::vector<int64_t> steps = checkpoint_steps(run);
   std::erase_if(steps, [&](int64_t step) { return step > saved_step; });
   for (int64_t i = 0; i < std::ssize(steps) - std::max(count, 1); ++i) {
+    if (steps[i] == best_step) continue;
     // Renamed first, so that a crash leaves a draft and not half a checkpoint.
     const fs::path doomed = numbered_folder(run, draft_prefix, steps[i]);
     remove_tree(doomed);
-    move_path(numbered_folder(run, step_prefix, steps[i]), doomed);
+    move_path(checkpoint_folder(run, steps[i]), doomed);
     remove_tree(doomed);
   }
 }

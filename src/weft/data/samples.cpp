@@ -33,6 +33,10 @@ Samples picked_from(std::vector<Samples> lists, int64_t count, Picker pick) {
           [shared, pick](int64_t at) {
             const auto [list, index] = pick(at);
             (*shared)[list].prefetch(index);
+          },
+          [shared, pick](int64_t at) {
+            const auto [list, index] = pick(at);
+            return (shared->size() > 1 ? std::to_string(list) + ":" : "") + (*shared)[list].label(index);
           }};
 }
 

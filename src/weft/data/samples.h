@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <string>
 #include <vector>
 
 namespace weft {
@@ -30,6 +31,8 @@ struct Samples {
   std::function<int64_t(int64_t index)> counted;
   /// Has a sample loaded in the background.
   std::function<void(int64_t index)> prefetch = [](int64_t /*index*/) {};
+  /// For messages, so it may allocate: a sample's number in its data, after that of its source if there are several.
+  std::function<std::string(int64_t index)> label = [](int64_t index) { return std::to_string(index); };
 
   /// Of the samples from `first` on that exist.
   int64_t counted_in(int64_t first, int64_t samples) const;

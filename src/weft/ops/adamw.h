@@ -23,7 +23,8 @@ struct AdamWStep {
 
 /// (weight, first moment, second moment, gradient, AdamWStep, squared global norm) -> the new weight and moments
 ///
-/// PyTorch's AdamW, on the gradient times min(1, clip / (norm + 1e-6)).
+/// PyTorch's AdamW, on the gradient times min(1, clip / (norm + 1e-6)). If the norm is not finite, nothing
+/// changes.
 struct AdamW final : EinsumOp {
   explicit AdamW(AdamWSettings settings) : settings(settings) {}
   std::string_view name() const override { return "adamw"; }

@@ -105,12 +105,13 @@ Executor::Action Executor::prepare(const Instruction& instruction, const Slots& 
 void Executor::run(std::string_view block) {
   const auto found = actions_.find({block, Slots{}});
   if (found == actions_.end()) fail("the program has no block {} that runs alone", block);
-  perform(found->second, nullptr);
+  perform(block, found->second, nullptr);
 }
 
 void Executor::run(const ProgramCall& call) {
   mailboxes_.expect(call);
-  perform(std::span(actions_.at({call.block, call.slots})).subspan(call.begin, call.end - call.begin), &call);
+  const std::span actions(actions_.at({call.block, call.slots}));
+  perform(call.block, actions.subspan(call.begin, call.end - call.begin), &call);
 }
 
 void Executor::begin_accumulation() { std::fill(accumulating_.begin(), accumulating_.end(), false); }
@@ -119,8 +120,14 @@ double Executor::clock_s() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-void Executor::perform(std::span<const Action> actions, const ProgramCall* call) {
+void Executor::perform(std::string_view block, std::span<const Action> actions, const ProgramCall* call) {
+  using Mode = Whereabouts::Mode;
+  const std::vector<Instruction>& instructions = program_.blocks.find(block)->second;
+  size_t index = call != nullptr ? call->begin : 0;
   for (const Action& action : actions) {
+    const Mode mode = std::holds_alternative<Compute>(action) ? Mode::working : Mode::waiting;
+    if (whereabouts_ != nullptr) whereabouts_->enter(block, index, instructions[index], mode);
+    ++index;
     if (!times_.empty()) times_.front().begin_s = clock_s();
     const auto* compute = std::get_if<Compute>(&action);
     compute != nullptr ? launch(*compute) : transfer(action, call);
@@ -129,6 +136,7 @@ void Executor::perform(std::span<const Action> actions, const ProgramCall* call)
     times_.front().end_s = clock_s();
     times_ = times_.subspan(1);
   }
+  if (whereabouts_ != nullptr) whereabouts_->enter(Mode::working, "between two blocks, where it reads samples");
 }
 
 void Executor::transfer(const Action& action, const ProgramCall* call) {
@@ -178,10 +186,12 @@ std::byte* Executor::address(const Operand& buffer, size_t at, size_t bytes) con
 
 void Executor::write(const Operand& buffer, std::span<const std::byte> bytes, size_t at) {
   if (!bytes.empty()) device_.upload(address(buffer, at, bytes.size()), bytes);
+  if (whereabouts_ != nullptr) whereabouts_->move();
 }
 
 void Executor::read(const Operand& buffer, std::span<std::byte> bytes, size_t at) {
   if (!bytes.empty()) device_.download(bytes, address(buffer, at, bytes.size()));
+  if (whereabouts_ != nullptr) whereabouts_->move();
 }
 
 float Executor::read_scalar(const Operand& buffer) {

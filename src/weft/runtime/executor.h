@@ -12,6 +12,7 @@
 #include "weft/runtime/mailboxes.h"
 #include "weft/runtime/trace.h"
 #include "weft/runtime/transfers.h"
+#include "weft/runtime/whereabouts.h"
 
 namespace weft {
 
@@ -47,11 +48,14 @@ class Executor {
   const Operand& buffer(const std::string& name) const;
   /// `at` counts bytes from the start of this rank's part.
   void write(const Operand& buffer, std::span<const std::byte> bytes, size_t at = 0);
+  /// Another thread may read a buffer while blocks run that do not write it.
   void read(const Operand& buffer, std::span<std::byte> bytes, size_t at = 0);
   float read_scalar(const Operand& buffer);
 
   /// Fills the arena and the workspace with NaN, so that reading what was never written shows.
   void poison();
+  /// From now on, each instruction is entered there, and each read and write counts as a move.
+  void report_to(Whereabouts& whereabouts) { whereabouts_ = &whereabouts; }
 
  private:
   struct Compute {
@@ -72,7 +76,7 @@ class Executor {
 
   void bind(std::string_view block, const Slots& slots);
   Action prepare(const Instruction& instruction, const Slots& slots);
-  void perform(std::span<const Action> actions, const ProgramCall* call);
+  void perform(std::string_view block, std::span<const Action> actions, const ProgramCall* call);
   void transfer(const Action& action, const ProgramCall* call);
   void launch(const Compute& compute);
   std::byte* address(const Operand& buffer, size_t at, size_t bytes) const;
@@ -80,6 +84,7 @@ class Executor {
   const Program& program_;
   Device& device_;
   Communicator& communicator_;
+  Whereabouts* whereabouts_ = nullptr;
   Mailboxes mailboxes_;
   size_t memory_bytes_;
   /// The arena, then the workspace.

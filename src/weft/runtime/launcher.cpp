@@ -18,10 +18,12 @@
 #include <fstream>
 #include <iostream>
 #include <new>
+#include <numeric>
 #include <string>
 #include <vector>
 
 #include "weft/base/error.h"
+#include "weft/runtime/watchdog.h"
 
 namespace weft {
 namespace {
@@ -101,13 +103,15 @@ class RankProcess {
   pollfd watch() const { return {pipe_, POLLIN, 0}; }
 
   /// Takes in what the pipe has. At its end, throws unless the rank did its work or lost a peer.
-  void listen(std::vector<std::string>& losses) {
+  void listen(const Watchdog& watchdog, std::vector<std::string>& losses) {
     std::array<char, 4096> buffer{};
     const ssize_t count = read(pipe_, buffer.data(), buffer.size());
     if (count > 0) report_.append(buffer.data(), count);
     if (count > 0 || (count < 0 && errno == EINTR)) return;
     const int status = reap();
-    if (report_.empty()) fail("rank {} {}", rank_, describe_silent_end(status));
+    if (report_.empty()) {
+      throw PeerError(fmt::format("rank {} {}{}", rank_, describe_silent_end(status), watchdog.describe({rank_})));
+    }
     if (report_[0] == reported_refusal) refuse("rank {}: {}", rank_, report_.substr(1));
     if (report_[0] == reported_failure) fail("rank {}: {}", rank_, report_.substr(1));
     if (report_[0] == reported_loss && losses.size() < most_losses_shown) {
@@ -141,40 +145,46 @@ class RankProcess {
   std::string report_;
 };
 
-void supervise(std::deque<RankProcess>& processes) {
+void supervise(std::deque<RankProcess>& processes, Watchdog& watchdog) {
   std::vector<std::string> losses;
-  for (size_t running = processes.size(); running > 0;) {
+  std::vector<int> running(processes.size());
+  std::iota(running.begin(), running.end(), 0);
+  while (!running.empty()) {
     std::vector<pollfd> watches;
     watches.reserve(processes.size());
     for (const RankProcess& process : processes) watches.push_back(process.watch());
-    const int patience = losses.empty() ? -1 : milliseconds_for_the_cause;
+    const int patience = losses.empty() ? static_cast<int>(watchdog.interval().count()) : milliseconds_for_the_cause;
     const auto ready = TEMP_FAILURE_RETRY(poll(watches.data(), watches.size(), patience));
     if (ready < 0) fail("cannot watch the ranks: {}", system_reason());
-    if (ready == 0) break;
-    for (size_t rank = 0; rank < processes.size(); ++rank) {
-      if (watches[rank].revents == 0) continue;
-      processes[rank].listen(losses);
-      if (!processes[rank].running()) --running;
+    if (ready == 0 && !losses.empty()) break;
+    for (const int rank : running) {
+      if (watches[rank].revents != 0) processes[rank].listen(watchdog, losses);
     }
+    std::erase_if(running, [&](int rank) { return !processes[rank].running(); });
+    if (const std::string stuck = watchdog.look(); !stuck.empty() && losses.empty()) throw PeerError(stuck);
   }
-  if (!losses.empty()) throw PeerError(fmt::format("{}", fmt::join(losses, "\n")));
+  if (!losses.empty()) throw PeerError(fmt::format("{}{}", fmt::join(losses, "\n"), watchdog.describe(running)));
 }
 
 }  // namespace
 
+void fork_ranks(const LocalJob& job, Watchdog& watchdog, const RankBody& body) {
+  const LocalWiring wiring(job);
+  flush_output();  // Or each rank would print its copy of what is buffered.
+  std::deque<RankProcess> processes;
+  for (int rank = 0; rank < job.ranks; ++rank) processes.emplace_back(wiring, rank, body);
+  supervise(processes, watchdog);
+}
+
 void run_ranks(const LocalJob& job, const RankBody& body) {
-  const int ranks = job.ranks;
-  if (ranks < 1) refuse("cannot run {} ranks; ask for at least 1", ranks);
-  if (ranks == 1) {
+  if (job.ranks < 1) refuse("cannot run {} ranks; ask for at least 1", job.ranks);
+  if (job.ranks == 1) {
     Communicator alone;
     body(alone);
     return;
   }
-  const LocalWiring wiring(job);
-  flush_output();  // Or each rank would print its copy of what is buffered.
-  std::deque<RankProcess> processes;
-  for (int rank = 0; rank < ranks; ++rank) processes.emplace_back(wiring, rank, body);
-  supervise(processes);
+  Watchdog endlessly_patient(0, job.ranks);
+  fork_ranks(job, endlessly_patient, body);
 }
 
 void restart_under_mpirun_if_needed(int ranks, const TransferOptions& options) {

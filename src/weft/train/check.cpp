@@ -7,6 +7,7 @@
 #include "weft/base/random.h"
 #include "weft/base/temporary_folder.h"
 #include "weft/compile/optimizer.h"
+#include "weft/train/saver.h"
 #include "weft/train/trainer.h"
 #include "weft/train/training_data.h"
 #include "weft/transfer/surroundings.h"
@@ -67,11 +68,14 @@ void record_gradients(const TrainingPlan& plan, const Samples& samples, std::spa
   std::vector<std::string> moments;
   for (const std::string& weight : weights) moments.push_back(moment_names(weight)[0]);
   run_trainers(plan, samples, true, [&](Trainer& trainer) {
+    Whereabouts unwatched;
     trainer.start();
     for (int64_t step = 1; step <= checked_steps; ++step) {
       const StepOutcome outcome = trainer.step(step);
       const Json scalars = {{"loss", outcome.loss}, {"grad_norm", outcome.grad_norm}};
-      trainer.save(folder / std::to_string(step), step, moments, scalars, {});
+      Saver saver(trainer.rank(), trainer.communicator(), {folder / std::to_string(step), moments}, unwatched);
+      saver.start({step, dump_json(scalars)});
+      saver.finish();
     }
   });
 }

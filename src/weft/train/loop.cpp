@@ -1,183 +1,248 @@
 #include "weft/train/loop.h"
 
-#include <chrono>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "weft/base/error.h"
-#include "weft/base/text.h"
-#include "weft/runtime/tracer.h"
+#include "weft/runtime/launcher.h"
+#include "weft/runtime/watchdog.h"
 #include "weft/train/evaluation.h"
 #include "weft/train/memory.h"
-#include "weft/train/progress.h"
+#include "weft/train/run_record.h"
 #include "weft/train/trainer.h"
-#include "weft/transfer/link_json.h"
 
 namespace weft {
 namespace {
 
-/// As in the plan, but with the program's true size in place of an estimate.
-uint64_t planned_bytes(const TrainingPlan& plan, const Rank& rank) {
-  const TrainConfig& config = plan.config;
-  // The arena is not resident until it is written.
-  const uint64_t program = resident_bytes();
-  const uint64_t total = program + rank.executor.memory_bytes() + rank.executor.transfer_bytes();
-  if (!config.memory.empty() && total > memory_bytes(config)) {
-    refuse("--memory {}: this process needs {}, more than was planned, since {} of it is not tensors; give more",
-           config.memory, format_bytes(total), format_bytes(program));
-  }
-  return total;
+std::vector<std::unique_ptr<RunObserver>> make_observers(const Job& job, const RunView& run) {
+  std::vector<std::unique_ptr<RunObserver>> observers;
+  if (job.observer) observers.push_back(job.observer(run));
+  std::erase(observers, nullptr);
+  return observers;
+}
+
+std::string describe_fault(std::string_view what, double value) {
+  return fmt::format("the {} is {}", what, std::isnan(value) ? "NaN" : "infinite");
+}
+
+std::string list_samples(std::span<const std::string> samples) {
+  constexpr size_t most_shown = 16;
+  return fmt::format("{}{}", fmt::join(samples.first(std::min(samples.size(), most_shown)), ", "),
+                     samples.size() > most_shown ? " and more" : "");
 }
 
 class Loop {
  public:
-  Loop(const Job& job, Trainer& trainer)
+  Loop(const Job& job, Communicator& communicator, Whereabouts& whereabouts)
       : job_(job),
         config_(job.plan.config),
-        communicator_(trainer.communicator()),
-        trainer_(trainer),
-        peak_flops_(trainer_.rank().device->peak_flops() * communicator_.size()),
-        saved_step_(job.start != nullptr ? job.start->step() : 0),
-        progress_(job.last_step) {
-    Rank& rank = trainer_.rank();
-    if (config_.trace) {
-      tracer_.emplace(rank.executor, communicator_, fs::path(config_.out) / "trace.json", saved_step_ + 1,
-                      job.last_step);
-    }
-    usage_ = {.planned_bytes = static_cast<int64_t>(planned_bytes(job.plan, rank)),
-              .arena_bytes = static_cast<int64_t>(rank.program.arena_bytes),
-              .live_bytes = static_cast<int64_t>(rank.program.live_bytes),
-              .sent_bytes_per_step = 0};
+        communicator_(communicator),
+        everyone_(communicator),
+        whereabouts_(whereabouts),
+        trainer_(job.plan, job.data.training, communicator, false),
+        progress_(job.last_step),
+        state_(job.start != nullptr ? job.start->state : RunState()),
+        view_{job.plan, job.data, trainer_.rank(), communicator, progress_, state_.step, job.last_step},
+        saver_(trainer_.rank(), communicator,
+               {config_.out, trainer_.state_buffers(), static_cast<int>(config_.keep_checkpoints),
+                [&out = config_.out] { MetricsLog::sync(out); }},
+               whereabouts),
+        record_(view_) {
+    trainer_.rank().executor.report_to(whereabouts);
   }
 
   void run() {
-    if (reports()) announce();
-    if (job_.start != nullptr) {
-      trainer_.restore(*job_.start);
-    } else {
-      trainer_.start();
+    begin();
+    for (bool stops = meet(); !stops;) {
+      const bool skipped = train(++state_.step);
+      const std::optional<double> val_loss = validate();
+      stops = meet() || state_.step == job_.last_step;
+      // The weights that a step was skipped on may be to blame, so a save waits for the next good step.
+      owes_save_ = owes_save_ || (config_.save_every > 0 && state_.step % config_.save_every == 0);
+      if (!config_.no_save && (stops || (owes_save_ && !skipped))) save(val_loss);
     }
-    write_usage();
-    if (reports()) log_.emplace(config_.out, saved_step_);
-    for (int64_t step = saved_step_ + 1; step <= job_.last_step; ++step) {
-      train(step);
-      // A checkpoint is known to be good once a step has run on its weights. Only then may older ones go.
-      if (saved_step_ == step - 1) remove_old_checkpoints();
-      if (config_.validates() && (step % config_.eval_every == 0 || step == config_.steps)) validate(step);
-      const bool due = step == job_.last_step || (config_.save_every > 0 && step % config_.save_every == 0);
-      if (due && !config_.no_save) save(step);
-    }
-    remove_old_checkpoints();
-    write_usage();
+    if (state_.step > view_.done && trainer_.counts().skipped_in_a_row == 0) saver_.trust_newest();
+    saver_.finish();
+    tell_observers([](RunObserver& observer) { observer.finish(); });
+    write_record();
   }
 
  private:
+  using Mode = Whereabouts::Mode;
+
   bool reports() const { return communicator_.rank() == 0; }
 
-  void announce() {
-    int64_t parameters = 0;
-    for (const Parameter& parameter : job_.plan.source.model.parameters())
-      parameters += element_count(parameter.shape());
-    progress_.note(fmt::format("{}: {:.1f}M parameters, {}", config_.model, static_cast<double>(parameters) / 1e6,
-                               job_.data.summary));
-    progress_.note(fmt::format("ranks {}, threads {}, micro-batch {}, {} a rank", *config_.ranks, *config_.threads,
-                               *config_.micro_batch, format_bytes(usage_.planned_bytes)));
-    if (const size_t layers = job_.plan.training.replays.size(); layers > 0) {
-      progress_.note(fmt::format("recomputing in {} layers to save memory; `weft explain` lists what", layers));
-    }
-    if (job_.start != nullptr) progress_.note(fmt::format("resuming from {}", job_.start->folder().string()));
+  template <typename Call>
+  void tell_observers(Call call) {
+    whereabouts_.enter(Mode::unwatched, "reporting");
+    for (const std::unique_ptr<RunObserver>& observer : observers_) call(*observer);
   }
 
-  void train(int64_t step) {
-    const auto begin = std::chrono::steady_clock::now();
-    const uint64_t sent_before = communicator_.sent_bytes();
-    const double held_up_before = trainer_.rank().executor.held_up_s();
-    if (tracer_) tracer_->begin_step(step);
-    const StepOutcome outcome = trainer_.step(step);
-    const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
-    usage_.sent_bytes_per_step = static_cast<int64_t>(communicator_.sent_bytes() - sent_before);
-    const double compute_s = seconds - (trainer_.rank().executor.held_up_s() - held_up_before);
-    usage_.compute_s_per_step += (compute_s - usage_.compute_s_per_step) / static_cast<double>(++steps_run_);
-    if (tracer_) tracer_->end_step(step);
-    stop_unless_finite(outcome.loss, "loss", step, saved_step_ == step - 1);
-    stop_unless_finite(outcome.grad_norm, "gradient norm", step, saved_step_ == step - 1);
-    if (!reports()) return;
-    const int64_t tokens = config_.batch * *config_.seq;
+  void begin() {
+    if (reports()) record_.announce();
+    whereabouts_.enter(Mode::working, "loading the weights");
+    if (job_.start != nullptr) {
+      if (reports()) progress_.note(fmt::format("resuming from {}", job_.start->checkpoint.folder().string()));
+      trainer_.restore(job_.start->checkpoint, state_.counts);
+      if (!config_.no_save) saver_.resume_after(state_.step, best_step());
+    } else {
+      trainer_.start();
+    }
+    write_record();
+    if (reports()) log_.emplace(config_.out, state_.step);
+    whereabouts_.enter(Mode::unwatched, "reporting");
+    observers_ = make_observers(job_, view_);
+  }
+
+  void write_record() {
+    whereabouts_.enter(Mode::waiting, "gathering run.json");
+    record_.write(saver_.times());
+  }
+
+  /// Between two steps, the ranks agree on whether a save is written, and on whether to stop, which is returned.
+  bool meet() {
+    bool wants_stop = job_.signals.received();
+    tell_observers([&](const RunObserver& observer) { wants_stop = wants_stop || observer.wants_stop(); });
+    whereabouts_.enter(Mode::waiting, "waiting for the others between two steps");
+    std::array votes = {wants_stop ? 1.0F : 0.0F, saver_.is_writing() ? 1.0F : 0.0F};
+    everyone_.all_reduce(votes.data(), votes.data(), votes.size()).wait();
+    const auto [stopping, writing] = votes;
+    if (writing == 0) saver_.commit();
+    return stopping > 0;
+  }
+
+  /// Says whether the step was skipped.
+  bool train(int64_t step) {
+    whereabouts_.begin_step(step);
+    tell_observers([&](RunObserver& observer) { observer.before_step(step); });
+    whereabouts_.enter(Mode::working, "reading samples");
+    record_.begin_step(step);
+    const StepOutcome outcome = trainer_.step(step, [this] { saver_.release_buffers(); });
+    const double seconds = record_.end_step(step);
+
+    const bool skipped = trainer_.counts().skipped_in_a_row > 0;
     const StepMetrics metrics{.step = step,
                               .loss = outcome.loss,
                               .grad_norm = outcome.grad_norm,
                               .lr = outcome.lr,
-                              .tokens = step * tokens,
+                              .tokens = trainer_.counts().tokens,
                               .targets = outcome.targets,
                               .step_s = seconds,
-                              .tokens_per_s = static_cast<double>(tokens) / seconds,
-                              .mfu = job_.plan.training.step_flops / seconds / peak_flops_,
-                              .experts = trainer_.expert_metrics()};
-    log_->add(metrics);
-    progress_.show(metrics);
+                              .tokens_per_s = static_cast<double>(config_.batch * *config_.seq) / seconds,
+                              .mfu = job_.plan.training.step_flops / seconds / record_.peak_flops(),
+                              .experts = trainer_.expert_metrics(),
+                              .skipped_samples = skipped ? trainer_.last_samples() : std::vector<std::string>()};
+    judge(metrics);
+    whereabouts_.enter(Mode::working, "writing metrics.jsonl");
+    if (reports()) log_->add(metrics);
+    tell_observers([&](RunObserver& observer) { observer.after_step(metrics); });
+    if (reports()) progress_.show(metrics);
+    return skipped;
   }
 
-  void stop_unless_finite(double value, std::string_view what, int64_t step, bool on_saved_weights) const {
-    if (std::isfinite(value)) return;
-    std::string kept =
-        saved_step_ > 0 ? fmt::format("the checkpoint of step {} is kept", saved_step_) : "nothing was saved yet";
-    if (saved_step_ > 0 && on_saved_weights)
-      kept += ", but its weights gave this, so remove it to resume from an earlier one";
-    fail("step {}: the {} is {}; {}; try a lower --lr or a longer --warmup", step, what,
-         std::isnan(value) ? "NaN" : "infinite", kept);
+  void judge(const StepMetrics& metrics) {
+    if (std::isfinite(metrics.loss) && std::isfinite(metrics.grad_norm)) {
+      // A checkpoint is known to be good once a step has run on its weights. Only then may older ones go.
+      return saver_.trust_newest();
+    }
+    const int64_t in_a_row = trainer_.counts().skipped_in_a_row;
+    std::string fault = std::isfinite(metrics.loss) ? describe_fault("gradient norm", metrics.grad_norm)
+                                                    : describe_fault("loss", metrics.loss);
+    fault += fmt::format(" on the samples {}", list_samples(trainer_.last_samples()));
+    if (in_a_row > 0 && in_a_row <= config_.max_skips) {
+      whereabouts_.enter(Mode::unwatched, "reporting");
+      if (reports()) progress_.note(fmt::format("warning: step {} is skipped: {}", metrics.step, fault));
+      return;
+    }
+    if (in_a_row > 1) fault += fmt::format(", after {} skipped in a row", in_a_row - 1);
+    const int64_t saved = saver_.newest_step();
+    if (saved > 0 && saved >= metrics.step - std::max<int64_t>(1, in_a_row)) {
+      fault += fmt::format(
+          "; the weights of step {} gave this, so remove that checkpoint to resume from an earlier one", saved);
+    }
+    stop_diverged(fault);
   }
 
-  void validate(int64_t step) {
+  [[noreturn]] void stop_diverged(const std::string& fault) {
+    saver_.finish();
+    fail("step {}: {}; try a lower --lr or a longer --warmup", state_.step, fault);
+  }
+
+  std::optional<double> validate() {
+    const int64_t step = state_.step;
+    if (!config_.validates() || (step % config_.eval_every != 0 && step != config_.steps)) return std::nullopt;
+    whereabouts_.enter(Mode::working, "reading samples");
     const double loss =
         evaluate_samples(trainer_.rank().executor, communicator_, job_.data.validation, job_.plan.layout.options())
             .loss;
-    stop_unless_finite(loss, "validation loss", step, false);
-    if (!reports()) return;
-    log_->add_validation(step, loss);
-    progress_.note(fmt::format("step {}  validation loss {:.4f}", step, loss));
+    if (!std::isfinite(loss)) stop_diverged(describe_fault("validation loss", loss));
+    whereabouts_.enter(Mode::working, "writing metrics.jsonl");
+    if (reports()) log_->add_validation(step, loss);
+    tell_observers([&](RunObserver& observer) { observer.after_validation(step, loss); });
+    if (reports()) progress_.note(fmt::format("step {}  validation loss {:.4f}", step, loss));
+    return loss;
   }
 
-  void save(int64_t step) {
-    trainer_.save(config_.out, step, trainer_.state_buffers(), job_.identity, job_.plan.source.files());
-    saved_step_ = step;
-  }
+  int64_t best_step() const { return state_.best ? state_.best->step : 0; }
 
-  void remove_old_checkpoints() const {
-    if (!reports() || config_.no_save) return;
-    keep_last_checkpoints(config_.out, saved_step_, static_cast<int>(config_.keep_checkpoints));
-  }
-
-  void write_usage() {
-    usage_.peak_rss_bytes = static_cast<int64_t>(peak_resident_bytes());
-    const std::vector<RankUsage> ranks = gather_values(usage_, communicator_);
-    const Json links = gather_links(communicator_);
-    // A first estimate from the matrix products alone, at the share of the peak that whole steps tend to reach.
-    constexpr double usual_mfu = 0.7;
-    if (reports()) write_run_json(job_.plan, job_.plan.training.step_flops / (usual_mfu * peak_flops_), ranks, links);
+  void save(std::optional<double> val_loss) {
+    owes_save_ = false;
+    state_.counts = trainer_.counts();
+    if (val_loss && (!state_.best || *val_loss < state_.best->val_loss)) state_.best = {state_.step, *val_loss};
+    Saver::Content content{.step = state_.step, .best_step = best_step()};
+    if (reports()) {
+      content.state = dump_json(checkpoint_state(config_, job_.identity, state_));
+      content.files = job_.plan.source.files();
+    }
+    saver_.start(std::move(content));
   }
 
   const Job& job_;
   const TrainConfig& config_;
   Communicator& communicator_;
-  Trainer& trainer_;
-  double peak_flops_;
-  int64_t saved_step_;
-  RankUsage usage_;
+  Group everyone_;
+  Whereabouts& whereabouts_;
+  Trainer trainer_;
   Progress progress_;
+  RunState state_;
+  RunView view_;
+  Saver saver_;
+  RunRecord record_;
   std::optional<MetricsLog> log_;
-  std::optional<Tracer> tracer_;
-  int64_t steps_run_ = 0;
+  std::vector<std::unique_ptr<RunObserver>> observers_;
+  bool owes_save_ = false;
 };
+
+void run_rank(const Job& job, Communicator& communicator, Watchdog& watchdog) {
+  Whereabouts& whereabouts = watchdog.whereabouts(communicator.rank());
+  whereabouts.enter(Whereabouts::Mode::working, "starting");
+  Loop(job, communicator, whereabouts).run();
+  whereabouts.enter(Whereabouts::Mode::unwatched, "finishing");
+}
 
 }  // namespace
 
 void run_job(const Job& job, Communicator& peers) {
   release_free_memory();
-  if (peers.size() > 1) {
-    Trainer trainer(job.plan, job.data.training, peers, false);
-    return Loop(job, trainer).run();
+  const TrainConfig& config = job.plan.config;
+  const Watchdog::Seconds patience(config.stuck_timeout);
+  // Only another process can bring a rank back.
+  if (peers.size() == 1 && (*config.ranks > 1 || config.max_restarts > 0)) {
+    const LocalJob local{static_cast<int>(*config.ranks), config.transfer.options()};
+    Watchdog watchdog(0, local.ranks, patience);
+    return fork_ranks(local, watchdog, [&](Communicator& communicator) { run_rank(job, communicator, watchdog); });
   }
-  run_trainers(job.plan, job.data.training, false, [&](Trainer& trainer) { Loop(job, trainer).run(); });
+  Watchdog watchdog(peers.rank(), 1, patience);
+  try {
+    const std::jthread watch = watch_from_thread(watchdog);
+    run_rank(job, peers, watchdog);
+  } catch (const PeerError& error) {
+    throw PeerError(error.what() + watchdog.describe({peers.rank()}));
+  }
 }
 
 }  // namespace weft

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "weft/train/training_data.h"
-#include "weft/transfer/communicator.h"
+#include "weft/runtime/stop_signals.h"
+#include "weft/train/observer.h"
+#include "weft/train/resume.h"
 
 namespace weft {
 
@@ -11,12 +12,14 @@ struct Job {
   const TrainingData& data;
   const Json& identity;
   /// Null for a new run.
-  const Checkpoint* start;
+  const ResumePoint* start;
   int64_t last_step;
+  const StopSignals& signals;
+  const MakeObserver& observer;
 };
 
 /// Runs the training loop: steps, validation and checkpoints. Rank 0 also reports. A process that has no `peers` starts
-/// the plan's ranks itself.
+/// the plan's ranks itself. A rank that dies, freezes or gets stuck gives a PeerError.
 void run_job(const Job& job, Communicator& peers);
 
 }  // namespace weft

@@ -1,28 +1,130 @@
 #include "weft/train/resume.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "weft/base/error.h"
+#include "weft/base/hash.h"
+#include "weft/base/text.h"
+#include "weft/checkpoint/manifest.h"
+#include "weft/transfer/gather.h"
 
 namespace weft {
 namespace {
+
+/// The member of a checkpoint's state that is no part of the run's identity.
+constexpr const char* progress_key = "progress";
 
 /// Fields of config.json that change nothing in training.
 bool is_incidental(const std::string& key) {
   return key == "transformers_version" || key == "_name_or_path" || key == "bos_token_id" || key == "eos_token_id";
 }
 
-/// `source` names what the keys belong to.
-void check_same(const Json& saved, const Json& now, const Checkpoint& checkpoint, std::string_view source) {
-  for (const Json* side : {&saved, &now}) {
-    for (const auto& item : side->items()) {
-      const std::string& key = item.key();
-      const nlohmann::json was = saved.value(key, Json());
-      const nlohmann::json is = now.value(key, Json());
-      if (was == is || is_incidental(key)) continue;
-      refuse("{}: was made with {}{} {}, not {}; resume with the same, or start a new run from `weft export` of it",
-             checkpoint.folder().string(), source, key, dump_json(was), dump_json(is));
+std::string option_named(std::string_view word) {
+  std::string name = lower_case(word);
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
+
+std::string brief(const Json& value) {
+  constexpr size_t longest = 80;
+  const std::string text = dump_json(value);
+  return text.size() <= longest ? text : text.substr(0, longest) + "...";
+}
+
+/// Finds out how a run differs from the one that made a checkpoint.
+class Changes {
+ public:
+  Changes(const TrainConfig& config, const Checkpoint& checkpoint, bool warns)
+      : checkpoint_(checkpoint), warns_(warns) {
+    for (const std::string& word : config.allow_change) allowed_.insert(option_named(word));
+  }
+
+  bool any() const { return !made_.empty(); }
+  bool include(const std::string& option) const { return made_.contains(option); }
+
+  /// Each key is an option, unless they all belong to the model's config.
+  void compare(const Json& saved, const Json& now, bool are_config) {
+    std::set<std::string> seen = {progress_key};
+    for (const Json* side : {&saved, &now}) {
+      for (const auto& item : side->items()) {
+        const std::string& key = item.key();
+        const Json was = saved.value(key, Json());
+        const Json is = now.value(key, Json());
+        // This kind of JSON ignores the order of keys.
+        if (!seen.insert(key).second || is_incidental(key) || nlohmann::json(was) == nlohmann::json(is)) continue;
+        const char* source = are_config ? "a config (from --model and --dropout) that has " : "--";
+        add(are_config ? "model" : key, fmt::format("{}{} {}, not {}", source, key, brief(was), brief(is)));
+      }
     }
+  }
+
+  void add(const std::string& option, const std::string& difference) {
+    const std::string change = fmt::format("{}: was made with {}", checkpoint_.folder().string(), difference);
+    // Another tokenizer makes other tokens of the same text.
+    if (!allowed_.contains(option) && !(option == "data" && include("tokenizer"))) {
+      refuse("{}; resume with the same, or add --allow-change {}", change, option);
+    }
+    made_.insert(option);
+    if (warns_) warn(change + "; going on, as --allow-change asks");
+  }
+
+ private:
+  const Checkpoint& checkpoint_;
+  bool warns_;
+  std::set<std::string> allowed_;
+  std::set<std::string> made_;
+};
+
+const std::string* tokenizer_text(const NamedFiles& files) {
+  const auto found = files.find("tokenizer.json");
+  return found != files.end() ? &found->second : nullptr;
+}
+
+Changes find_changes(const TrainingPlan& plan, const Json& identity, const Checkpoint& checkpoint, bool warns) {
+  Changes changes(plan.config, checkpoint, warns);
+  // Token files need no tokenizer, so a run may gain or lose one. It comes first, as it may decide the vocabulary.
+  const std::string* was = tokenizer_text(checkpoint.files());
+  const std::string* is = plan.source.tokenizer ? tokenizer_text(plan.source.tokenizer->files()) : nullptr;
+  if (was != nullptr && is != nullptr && *was != *is) {
+    changes.add("tokenizer", "another --tokenizer, which is in its files/");
+  }
+  const auto config = checkpoint.files().find("config.json");
+  if (config == checkpoint.files().end()) refuse_damaged(checkpoint.folder(), "it has no config.json");
+  changes.compare(parse_json(config->second, checkpoint.folder().string()), plan.source.model.config.json(), true);
+  changes.compare(checkpoint.state(), identity, false);
+  return changes;
+}
+
+/// Validation losses can be compared only while this stays the same.
+std::string validation_key(const TrainConfig& config) {
+  return fmt::format("{:016x}", hash_bytes(dump_json(Json(config.val_data)), config.eval_batches));
+}
+
+int64_t saved_count(const Checkpoint& checkpoint, const Json& object, const char* key, int64_t least, int64_t most) {
+  const auto found = object.find(key);
+  if (found == object.end() || !found->is_number_integer() || found->get<int64_t>() < least ||
+      found->get<int64_t>() > most) {
+    refuse_damaged(checkpoint.folder(), fmt::format("its state has no sound {}", key));
+  }
+  return found->get<int64_t>();
+}
+
+constexpr int64_t most_of_a_size = int64_t{1} << 31;
+constexpr int64_t most_of_a_count = int64_t{1} << 62;
+
+void adapt_state(RunState& state, const Changes& changes, const TrainConfig& config, const Checkpoint& checkpoint) {
+  // The same place in the same data, in samples of another length.
+  const int64_t seq = saved_count(checkpoint, checkpoint.state(), "seq", 1, most_of_a_size);
+  if (changes.include("seq")) state.counts.samples = ceil_div(state.counts.samples * seq, *config.seq);
+  if (changes.include("data") || changes.include("weights")) state.counts.samples = 0;
+  if (config.epochs && state.counts.samples != state.step * config.batch) {
+    refuse("--epochs: cannot count the steps of a run whose samples or batch have changed; give --steps");
+  }
+  if (!state.best) return;
+  if (changes.any() || checkpoint.state()[progress_key]["best"].value("validation", Json()) != validation_key(config)) {
+    state.best.reset();
   }
 }
 
@@ -42,25 +144,68 @@ Json run_identity(const TrainingPlan& plan, uint64_t data_fingerprint) {
           {"no-shuffle", config.no_shuffle}};
 }
 
-std::optional<Checkpoint> find_resume_point(const TrainingPlan& plan, const Json& identity) {
-  if (!plan.config.resume) return std::nullopt;
-  std::optional<Checkpoint> checkpoint = latest_checkpoint(plan.config.out);
-  if (!checkpoint && fs::exists(fs::path(plan.config.out) / "model")) {
-    refuse(
-        "--out {}: has a finished model but no checkpoint, and a fresh start would replace it; name another folder, "
-        "with that model as --model to train it further",
-        plan.config.out);
+Json checkpoint_state(const TrainConfig& config, const Json& identity, const RunState& state) {
+  Json progress = {{"samples", state.counts.samples},
+                   {"tokens", state.counts.tokens},
+                   {"skipped_steps", state.counts.skipped_steps},
+                   {"skipped_in_a_row", state.counts.skipped_in_a_row}};
+  if (state.best) {
+    progress["best"] = {
+        {"step", state.best->step}, {"val_loss", state.best->val_loss}, {"validation", validation_key(config)}};
   }
+  Json all = identity;
+  all[progress_key] = progress;
+  return all;
+}
+
+RunState read_run_state(const Checkpoint& checkpoint) {
+  const int64_t step = checkpoint.step();
+  const Json& saved = checkpoint.state();
+  if (!saved.contains(progress_key)) {
+    // The first release saved none, as it neither skipped steps nor let the batch change.
+    const int64_t samples = step * saved_count(checkpoint, saved, "batch", 1, most_of_a_size);
+    return {step, {samples, samples * saved_count(checkpoint, saved, "seq", 1, most_of_a_size)}};
+  }
+  const Json& progress = saved[progress_key];
+  const auto count = [&](const char* key, int64_t most) { return saved_count(checkpoint, progress, key, 0, most); };
+  RunState state{step,
+                 {count("samples", most_of_a_count), count("tokens", most_of_a_count), count("skipped_steps", step),
+                  count("skipped_in_a_row", step)}};
+  if (progress.contains("best") && progress["best"].contains("val_loss") && progress["best"]["val_loss"].is_number()) {
+    state.best = {saved_count(checkpoint, progress["best"], "step", 1, step),
+                  progress["best"]["val_loss"].get<double>()};
+  }
+  return state;
+}
+
+void check_allowed_changes(TrainConfig config) {
+  if (!config.allow_change.empty() && !config.resume)
+    refuse("--allow-change: applies to --resume; add that, or drop it");
+  const Options options = train_options(config);
+  for (const std::string& word : config.allow_change) {
+    const std::string name = option_named(word);
+    if (std::ranges::count(options, name, &Option::name) == 0)
+      refuse_unknown_option(options, name, "--allow-change", "");
+  }
+}
+
+std::optional<ResumePoint> find_resume_point(const TrainingPlan& plan, const Json& identity, Communicator& peers) {
+  const auto first_fault = [&](const std::string& own) {
+    for (const std::string& fault : gather_texts(own, peers)) {
+      if (!fault.empty()) return fault;
+    }
+    return std::string();
+  };
+  std::optional<Checkpoint> checkpoint = latest_checkpoint(plan.config.out, {peers.rank(), peers.size(), first_fault});
   if (!checkpoint) return std::nullopt;
-  const Json saved_config = parse_json(checkpoint->files().at("config.json"), checkpoint->folder().string());
-  check_same(saved_config, plan.source.model.config.json(), *checkpoint,
-             "a config (from --model and --dropout) that has ");
-  check_same(checkpoint->state(), identity, *checkpoint, "--");
+  const Changes changes = find_changes(plan, identity, *checkpoint, peers.rank() == 0);
   if (checkpoint->step() > plan.config.steps) {
     refuse("--steps {}: {} is already past that; give at least {}", plan.config.steps, checkpoint->folder().string(),
            checkpoint->step());
   }
-  return checkpoint;
+  RunState state = read_run_state(*checkpoint);
+  adapt_state(state, changes, plan.config, *checkpoint);
+  return ResumePoint{std::move(*checkpoint), state};
 }
 
 }  // namespace weft

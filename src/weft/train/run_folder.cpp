@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "weft/base/error.h"
 #include "weft/checkpoint/checkpoint.h"
@@ -47,11 +48,26 @@ int open_writable_folder(const fs::path& out) {
          error ? error.message() : system_reason());
 }
 
+/// The ranks of a job that was killed hold its lock until they are gone, which takes a moment. A file system without
+/// locks fails otherwise, and then the run goes on without one.
+bool stays_locked(int descriptor) {
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    if (::flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  return true;
+}
+
 }  // namespace
 
+void check_writable(const fs::path& folder) {
+  if (!fs::exists(folder) || ::access(folder.c_str(), W_OK) == 0) return;
+  refuse("{}: cannot write there: {}; change its permissions, or copy the run to another --out", folder.string(),
+         system_reason());
+}
+
 RunLock::RunLock(const fs::path& out, bool resume) : descriptor_(open_writable_folder(out)) {
-  // A file system without locks fails otherwise, and then the run goes on without one.
-  const bool taken = ::flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  const bool taken = stays_locked(descriptor_);
   const bool holds_run = fs::exists(metrics_path(out)) || !checkpoint_steps(out).empty();
   if (!taken && (resume || !holds_run)) return;
   ::close(descriptor_);
@@ -77,7 +93,7 @@ void MetricsLog::write(const Json& record) {
   events_.add(record);
 }
 
-void MetricsLog::add(const StepMetrics& metrics) {
+Json metrics_record(const StepMetrics& metrics) {
   Json record = {{"step", metrics.step},
                  {"loss", metrics.loss},
                  {"grad_norm", metrics.grad_norm},
@@ -89,19 +105,28 @@ void MetricsLog::add(const StepMetrics& metrics) {
                  {"mfu", metrics.mfu}};
   if (metrics.experts.balance_loss) record["aux_loss"] = *metrics.experts.balance_loss;
   if (!metrics.experts.load.empty()) record["expert_load"] = metrics.experts.load;
-  write(record);
+  if (!metrics.skipped_samples.empty()) record["skipped_samples"] = metrics.skipped_samples;
+  return record;
 }
+
+void MetricsLog::add(const StepMetrics& metrics) { write(metrics_record(metrics)); }
 
 void MetricsLog::add_validation(int64_t step, double loss) { write({{"step", step}, {"val_loss", loss}}); }
 
+void MetricsLog::sync(const fs::path& out) { File::append_to(metrics_path(out)).sync(); }
+
 Json MetricsLog::summary(const fs::path& out) {
   Json summary = Json::object();
-  read_metrics(out, [&](const Json& record, const std::string& /*line*/) { summary.update(record); });
+  read_metrics(out, [&](const Json& record, const std::string& /*line*/) {
+    for (const auto& item : record.items()) {
+      if (!item.value().is_null() && item.key() != "skipped_samples") summary[item.key()] = item.value();
+    }
+  });
   return summary;
 }
 
 void write_run_json(const TrainingPlan& plan, double predicted_step_s, std::span<const RankUsage> ranks,
-                    const Json& links) {
+                    const Json& links, const Json& saves) {
   TrainConfig config = plan.config;
   Json usage = Json::array();
   for (const RankUsage& rank : ranks) {
@@ -116,6 +141,7 @@ void write_run_json(const TrainingPlan& plan, double predicted_step_s, std::span
   write_json(fs::path(config.out) / "run.json", {{"version", run_json_version},
                                                  {"config", options_to_json(train_options(config))},
                                                  {"predicted_step_s", predicted_step_s},
+{"saves", saves},
                                                  {"ranks", usage},
                                                  {"mesh", mesh_json(plan)},
                                                  {"weights", weights_json(plan)}});

@@ -12,6 +12,9 @@ namespace weft {
 
 struct TrainingPlan;
 
+/// Refuses a folder that exists and cannot be written.
+void check_writable(const fs::path& folder);
+
 /// Creates the folder, and keeps other jobs out of it while it lives. Refuses one that holds a run, unless resuming.
 class RunLock {
  public:
@@ -45,7 +48,12 @@ struct StepMetrics {
   double tokens_per_s = 0;
   double mfu = 0;
   ExpertMetrics experts;
+  /// The step's samples, if it was skipped. Then the loss and the norm may be NaN.
+  std::vector<std::string> skipped_samples;
 };
+
+/// A step's line of metrics.jsonl.
+Json metrics_record(const StepMetrics& metrics);
 
 /// metrics.jsonl, and the same for TensorBoard. Each record reaches the files as it is added.
 class MetricsLog {
@@ -56,7 +64,9 @@ class MetricsLog {
   void add(const StepMetrics& metrics);
   void add_validation(int64_t step, double loss);
 
-  /// The last value of each field in the run's log.
+  /// Returns once the lines so far are on the disk.
+  static void sync(const fs::path& out);
+  /// The last value of each field in the run's log, other than what a skipped step lacks or adds.
   static Json summary(const fs::path& out);
 
  private:
@@ -78,6 +88,6 @@ struct RankUsage {
 
 /// `links` has more fields for each rank.
 void write_run_json(const TrainingPlan& plan, double predicted_step_s, std::span<const RankUsage> ranks,
-                    const Json& links);
+                    const Json& links, const Json& saves);
 
 }  // namespace weft

@@ -1,9 +1,10 @@
 #include "weft/train/tensor_io.h"
 
 #include <algorithm>
-#include <cmath>
+#include <cstring>
 
 #include "weft/base/error.h"
+#include "weft/base/hash.h"
 
 namespace weft {
 namespace {
@@ -29,9 +30,20 @@ void fill_buffer(Executor& executor, const std::string& name, const ReadBox& rea
   }
 }
 
+/// Adding one to an exponent of all ones carries into the sign. Two values at a time, with no branch, keep up with
+/// memory.
 void check_finite(const std::string& name, std::span<const std::byte> bytes) {
-  const std::span values(reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float));
-  if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return;
+  constexpr uint64_t exponents = 0x7f8000007f800000, ones = 0x0080000000800000, signs = 0x8000000080000000;
+  uint64_t pair = 0;
+  const size_t odd_bytes = bytes.size() % sizeof pair;
+  std::memcpy(&pair, bytes.data(), odd_bytes);
+  uint64_t carries = (pair & exponents) + ones;
+  for (const std::byte *at = bytes.data() + odd_bytes, *end = bytes.data() + bytes.size(); at < end;
+       at += sizeof pair) {
+    std::memcpy(&pair, at, sizeof pair);
+    carries |= (pair & exponents) + ones;
+  }
+  if ((carries & signs) == 0) return;
   fail("{} is not finite after the update, so nothing is saved; try a lower --lr", name);
 }
 
@@ -46,23 +58,31 @@ void load_pretrained(Executor& executor, const PretrainedWeights& weights, std::
 
 void load_buffers(Executor& executor, const Checkpoint& checkpoint, std::span<const std::string> names) {
   for (const std::string& name : names) {
+    if (const Shape& shape = executor.buffer(name).global.shape; checkpoint.shape(name) != shape) {
+      refuse("{}: tensor {} is {}, but the model's is {}; resume with a model of the same sizes",
+             checkpoint.folder().string(), name, to_string(checkpoint.shape(name)), to_string(shape));
+    }
     fill_buffer(executor, name, [&](const Box& box, std::span<float> values) { checkpoint.read(name, box, values); });
   }
+  checkpoint.close_files();
 }
 
-std::vector<Piece> own_pieces(Executor& executor, const Module& module, std::span<const std::string> names) {
-  std::vector<Piece> pieces;
+HeldPieces held_pieces(Executor& executor, const Module& module, std::span<const std::string> names) {
+  HeldPieces pieces;
   for (const std::string& name : names) {
-    if (!module.buffers().contains(name) || module.buffers().at(name).is_copy) continue;
+    if (!module.buffers().contains(name)) continue;
     const Operand& buffer = executor.buffer(name);
-    const Axes replicas = replicated_axes(module.mesh(), module.buffers().at(name).sharding);
-    if (buffer.box.size() == 0 || module.mesh().part_of(executor.program().rank, replicas) != 0) continue;
-    const bool is_weight = module.buffers().at(name).kind == BufferKind::weight;
-    const auto fetch = [&executor, &buffer, name, is_weight](uint64_t offset, std::span<std::byte> into) {
+    if (buffer.box.size() == 0) continue;
+    const Buffer& declared = module.buffers().at(name);
+    const Axes replicas = replicated_axes(module.mesh(), declared.sharding);
+    const auto saving_replica = static_cast<int64_t>(hash_bytes(name) % part_count(replicas));
+    const bool saves = !declared.is_copy && module.mesh().part_of(executor.program().rank, replicas) == saving_replica;
+    const bool checks = saves && declared.kind == BufferKind::weight;
+    const auto fetch = [&executor, &buffer, name, checks](uint64_t offset, std::span<std::byte> into) {
       executor.read(buffer, into, offset);
-      if (is_weight) check_finite(name, into);
+      if (checks) check_finite(name, into);
     };
-    pieces.push_back({name, buffer.global.shape, buffer.box, fetch});
+    (saves ? pieces.saved : pieces.replicas).push_back({name, buffer.global.shape, buffer.box, fetch});
   }
   return pieces;
 }

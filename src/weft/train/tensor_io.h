@@ -15,8 +15,13 @@ namespace weft {
 void load_pretrained(Executor& executor, const PretrainedWeights& weights, std::span<const StoredTensor> tensors);
 void load_buffers(Executor& executor, const Checkpoint& checkpoint, std::span<const std::string> names);
 
-/// The pieces of these buffers that are this rank's to save: of each set of replicas, the first saves.
-/// Fetching a weight that is not finite fails.
-std::vector<Piece> own_pieces(Executor& executor, const Module& module, std::span<const std::string> names);
+/// A rank's parts of some buffers. Replicas take turns in saving them.
+struct HeldPieces {
+  /// Fetching a weight that is not finite fails.
+  std::vector<Piece> saved;
+  /// Another rank saves these.
+  std::vector<Piece> replicas;
+};
+HeldPieces held_pieces(Executor& executor, const Module& module, std::span<const std::string> names);
 
 }  // namespace weft

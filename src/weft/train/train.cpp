@@ -1,5 +1,6 @@
 #include "weft/train/train.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "weft/base/error.h"
@@ -11,45 +12,148 @@
 #include "weft/train/run_folder.h"
 
 namespace weft {
+namespace {
 
-Json train(TrainConfig config) {
+void check_restarts(const TrainConfig& config) {
+  if (config.max_restarts == 0 || (!config.joins_a_job() && config.transfer.transport != "mpi")) return;
+  refuse(
+      "--max-restarts: brings back only ranks that Weft starts itself, without MPI; have the launcher or the batch "
+      "system start the job again, with --resume");
+}
+
+void check_out_folder(const TrainConfig& config) {
+  const fs::path out = config.out;
+  if (config.resume && checkpoint_steps(out).empty() && fs::exists(out / "model")) {
+    refuse(
+        "--out {}: has a finished model but no checkpoint, and a fresh start would replace it; name another folder, "
+        "with that model as --model to train it further",
+        config.out);
+  }
+  if (config.no_save) return;
+  check_writable(out / "checkpoints");
+  check_export_folder(out / "model");
+}
+
+/// The attempts at one run: the first, and one more after each lost rank.
+class Attempts {
+ public:
+  Attempts(const TrainingPlan& plan, const TrainingData& data, const Json& identity, const MakeObserver& observer,
+           Communicator& peers)
+      : plan_(plan), config_(plan.config), data_(data), identity_(identity), observer_(observer), peers_(peers) {}
+
+  int64_t last_step() const { return std::min(config_.steps, config_.stop_after.value_or(config_.steps)); }
+
+  /// On rank 0, returns the steps that are done at the end.
+  int64_t run() {
+    find_start(config_.resume);
+    if (done() >= last_step()) return done();
+    // Until here there was nothing to lose, so a signal just ended the process.
+    const StopSignals signals;
+    for (int64_t restarts = 0; done() < last_step(); find_start(true)) {
+      try {
+        run_job({plan_, data_, identity_, start_ ? &*start_ : nullptr, last_step(), signals, observer_}, peers_);
+        return peers_.rank() == 0 ? reached() : 0;
+      } catch (const InputError&) {
+        throw;
+      } catch (const PeerError& error) {
+        if (restarts++ == config_.max_restarts || signals.received()) give_up(error);
+        warn(fmt::format("{}\nrestart {} of {}", error.what(), restarts, config_.max_restarts));
+      } catch (const Error& error) {
+        give_up(error);
+      }
+    }
+    return done();
+  }
+
+ private:
+  int64_t done() const { return start_ ? start_->state.step : 0; }
+
+  /// Forked ranks tell this process nothing, so the log does.
+  int64_t reached() const { return std::max(done(), MetricsLog::summary(config_.out).value("step", int64_t{0})); }
+
+  void find_start(bool resumes) {
+    if (resumes) {
+      check_ranks_agree(peers_, {{"checkpoints", checkpoint_steps(config_.out)}}, "--resume: the list of ");
+      on_all_ranks(peers_, [&] { start_ = find_resume_point(plan_, identity_, peers_); });
+    }
+    if (peers_.rank() == 0) remove_stale_drafts(config_.out);
+    peers_.barrier();
+  }
+
+  /// Frees the space of a save that was under way, and says what is left.
+  [[noreturn]] void give_up(const Error& error) const {
+    std::string kept;
+    try {
+      std::vector<int64_t> steps = checkpoint_steps(config_.out);
+      // Later ones were passed over as damaged.
+      steps.erase(std::ranges::upper_bound(steps, reached()), steps.end());
+      kept =
+          steps.empty() ? "\nnothing was saved yet" : fmt::format("\nthe checkpoint of step {} is kept", steps.back());
+      if (peers_.rank() == 0) remove_stale_drafts(config_.out);
+    } catch (const std::exception&) {
+      // The first error matters more, and a resume tidies up.
+    }
+    throw Error(error.what() + (config_.no_save ? "" : kept));
+  }
+
+  const TrainingPlan& plan_;
+  const TrainConfig& config_;
+  const TrainingData& data_;
+  const Json& identity_;
+  const MakeObserver& observer_;
+  Communicator& peers_;
+  std::optional<ResumePoint> start_;
+};
+
+/// Exports the model if the run is complete.
+Json conclude(const TrainingPlan& plan, int64_t done, bool stopped) {
+  const TrainConfig& config = plan.config;
+  const fs::path out = config.out;
+  Json result = MetricsLog::summary(out);
+  result["out"] = out.string();
+  if (stopped) result["stopped"] = true;
+  if (config.no_save || done == 0) return result;
+  const Checkpoint last(checkpoint_folder(out, done));
+  if (stopped) fmt::print(stderr, "saved {}; add --resume to go on\n", last.folder().string());
+  if (const auto best = read_run_state(last).best; best && fs::exists(checkpoint_folder(out, best->step))) {
+    result["best_checkpoint"] = checkpoint_folder(out, best->step).string();
+  }
+  if (done == config.steps) {
+    export_checkpoint(last, config.export_dtype, out / "model", plan.source.tokenizer);
+    result["model"] = (out / "model").string();
+  }
+  return result;
+}
+
+}  // namespace
+
+Json train(TrainConfig config, const MakeObserver& observer) {
   Communicator peers = join_job(config);
   const bool leads = peers.rank() == 0;
-  const fs::path out = config.out;
   std::optional<TrainingPlan> planned;
   std::optional<RunLock> lock;
-  on_all_ranks(peers, [&] { planned = plan_training(config, Purpose::run_here); });
+  on_all_ranks(peers, [&] {
+    check_restarts(config);
+    check_allowed_changes(config);
+    planned = plan_training(config, Purpose::run_here);
+  });
   on_all_ranks(peers, [&] {
     if (!leads) return;
-    lock.emplace(out, config.resume);
-    if (!config.no_save) check_export_folder(out / "model");
+    lock.emplace(config.out, config.resume);
+    check_out_folder(config);
   });
   check_shared_folder(peers, config);
 
   TrainingPlan& plan = *planned;
   TrainingData data;
-  on_all_ranks(peers, [&] { data = open_training_data(plan, out); });
-  config.steps = plan.config.steps;  // With --epochs, the data decides.
+  on_all_ranks(peers, [&] { data = open_training_data(plan, config.out); });
   const Json identity = run_identity(plan, data.fingerprint);
   check_same_run(peers, plan, data, identity);
-  std::optional<Checkpoint> start;
-  on_all_ranks(peers, [&] { start = find_resume_point(plan, identity); });
-  if (leads) remove_stale_drafts(out);
-  const int64_t done = start ? start->step() : 0;
-  check_ranks_agree(peers, {{"step", done}}, "--resume: the last checkpoint's ");
 
-  const int64_t last_step = std::min(config.steps, config.stop_after.value_or(config.steps));
-  if (done < last_step) run_job({plan, data, identity, start ? &*start : nullptr, last_step}, peers);
+  Attempts attempts(plan, data, identity, observer, peers);
+  const int64_t done = attempts.run();
   peers.close();
-  if (!leads) return {};
-
-  Json result = MetricsLog::summary(out);
-  result["out"] = out.string();
-  if (!config.no_save && std::max(done, last_step) == config.steps) {
-    export_checkpoint(open_checkpoint(out), config.export_dtype, out / "model", plan.source.tokenizer);
-    result["model"] = (out / "model").string();
-  }
-  return result;
+  return leads ? conclude(plan, done, done < attempts.last_step()) : Json();
 }
 
 }  // namespace weft

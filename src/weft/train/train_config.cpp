@@ -156,10 +156,19 @@ Options train_options(TrainConfig& config) {
 
       {"out", "DIR", &config.out, "The run's folder."},
       {"save-every", "N", &config.save_every, "Save every N steps and after the last. 0 for only the last."},
-      {"keep-checkpoints", "N", &config.keep_checkpoints, "Remove all but the last N checkpoints.", 1},
+      {"keep-checkpoints", "N", &config.keep_checkpoints,
+       "Remove all but the last N checkpoints and the one that validated best.", 1},
       {"no-save", "", &config.no_save, "Write no checkpoint and no model."},
       {"stop-after", "N", &config.stop_after, "Save and exit after step N.", 1},
       {"resume", "", &config.resume, "Go on from the last checkpoint in --out, or start if there is none."},
+      {"allow-change", "OPTION...", &config.allow_change,
+       "Resume even though these differ from the checkpoint's, such as data, batch, seq, tokenizer or model."},
+      {"max-restarts", "N", &config.max_restarts,
+       "How often the job comes back from its last checkpoint after a rank dies, freezes or gets stuck."},
+      {"stuck-timeout", "SECONDS", &config.stuck_timeout,
+       "End the job when a rank spends this long on one instruction, or on one read or write. 0 for never.", 0, 1e9},
+      {"max-skips", "N", &config.max_skips,
+       "A step whose gradient is not finite is skipped. More than N in a row stop the run."},
       {"trace", "", &config.trace, "Write a Perfetto trace of three early steps to trace.json in --out."},
       export_dtype_option(config.export_dtype),
   };
@@ -178,6 +187,9 @@ void resolve_options(TrainConfig& config) {
   if (*config.min_lr > config.lr) refuse("--min-lr {}: is above --lr {}; lower it", *config.min_lr, config.lr);
   if (config.no_save && config.stop_after)
     refuse("--stop-after: saves a checkpoint, which --no-save forbids; drop one");
+  if (config.no_save && config.max_restarts > 0) {
+    refuse("--max-restarts: goes back to a checkpoint, which --no-save forbids; drop one");
+  }
   if (config.out.empty()) refuse("--out: is empty; name a folder");
   if (!config.val_data.empty()) {
     if (config.eval_every == 0) refuse("--val-data: is never used with --eval-every 0; drop one");

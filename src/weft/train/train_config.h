@@ -81,6 +81,10 @@ struct TrainConfig : InputConfig {
   bool no_save = false;
   std::optional<int64_t> stop_after;
   bool resume = false;
+  std::vector<std::string> allow_change;
+  int64_t max_restarts = 0;
+  double stuck_timeout = 1800;
+  int64_t max_skips = 3;
   bool trace = false;
   std::string export_dtype = "fp32";
 

@@ -1,6 +1,8 @@
 #include "weft/train/trainer.h"
 
+#include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "weft/base/hash.h"
 #include "weft/base/random.h"
@@ -10,6 +12,21 @@
 #include "weft/train/tensor_io.h"
 
 namespace weft {
+namespace {
+
+const ProgramCall* first_call_that_writes(const Executor& executor, std::span<const std::string> names) {
+  std::set<std::optional<int>> buffers;
+  for (const std::string& name : names) buffers.insert(executor.buffer(name).buffer);
+  for (const ProgramCall& call : executor.sequence(sequences::step)) {
+    for (const Instruction& instruction : executor.program().instructions_of(call)) {
+      const auto is_named = [&](const Operand& output) { return buffers.contains(output.buffer); };
+      if (std::ranges::any_of(instruction.outputs, is_named)) return &call;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
 
 Trainer::Trainer(const TrainingPlan& plan, Samples samples, Communicator& communicator, bool poison)
     : plan_(plan),
@@ -21,6 +38,7 @@ Trainer::Trainer(const TrainingPlan& plan, Samples samples, Communicator& commun
       loss_(rank_.executor.buffer(total_name(loss_name))),
       squared_norm_(rank_.executor.buffer(std::string(squared_norm_name))) {
   if (poison) rank_.executor.poison();
+  update_ = first_call_that_writes(rank_.executor, state_buffers());
   for (const Call& call : rank_.executor.sequence(sequences::step)) {
     if (!call.samples.empty()) feeders_.try_emplace(call.samples, rank_.executor, call.samples, plan.layout.options());
   }
@@ -35,17 +53,21 @@ void Trainer::start() {
   rank_.executor.run(blocks::zero_moments);
 }
 
-void Trainer::restore(const Checkpoint& checkpoint) { load_buffers(rank_.executor, checkpoint, state_buffers()); }
+void Trainer::restore(const Checkpoint& checkpoint, const RunCounts& counts) {
+  load_buffers(rank_.executor, checkpoint, state_buffers());
+  counts_ = counts;
+}
 
-StepOutcome Trainer::step(int64_t step) {
+StepOutcome Trainer::step(int64_t step, const std::function<void()>& before_update) {
   const TrainingSettings& settings = plan_.settings;
   Executor& executor = rank_.executor;
   const double lr = learning_rate(plan_.config, step);
-  const auto correction = [&](double beta) { return static_cast<float>(1 - std::pow(beta, step)); };
+  const int64_t updates = step - counts_.skipped_steps;
+  const auto correction = [&](double beta) { return static_cast<float>(1 - std::pow(beta, updates)); };
   const AdamWStep scalars{static_cast<float>(lr), correction(settings.adamw.beta1), correction(settings.adamw.beta2)};
   executor.write(adamw_step_, std::as_bytes(std::span(&scalars, 1)));
 
-  const int64_t targets = samples_.counted_in((step - 1) * settings.batch, settings.batch);
+  const int64_t targets = samples_.counted_in(counts_.samples, settings.batch);
   const auto weight = static_cast<float>(1 / static_cast<double>(std::max<int64_t>(1, targets)));
   const uint64_t dropout_key = hash_bytes("dropout", settings.seed);
   executor.begin_accumulation();
@@ -54,13 +76,27 @@ StepOutcome Trainer::step(int64_t step) {
   for (const ProgramCall& call : executor.sequence(sequences::step)) {
     if (!call.samples.empty() && std::exchange(fed, call.micro_batch) != call.micro_batch) {
       feeders_.at(call.samples).feed(samples_, weight, [&](int64_t row) {
-        const int64_t position = (step - 1) * settings.batch + call.micro_batch * micro_batch_samples_ + row;
+        const int64_t position = counts_.samples + call.micro_batch * micro_batch_samples_ + row;
         return FedRow{position, static_cast<uint32_t>(random_bits(dropout_key, position)), position + settings.batch};
       });
     }
+    if (&call == update_ && before_update) before_update();
     executor.run(call);
   }
-  return {executor.read_scalar(loss_), std::sqrt(executor.read_scalar(squared_norm_)), lr, targets};
+  const float norm = std::sqrt(executor.read_scalar(squared_norm_));
+  counts_.samples += settings.batch;
+  counts_.tokens += settings.batch * settings.seq;
+  counts_.skipped_steps += std::isfinite(norm) ? 0 : 1;
+  counts_.skipped_in_a_row = std::isfinite(norm) ? 0 : counts_.skipped_in_a_row + 1;
+  return {executor.read_scalar(loss_), norm, lr, targets};
+}
+
+std::vector<std::string> Trainer::last_samples() const {
+  std::vector<std::string> labels;
+  for (int64_t at = counts_.samples - plan_.settings.batch; at < std::min(counts_.samples, samples_.count); ++at) {
+    labels.push_back(samples_.label(at));
+  }
+  return labels;
 }
 
 ExpertMetrics Trainer::expert_metrics() {
@@ -78,14 +114,6 @@ ExpertMetrics Trainer::expert_metrics() {
     metrics.balance_loss = executor.read_scalar(executor.buffer(total_name(balance_loss_name))) / model.balance_weight;
   }
   return metrics;
-}
-
-void Trainer::save(const fs::path& run, int64_t step, std::span<const std::string> buffers, const Json& state,
-                   const NamedFiles& files) {
-  write_pieces(run, step, communicator_.rank(), own_pieces(rank_.executor, rank_.module, buffers));
-  communicator_.barrier();
-  if (communicator_.rank() == 0) commit_checkpoint(run, step, communicator_.size(), state, files);
-  communicator_.barrier();
 }
 
 std::vector<std::string> Trainer::state_buffers() const {

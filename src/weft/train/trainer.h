@@ -8,6 +8,7 @@
 #include "weft/train/plan.h"
 #include "weft/train/rank.h"
 #include "weft/train/run_folder.h"
+#include "weft/train/run_state.h"
 
 namespace weft {
 
@@ -27,15 +28,16 @@ class Trainer {
 
   /// Starts from the model's own weights, or from random ones if it has none.
   void start();
-  void restore(const Checkpoint& checkpoint);
-  /// Steps count from 1. Allocates nothing.
-  StepOutcome step(int64_t step);
+  void restore(const Checkpoint& checkpoint, const RunCounts& counts);
+  /// Steps count from 1. Allocates nothing. Until it calls `before_update`, it changes none of the state buffers, and
+  /// if the gradient's norm is not finite, their values stay.
+  StepOutcome step(int64_t step, const std::function<void()>& before_update = {});
+  const RunCounts& counts() const { return counts_; }
   /// Of the last step.
   ExpertMetrics expert_metrics();
+  /// Of the last step: their labels.
+  std::vector<std::string> last_samples() const;
 
-  /// Writes a checkpoint of these buffers, and returns when it is whole.
-  void save(const fs::path& run, int64_t step, std::span<const std::string> buffers, const Json& state,
-            const NamedFiles& files);
   /// The buffers that a run needs to go on: weights and moments.
   std::vector<std::string> state_buffers() const;
 
@@ -53,6 +55,9 @@ class Trainer {
   const Operand& adamw_step_;
   const Operand& loss_;
   const Operand& squared_norm_;
+  /// The first call of a step that writes a state buffer.
+  const ProgramCall* update_ = nullptr;
+  RunCounts counts_;
 };
 
 /// Starts the plan's ranks, and gives each its trainer. With `poison`, their memory starts as NaN.

@@ -8,7 +8,7 @@
 namespace weft {
 
 struct TrainingData {
-  /// In the order of the run: step s takes the batch that starts at (s − 1) · batch.
+  /// In the order of the run: each step takes the next batch.
   Samples training;
   /// Empty if the run does not validate.
   Samples validation;

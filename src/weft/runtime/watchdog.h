@@ -1,0 +1,49 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "weft/runtime/shared_array.h"
+#include "weft/runtime/whereabouts.h"
+
+namespace weft {
+
+/// Finds a rank that lives but gets nowhere. One that is slow still gets from one instruction to the next, and those
+/// that wait for it are not blamed.
+class Watchdog {
+ public:
+  using Seconds = std::chrono::duration<double>;
+
+  /// Watches `count` ranks from `first` on: a whole job, or one rank of it. Make it before forking them.
+  /// With no `patience`, nothing counts as stuck.
+  Watchdog(int first, int count, Seconds patience = {});
+
+  Whereabouts& whereabouts(int rank) const { return whereabouts_[rank - first_]; }
+
+  /// Call it every `interval`. Says who is stuck and where, or returns "".
+  std::string look();
+  std::chrono::milliseconds interval() const;
+
+  /// A line for each of the few among `ranks` that have stood still for longest.
+  std::string describe(std::vector<int> ranks) const;
+
+ private:
+  struct Sighting {
+    uint64_t moves = 0;
+    Seconds still{};
+  };
+
+  int first_;
+  Seconds patience_;
+  SharedArray<Whereabouts> whereabouts_;
+  std::vector<Sighting> sightings_;
+  std::chrono::steady_clock::time_point last_look_;
+};
+
+/// For a rank that no launcher of Weft's supervises. A stuck thread cannot be unwound, so the one that is returned
+/// prints the error and ends the process.
+std::jthread watch_from_thread(Watchdog& watchdog);
+
+}  // namespace weft

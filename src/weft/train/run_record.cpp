@@ -1,0 +1,83 @@
+#include "weft/train/run_record.h"
+
+#include <nlohmann/json.hpp>
+
+#include "weft/base/error.h"
+#include "weft/base/text.h"
+#include "weft/train/memory.h"
+#include "weft/transfer/link_json.h"
+
+namespace weft {
+namespace {
+
+/// As in the plan, but with the program's true size in place of an estimate.
+uint64_t planned_bytes(const TrainingPlan& plan, const Rank& rank) {
+  const TrainConfig& config = plan.config;
+  // The arena is not resident until it is written.
+  const uint64_t program = resident_bytes() + (config.no_save ? 0 : Saver::memory_bytes);
+  const uint64_t total = program + rank.executor.memory_bytes() + rank.executor.transfer_bytes();
+  if (!config.memory.empty() && total > memory_bytes(config)) {
+    refuse("--memory {}: this process needs {}, more than was planned, since {} of it is not tensors; give more",
+           config.memory, format_bytes(total), format_bytes(program));
+  }
+  return total;
+}
+
+}  // namespace
+
+RunRecord::RunRecord(const RunView& run)
+    : run_(run), peak_flops_(run.rank.device->peak_flops() * run.communicator.size()) {
+  const TrainConfig& config = run.plan.config;
+  if (config.trace) {
+    tracer_.emplace(run.rank.executor, run.communicator, fs::path(config.out) / "trace.json", run.done + 1, run.last_step);
+  }
+  usage_ = {.planned_bytes = static_cast<int64_t>(planned_bytes(run.plan, run.rank)),
+            .arena_bytes = static_cast<int64_t>(run.rank.program.arena_bytes),
+            .live_bytes = static_cast<int64_t>(run.rank.program.live_bytes)};
+}
+
+void RunRecord::announce() const {
+  const TrainConfig& config = run_.plan.config;
+  Progress& progress = run_.progress;
+  int64_t parameters = 0;
+  for (const Parameter& parameter : run_.plan.source.model.parameters()) parameters += element_count(parameter.shape());
+  progress.note(fmt::format("{}: {:.1f}M parameters, {}", config.model, static_cast<double>(parameters) / 1e6,
+                            run_.data.summary));
+  progress.note(fmt::format("ranks {}, threads {}, micro-batch {}, {} a rank", *config.ranks, *config.threads,
+                            *config.micro_batch, format_bytes(usage_.planned_bytes)));
+  if (const size_t layers = run_.plan.training.replays.size(); layers > 0) {
+    progress.note(fmt::format("recomputing in {} layers to save memory; `weft explain` lists what", layers));
+  }
+}
+
+void RunRecord::begin_step(int64_t step) {
+  begin_s_ = Executor::clock_s();
+  sent_before_ = run_.communicator.sent_bytes();
+  held_up_before_ = run_.rank.executor.held_up_s();
+  if (tracer_) tracer_->begin_step(step);
+}
+
+double RunRecord::end_step(int64_t step) {
+  const double seconds = Executor::clock_s() - begin_s_;
+  usage_.sent_bytes_per_step = static_cast<int64_t>(run_.communicator.sent_bytes() - sent_before_);
+  const double compute_s = seconds - (run_.rank.executor.held_up_s() - held_up_before_);
+  usage_.compute_s_per_step += (compute_s - usage_.compute_s_per_step) / static_cast<double>(step - run_.done);
+  if (tracer_) tracer_->end_step(step);
+  return seconds;
+}
+
+void RunRecord::write(std::span<const SaveTimes> saves) {
+  usage_.peak_rss_bytes = static_cast<int64_t>(peak_resident_bytes());
+  const std::vector<RankUsage> ranks = gather_values(usage_, run_.communicator);
+  const Json links = gather_links(run_.communicator);
+  if (run_.communicator.rank() != 0) return;
+  Json times = Json::array();
+  for (const SaveTimes& save : saves) {
+    times.push_back({{"step", save.step}, {"write_s", save.write_s}, {"wait_s", save.wait_s}});
+  }
+  // A first estimate from the matrix products alone, at the share of the peak that whole steps tend to reach.
+  constexpr double usual_mfu = 0.7;
+  write_run_json(run_.plan, run_.plan.training.step_flops / (usual_mfu * peak_flops_), ranks, links, times);
+}
+
+}  // namespace weft

@@ -1,0 +1,142 @@
+#include "weft/train/saver.h"
+
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "weft/base/error.h"
+
+namespace weft {
+namespace {
+
+bool has_ended(const std::shared_future<void>& task) {
+  return task.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
+double seconds_after(std::chrono::steady_clock::time_point begin) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
+}
+
+}  // namespace
+
+Saver::Saver(Rank& rank, Communicator& communicator, Settings settings, Whereabouts& whereabouts)
+    : communicator_(communicator),
+      settings_(std::move(settings)),
+      whereabouts_(whereabouts),
+      pieces_(held_pieces(rank.executor, rank.module, settings_.buffers)) {
+  for (std::vector<Piece>* pieces : {&pieces_.saved, &pieces_.replicas}) {
+    for (Piece& piece : *pieces) {
+      piece.fetch = [this, fetch = std::move(piece.fetch)](uint64_t offset, std::span<std::byte> into) {
+        if (is_abandoned_) fail("the save was abandoned");
+        fetch(offset, into);
+      };
+    }
+  }
+}
+
+Saver::~Saver() {
+  is_abandoned_ = true;
+  if (last_.valid()) last_.wait();
+}
+
+template <typename Work>
+Saver::Task Saver::then(Work work) {
+  // What a task holds goes when it ends, or each would keep all those before it.
+  return last_ = std::async(std::launch::async, [before = last_, held = std::move(work)]() mutable {
+           const Work own = std::move(held);
+           if (before.valid()) std::exchange(before, {}).get();
+           own();
+         });
+}
+
+void Saver::wait_for(const Task& task) {
+  if (!task.valid()) return;
+  if (!has_ended(task)) {
+    const Clock::time_point begin = Clock::now();
+    whereabouts_.enter(Whereabouts::Mode::working, "writing a checkpoint");
+    is_awaited_ = true;
+    task.wait();
+    if (draft_) times_.back().wait_s += seconds_after(begin);
+  }
+  task.get();
+}
+
+void Saver::resume_after(int64_t step, int64_t best_step) {
+  newest_step_ = step;
+  best_step_ = best_step;
+  is_trusted_ = is_tidy_ = false;
+}
+
+void Saver::start(Content content) {
+  commit();
+  const Clock::time_point begin = Clock::now();
+  const int64_t step = content.step;
+  resume_after(step, content.best_step);
+  draft_ = std::move(content);
+  is_awaited_ = false;
+  read_ = then([this, step] { read_buffers(step); });
+  written_ = then([this, begin] {
+    share_.value().finish();
+    share_.reset();
+    write_s_ = seconds_after(begin);
+  });
+  if (communicator_.size() == 1) queue_commit();
+  times_.push_back({.step = step, .wait_s = seconds_after(begin)});
+}
+
+void Saver::read_buffers(int64_t step) {
+  fingerprints_.clear();
+  const DraftShare& share =
+      share_.emplace(settings_.run, step, communicator_.rank(), pieces_.saved, [this] { return is_awaited_.load(); });
+  for (size_t i = 0; i < pieces_.saved.size(); ++i) fingerprints_.push_back({&pieces_.saved[i], share.checksums()[i]});
+  for (const Piece& piece : pieces_.replicas) fingerprints_.push_back({&piece, piece_checksum(piece)});
+}
+
+void Saver::release_buffers() { wait_for(read_); }
+
+bool Saver::is_writing() {
+  if (last_.valid() && has_ended(last_)) last_.get();
+  return written_.valid() && !has_ended(written_);
+}
+
+void Saver::commit() {
+  if (!draft_) return;
+  wait_for(written_);
+  times_.back().write_s = write_s_;
+  if (communicator_.size() > 1) {
+    const Clock::time_point begin = Clock::now();
+    whereabouts_.enter(Whereabouts::Mode::waiting, "waiting for the others to write a checkpoint");
+    compare_replicas(fingerprints_, newest_step_, communicator_);
+    if (communicator_.rank() == 0) queue_commit();
+    times_.back().wait_s += seconds_after(begin);
+  }
+  draft_.reset();
+  remove_old_checkpoints();
+}
+
+void Saver::queue_commit() {
+  then([this, content = std::move(draft_.value()), ranks = communicator_.size()] {
+    if (settings_.before_commit) settings_.before_commit();
+    commit_checkpoint(settings_.run, content.step, ranks, Json::parse(content.state), content.files);
+  });
+}
+
+void Saver::trust_newest() {
+  is_trusted_ = true;
+  remove_old_checkpoints();
+}
+
+void Saver::remove_old_checkpoints() {
+  if (draft_ || !is_trusted_ || std::exchange(is_tidy_, true) || communicator_.rank() != 0) return;
+  then([this, step = newest_step_, best = best_step_] {
+    keep_last_checkpoints(settings_.run, step, settings_.keep, best);
+  });
+}
+
+void Saver::finish() {
+  commit();
+  wait_for(last_);
+  whereabouts_.enter(Whereabouts::Mode::waiting, "waiting for a checkpoint to be committed");
+  communicator_.barrier();
+}
+
+}  // namespace weft

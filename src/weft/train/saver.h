@@ -1,0 +1,110 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <future>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "weft/train/rank.h"
+#include "weft/train/replicas.h"
+#include "weft/train/tensor_io.h"
+
+namespace weft {
+
+struct SaveTimes {
+  int64_t step = 0;
+  /// From the start until this rank's share was on the disk.
+  double write_s = 0;
+  /// The part of that in which training stood still.
+  double wait_s = 0;
+};
+
+/// One rank's part in writing checkpoints while training goes on. It makes no copy: another thread reads the buffers
+/// where they lie, since only a step's update changes them. All ranks make the same calls, and any call may throw what
+/// that thread has met.
+class Saver {
+ public:
+  struct Settings {
+    fs::path run;
+    std::vector<std::string> buffers;
+    int keep = 1;
+    /// Runs on rank 0 before each commit, in the background.
+    std::function<void()> before_commit;
+  };
+  /// Only rank 0 needs more than the step.
+  struct Content {
+    int64_t step = 0;
+    /// JSON.
+    std::string state;
+    NamedFiles files;
+    /// Is not removed while this checkpoint is the newest.
+    int64_t best_step = 0;
+  };
+
+  Saver(Rank& rank, Communicator& communicator, Settings settings, Whereabouts& whereabouts);
+  Saver(const Saver&) = delete;
+  Saver& operator=(const Saver&) = delete;
+  /// Abandons a save that is still reading the buffers.
+  ~Saver();
+
+  /// Takes the checkpoint that the run resumed from as the newest.
+  void resume_after(int64_t step, int64_t best_step);
+  /// Returns at once, unless the last save is still being written.
+  void start(Content content);
+  /// Returns once the buffers may change.
+  void release_buffers();
+  /// Whether this rank's share is still on its way to the disk.
+  bool is_writing();
+  /// Waits until no rank is writing, compares the replicas, and has the checkpoint committed in the background.
+  void commit();
+  /// Says that the newest save is known to be good. Once it is committed, old checkpoints go.
+  void trust_newest();
+  /// Returns once all is done on all ranks.
+  void finish();
+
+  int64_t newest_step() const { return newest_step_; }
+  const std::vector<SaveTimes>& times() const { return times_; }
+  /// What a save takes beside the buffers.
+  static constexpr size_t memory_bytes = (1 << 20) + (256 << 10);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Task = std::shared_future<void>;
+
+  /// Runs `work` in the background, once the earlier tasks have succeeded.
+  template <typename Work>
+  Task then(Work work);
+  void wait_for(const Task& task);
+  void read_buffers(int64_t step);
+  void queue_commit();
+  void remove_old_checkpoints();
+
+  Communicator& communicator_;
+  Settings settings_;
+  Whereabouts& whereabouts_;
+  HeldPieces pieces_;
+
+  int64_t newest_step_ = 0;
+  int64_t best_step_ = 0;
+  bool is_trusted_ = false;
+  bool is_tidy_ = true;
+  /// From `start` to `commit`.
+  std::optional<Content> draft_;
+  std::vector<SaveTimes> times_;
+
+  // The background's, until `written_`.
+  std::optional<DraftShare> share_;
+  std::vector<Fingerprint> fingerprints_;
+  double write_s_ = 0;
+
+  std::atomic<bool> is_awaited_ = false;
+  std::atomic<bool> is_abandoned_ = false;
+  // These come last, since their ends wait for the background.
+  Task read_;
+  Task written_;
+  Task last_;
+};
+
+}  // namespace weft
