@@ -140,6 +140,42 @@ TEST_F(Checkpoints, TidyingKeepsTheLastFewAndWhatIsNotOurs) {
   EXPECT_TRUE(fs::exists(copy));
 }
 
+TEST_F(Checkpoints, TidyingKeepsTheBestToo) {
+  for (const int64_t step : {1, 2, 3, 4}) save(step);
+  keep_last_checkpoints(run_.path(), 4, 1, 2);
+  EXPECT_THAT(checkpoint_steps(run_.path()), ElementsAre(2, 4));
+}
+
+TEST_F(Checkpoints, ReadersAndVerifiersTouchOnlyTheFilesOfTheirParts) {
+  const Box top{{0, 0}, {1, 4}}, bottom{{1, 0}, {1, 4}};
+  const fs::path folder = save_matrix(1, {3, 4}, {top, bottom, {{2, 0}, {1, 4}}});
+  fs::remove(folder / "rank-2.safetensors");
+  const Checkpoint checkpoint(folder);
+  std::vector<float> values(4);
+  checkpoint.read("w", bottom, values);
+  EXPECT_EQ(values, matrix_part({3, 4}, bottom));
+  checkpoint.verify(0, 2);
+  EXPECT_THAT(refusal([&] { checkpoint.verify(1, 2); }), HasSubstr("rank-2.safetensors: cannot open"));
+}
+
+TEST_F(Checkpoints, AShareHasTheSameBytesWhicheverWayItGoesToTheDisk) {
+  std::vector<Piece> pieces;
+  for (const int64_t size : {1, 300'001, 1023, 262'144, 700'000, 5}) {
+    pieces.push_back(piece_of(std::to_string(size), {size}, Box::whole({size}), counting(size)));
+  }
+  const auto write = [&](int64_t step, const IsUrgent& is_urgent) {
+    DraftShare(run_.path(), step, 0, pieces, is_urgent).finish();
+    const fs::path folder = commit_checkpoint(run_.path(), step, 1, {}, {});
+    Checkpoint(folder).verify();
+    return read_file(folder / "rank-0.safetensors");
+  };
+  const std::string cached = write(1, {});
+  int asked = 0;
+  EXPECT_TRUE(write(2, [] { return false; }) == cached);
+  EXPECT_TRUE(write(3, [&] { return ++asked % 2 == 0; }) == cached);
+  EXPECT_GT(asked, 2);
+}
+
 class Export : public testing::Test {
  protected:
   Checkpoint save(float norm) {

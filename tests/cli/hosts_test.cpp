@@ -90,6 +90,30 @@ TEST_F(Joined, TorchrunsVariablesMakeAJobThatStopsAndResumes) {
   EXPECT_TRUE(same_weights("local", "run"));
 }
 
+TEST_F(Joined, ASignalToOneRankSavesOnAll) {
+  const Outcome outcome =
+      shell(fmt::format("{0} RANK=1 weft {1} --steps 1000000 --out run & echo $! >victim; RANK=0 weft {1} --steps "
+                        "1000000 --out run & {2} wait $! && wait $(cat victim)",
+                        variables(), training, strike("TERM")));
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(weft("export run --out model")["step"], metrics("run").size());
+}
+
+TEST_F(Joined, DamageThatOneRankFindsMakesAllPassOver) {
+  weft(fmt::format("{} --steps 4 --ranks 2 --zero 1 --save-every 2 --out local", training));
+  for (const std::string file : {"rank-0.safetensors", "rank-1.safetensors"}) {
+    shell("rm -rf run; cp -r local run; rm -r run/model");
+    std::string shard = read_file(here / "run/checkpoints/step-4" / file);
+    shard[shard.size() - 5000] ^= 1;
+    here.write("run/checkpoints/step-4/" + file, shard);
+    const Outcome outcome = run_pair("--steps 4 --zero 1 --out run --resume");
+    EXPECT_THAT(outcome.out, HasSubstr("exits 0 0"));
+    EXPECT_THAT(outcome.err, AllOf(HasSubstr(file + ": is damaged"), HasSubstr("from run/checkpoints/step-2")));
+    EXPECT_TRUE(same_weights("local", "run"));
+  }
+  expect_both_refuse("--steps 4 --out run --resume --max-restarts 1", "", "only ranks that Weft starts itself");
+}
+
 TEST_F(Joined, RanksThatDifferRefuseAndSayHow) {
   here.write("other.txt", read_file(here / "text.txt").replace(100, 1, "#"));
   fs::copy(here / "llama_tied", here / "edited");

@@ -46,6 +46,20 @@ TEST_F(Memory, RecomputeLeavesTheWeightsBitEqual) {
   }
 }
 
+#ifndef __SANITIZE_ADDRESS__
+TEST_F(Memory, SavingAndExportingNeedNoCopyOfTheModel) {
+  edit_config("llama3", {{"vocab_size", 600'000}});
+  weft(
+      "train --model llama3/config.json --data text.txt --seq 4 --batch 1 --steps 2 --save-every 1 --val-fraction 0 "
+      "--out run");
+  const Json rank = read_json(here / "run/run.json")["ranks"][0];
+  EXPECT_NEAR(rank["peak_rss_bytes"].get<double>() / rank["planned_bytes"].get<double>(), 1, 0.05);
+  // The limit is on the heap, in KiB.
+  EXPECT_EQ(shell("ulimit -d 16000; weft export run --out model").status, 0);
+  EXPECT_GT(fs::file_size(here / "model/model.safetensors"), 3 * 16000 * 1024);
+}
+#endif
+
 TEST_F(Memory, AutoRecomputesLessAsTheLimitRises) {
   const std::string flags = "--model smollm2-135m --batch 1 --seq 2048";
   const int64_t none = total_bytes(flags + " --recompute none");

@@ -141,7 +141,7 @@ void write_run_json(const TrainingPlan& plan, double predicted_step_s, std::span
   write_json(fs::path(config.out) / "run.json", {{"version", run_json_version},
                                                  {"config", options_to_json(train_options(config))},
                                                  {"predicted_step_s", predicted_step_s},
-{"saves", saves},
+                                                 {"saves", saves},
                                                  {"ranks", usage},
                                                  {"mesh", mesh_json(plan)},
                                                  {"weights", weights_json(plan)}});

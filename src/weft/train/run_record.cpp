@@ -29,7 +29,8 @@ RunRecord::RunRecord(const RunView& run)
     : run_(run), peak_flops_(run.rank.device->peak_flops() * run.communicator.size()) {
   const TrainConfig& config = run.plan.config;
   if (config.trace) {
-    tracer_.emplace(run.rank.executor, run.communicator, fs::path(config.out) / "trace.json", run.done + 1, run.last_step);
+    tracer_.emplace(run.rank.executor, run.communicator, fs::path(config.out) / "trace.json", run.done + 1,
+                    run.last_step);
   }
   usage_ = {.planned_bytes = static_cast<int64_t>(planned_bytes(run.plan, run.rank)),
             .arena_bytes = static_cast<int64_t>(run.rank.program.arena_bytes),

@@ -1,0 +1,54 @@
+"""Measures what a save costs training, beside the time that writing it takes.
+
+One run saves after every third step. So steps that share the machine with a save take turns with steps that do not,
+and the stall is the difference: waiting for the writer, and the CPU time that it takes from the kernels.
+"""
+
+import argparse
+import json
+import os
+import random
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+
+WEFT = os.environ.get("WEFT", "build/weft")
+# Leaves a step for the end of the write and for removing an old checkpoint, and then one that nothing disturbs.
+SAVE_EVERY = 3
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to weft train.")
+    parser.add_argument("--model", default="smollm2-135m")
+    parser.add_argument("--batch", type=int, default=4)
+    parser.add_argument("--seq", type=int, default=256)
+    parser.add_argument("--saves", type=int, default=5)
+    parser.add_argument("--folder", help="where to write; the default is the temporary folder")
+    args, more = parser.parse_known_args()
+    steps = (args.saves + 1) * SAVE_EVERY
+    with tempfile.TemporaryDirectory(dir=args.folder) as scratch:
+        text, run = Path(scratch) / "text.txt", Path(scratch) / "run"
+        text.write_text("".join(random.choices("abcdefgh ", k=steps * args.batch * args.seq)))
+        flags = ["--model", args.model, "--tokenizer", "bytes", "--batch", args.batch, "--seq", args.seq]
+        flags += ["--data", text, "--val-fraction", 0, "--out", run, "--save-every", SAVE_EVERY]
+        flags += ["--keep-checkpoints", 1, "--steps", steps + 1, "--stop-after", steps]
+        subprocess.run([WEFT, "train", *map(str, flags), *more], check=True, capture_output=True)
+        seconds = [json.loads(line)["step_s"] for line in (run / "metrics.jsonl").read_text().splitlines()]
+        record = json.loads((run / "run.json").read_text())
+        size = sum(file.stat().st_size for file in (run / "checkpoints" / f"step-{steps}").glob("*.safetensors"))
+    plain = statistics.median(seconds[SAVE_EVERY - 1 :: SAVE_EVERY])
+    print(f"a checkpoint has {size / 2**20:.0f} MiB, and an undisturbed step takes {plain:.2f} s")
+    # No step follows the last save.
+    saves = record["saves"][:-1]
+    stalls = [sum(step - plain for step in seconds[save["step"] :][: SAVE_EVERY - 1]) for save in saves]
+    for save, stall in zip(saves, stalls, strict=True):
+        times = f"written in {save['write_s']:.2f} s, waited for {save['wait_s']:.3f} s, stall {stall:.2f} s"
+        print(f"step {save['step']:3}: {times}")
+    print(f"stall / writing: {sum(stalls) / sum(save['write_s'] for save in saves):.3f}")
+    rank = record["ranks"][0]
+    print(f"peak RSS / planned: {rank['peak_rss_bytes'] / rank['planned_bytes']:.4f}")
+
+
+if __name__ == "__main__":
+    main()
