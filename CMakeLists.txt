@@ -37,6 +37,8 @@ weft_layer(ops weft_graph)
 weft_layer(models weft_ops)
 weft_layer(sharding weft_ops)
 weft_layer(compile weft_sharding weft_models)
+weft_layer(plan weft_compile PkgConfig::toml)
+include(cmake/Machines.cmake)
 weft_layer(device weft_ops PkgConfig::hwy PkgConfig::hwloc)
 # Highway compiles this file once for each instruction set, by including it again.
 set_source_files_properties(src/weft/device/cpu/simd/targets.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -58,7 +60,7 @@ weft_layer(data weft_base PkgConfig::pcre2 PkgConfig::utf8proc PkgConfig::zstd Z
 weft_layer(checkpoint weft_base ${CMAKE_DL_LIBS})
 # libcurl is loaded only for a download.
 target_include_directories(weft_checkpoint SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
-weft_layer(train weft_runtime weft_data weft_checkpoint PkgConfig::toml)
+weft_layer(train weft_plan weft_runtime weft_data weft_checkpoint PkgConfig::toml)
 weft_layer(report weft_runtime)
 include(cmake/ReportPage.cmake)
 weft_report_page(${PROJECT_BINARY_DIR}/empty_page.cpp)

@@ -46,6 +46,7 @@ class BlockLowering {
   BlockLowering(const Module& module, const ShardedGraph& block, const Program& program)
       : program_(program), steps_(steps_of(module, block, program.rank)) {
     const size_t count = block.graph.values().size();
+    parts_.reserve(count);
     for (ValueId id = 0; id < count; ++id) {
       const TensorType& type = block.graph.value(id).type;
       parts_.push_back({type, local_box(program.mesh, block.shardings[id], type.shape, program.rank)});
@@ -82,10 +83,12 @@ class BlockLowering {
 
   std::vector<Instruction> instructions(std::map<std::string, size_t>& accumulators) const {
     std::vector<Instruction> instructions;
+    instructions.reserve(steps_.size());
     for (const Step& step : steps_) {
       if (!step.runs()) continue;
       Instruction& instruction = instructions.emplace_back(Instruction{.op = step.op, .place = step.place});
       instruction.ticket = step.ticket;
+      instruction.inputs.reserve(step.inputs.size());
       for (const ValueId id : step.inputs) instruction.inputs.push_back(operand(id));
       for (const StepResult& result : step.results) {
         const Operand output = result.buffer.empty() ? operand(result.value) : program_.buffers.at(result.buffer);

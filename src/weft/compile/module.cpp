@@ -1,7 +1,10 @@
 #include "weft/compile/module.h"
 
+#include <algorithm>
+
 #include "weft/base/error.h"
 #include "weft/compile/overlap/reorder.h"
+#include "weft/compile/precision.h"
 #include "weft/compile/ring_attention.h"
 #include "weft/compile/token_exchange.h"
 #include "weft/sharding/lower_reshards.h"
@@ -26,12 +29,24 @@ void Module::add_block(const std::string& name, const ShardedGraph& block) {
   const auto buffer_sharding = [&](const std::string& buffer) -> const Sharding& {
     return buffers_.at(buffer).sharding;
   };
-  ShardedGraph& lowered = blocks_[name] =
-      send_only_routed_tokens(lower_reshards(unroll_rings(block, mesh_), mesh_, buffer_sharding), mesh_);
+  const auto is_ring = [](const Node& node) { return node.as<RingAttention>() != nullptr; };
+  ShardedGraph& lowered = blocks_[name] = std::ranges::any_of(block.graph.nodes(), is_ring)
+                                              ? lower_reshards(unroll_rings(block, mesh_), mesh_, buffer_sharding)
+                                              : lower_reshards(block, mesh_, buffer_sharding);
+  lowered = send_only_routed_tokens(std::move(lowered), mesh_);
   if (overlap_ == Overlap::off) return;
   // Samples are replaced whenever another micro-batch takes its turn.
   const auto is_steady = [&](const std::string& buffer) { return buffers_.at(buffer).kind != BufferKind::other; };
   lowered = reorder_for_overlap(std::move(lowered), mesh_, is_steady);
+}
+
+void Module::use_mixed_precision() {
+  for (auto& [name, buffer] : buffers_) {
+    if (buffer.kind == BufferKind::weight) buffer.type.dtype = DType::bf16;
+  }
+  for (auto& [name, block] : blocks_) {
+    assign_mixed_types(block.graph, [&](const std::string& buffer) { return buffers_.at(buffer).type.dtype; });
+  }
 }
 
 }  // namespace weft

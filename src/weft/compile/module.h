@@ -60,6 +60,9 @@ class Module {
     sequences_[std::string(name)] = std::move(calls);
   }
 
+  /// Comes after the last block. See precision.h.
+  void use_mixed_precision();
+
   int pipeline_rank() const { return pipeline_rank_; }
   Overlap overlap() const { return overlap_; }
   const std::map<std::string, std::vector<Call>>& sequences() const { return sequences_; }

@@ -89,7 +89,7 @@ ShardedGraph zero_moments_graph(std::span<const HeldParameter> parameters) {
 }
 
 ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamWSettings& settings, PipelinePlace place,
-                          std::span<const StepSum> sums, Overlap overlap) {
+                          std::span<const StepSum> sums, Overlap overlap, Precision precision) {
   ShardedGraph update;
   Graph& graph = update.graph;
   graph.enter({"optimizer"});
@@ -129,12 +129,16 @@ ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamW
   for (size_t i = 0; i < parameters.size(); ++i) {
     const HeldParameter& entry = parameters[i];
     const auto [first, second] = moment_names(entry.parameter.name());
-    const std::array names = {entry.parameter.name(), first, second};
+    const std::string& weight = entry.parameter.name();
+    const std::array names = {precision == Precision::mixed ? master_name(weight) : weight, first, second};
     AdamW op(settings);
     if (!entry.parameter.decays) op.settings.weight_decay = 0;
     const std::vector<Tensor> updated = apply_op(
         op, {input(names[0], entry), input(first, entry), input(second, entry), gradients[i], step, squared_norm});
     for (size_t j = 0; j < names.size(); ++j) graph.output(names[j], update.set(updated[j], entry.shardings.optimizer));
+    if (precision == Precision::mixed) {
+      graph.output(weight, update.set(apply_op(Copy(), {updated[0]})[0], entry.shardings.optimizer));
+    }
   }
   return update;
 }

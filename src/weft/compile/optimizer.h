@@ -8,6 +8,7 @@
 
 #include "weft/compile/layout.h"
 #include "weft/compile/module.h"
+#include "weft/compile/precision.h"
 #include "weft/ops/adamw.h"
 #include "weft/sharding/sharded_graph.h"
 
@@ -47,6 +48,6 @@ ShardedGraph random_weights_graph(std::span<const HeldParameter> parameters, uin
 ShardedGraph zero_moments_graph(std::span<const HeldParameter> parameters);
 /// Reshards are still implicit in the result.
 ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamWSettings& settings, PipelinePlace place,
-                          std::span<const StepSum> sums, Overlap overlap);
+                          std::span<const StepSum> sums, Overlap overlap, Precision precision);
 
 }  // namespace weft

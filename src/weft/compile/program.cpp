@@ -152,6 +152,7 @@ Program compile_program(const Module& module, int rank) {
     const BlockMemory& memory = blocks[name] = block.memory;
     program.arena_bytes = std::max(program.arena_bytes, buffer_bytes + memory.temporary_bytes);
     program.live_bytes = std::max(program.live_bytes, buffer_bytes + std::ranges::max(memory.most_live));
+    program.saved_bytes = std::max(program.saved_bytes, memory.left_live[static_cast<size_t>(Phase::forward)]);
   }
   program.accumulators = accumulators.size();
 
@@ -163,6 +164,12 @@ Program compile_program(const Module& module, int rank) {
     if (module.overlap() != Overlap::off) placed = start_reductions_early(take_turns(placed, program), program);
   }
   return program;
+}
+
+std::vector<Program> first_programs(const Pipeline& pipeline) {
+  std::vector<Program> programs;
+  for (const Module& module : pipeline.modules) programs.push_back(compile_program(module, 0));
+  return programs;
 }
 
 }  // namespace weft

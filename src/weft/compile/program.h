@@ -78,6 +78,8 @@ struct Program {
   size_t arena_bytes = 0;
   /// The most that is in use at once. The arena is larger by what is lost to gaps.
   size_t live_bytes = 0;
+  /// The most that one forward call leaves for the backward pass.
+  size_t saved_bytes = 0;
 
   /// A job's ranks are one mesh after another along the pipeline.
   int job_rank() const { return pipeline_rank * static_cast<int>(mesh.size()) + rank; }
@@ -90,5 +92,7 @@ struct Program {
 
 /// Pure: it needs no weights and no device. `rank` is the place in the mesh.
 Program compile_program(const Module& module, int rank);
+/// For each rank of the pipeline, that of the first in its mesh, which has a largest part of everything.
+std::vector<Program> first_programs(const Pipeline& pipeline);
 
 }  // namespace weft

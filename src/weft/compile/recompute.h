@@ -23,6 +23,14 @@ struct RecomputeRule {
 inline constexpr RecomputeRule full_recompute{0x1p30};
 inline constexpr RecomputeRule selective_recompute{0x1p30, true};
 
+struct RecomputeMode {
+  std::string_view name;
+  RecomputeRule rule;
+};
+/// The modes that treat all layers alike, fastest first.
+inline constexpr RecomputeMode recompute_modes[] = {
+    {"none", {}}, {"selective", selective_recompute}, {"full", full_recompute}};
+
 /// By a layer's scope. Other layers keep everything.
 using RecomputePlan = std::map<std::string, RecomputeRule>;
 

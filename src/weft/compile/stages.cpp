@@ -21,6 +21,10 @@ class StageSplitter {
       stages_.push_back(repeatable ? any_stage : cut.stage_of_scope.at(node.place.scope));
     }
     for (NodeId index = static_cast<NodeId>(graph_.nodes().size()); index-- > 0;) visit_inputs(index);
+    nodes_of_stage_.resize(cut.layers.size());
+    for (NodeId index = 0; index < graph_.nodes().size(); ++index) {
+      for (const int stage : runs_on_[index]) nodes_of_stage_[stage].push_back(index);
+    }
   }
 
   ShardedGraph extract(int stage, bool defers_weights) {
@@ -32,8 +36,8 @@ class StageSplitter {
     }
     const auto pass = [&](Phase first, Phase last) {
       if (first != Phase::weight_gradient) receive(stage, first);
-      for (NodeId index = 0; index < graph_.nodes().size(); ++index) {
-        if (runs_on_[index].contains(stage) && phases_[index] >= first && phases_[index] <= last) copy_node(index);
+      for (const NodeId index : nodes_of_stage_[stage]) {
+        if (phases_[index] >= first && phases_[index] <= last) copy_node(index);
       }
     };
     pass(Phase::forward, Phase::forward);
@@ -153,6 +157,7 @@ class StageSplitter {
   std::vector<int> stages_;
   std::vector<std::set<int>> runs_on_;
 
+  std::vector<std::vector<NodeId>> nodes_of_stage_;
   std::vector<Message> messages_;
   /// By the value and the stage that reads it.
   std::map<std::pair<ValueId, int>, int> message_of_;

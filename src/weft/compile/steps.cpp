@@ -21,7 +21,12 @@ class StepMaker {
     for (const Node& node : graph_.nodes()) {
       for (const ValueId id : node.inputs) ++uses_[id];
     }
-    for (const Output& output : graph_.outputs()) ++uses_[output.value];
+    is_output_.resize(uses_.size());
+    steps_.reserve(graph_.nodes().size());
+    for (const Output& output : graph_.outputs()) {
+      ++uses_[output.value];
+      is_output_[output.value] = true;
+    }
     for (const ValueId id : graph_.inputs()) input_named_[graph_.value(id).name] = id;
     for (const Node& node : graph_.nodes()) {
       if (node.as<Add>() == nullptr || !fuse_sum(node)) append(localize(node, mesh, rank));
@@ -50,6 +55,7 @@ class StepMaker {
                      Step{std::make_shared<Copy>(), {output.value}, {result}, place});
     }
     std::vector<Step> all;
+    all.reserve(steps_.size() + copies.size());
     for (ptrdiff_t index = -1; index < std::ssize(steps_); ++index) {
       if (index >= 0) all.push_back(std::move(steps_[index]));
       for (auto [copy, end] = copies.equal_range(index); copy != end; ++copy) all.push_back(copy->second);
@@ -123,10 +129,7 @@ class StepMaker {
     }
   }
 
-  ptrdiff_t read_until(ValueId id) const {
-    const bool is_output = std::ranges::find(graph_.outputs(), id, &Output::value) != graph_.outputs().end();
-    return is_output ? std::ssize(steps_) - 1 : last_read_[id];
-  }
+  ptrdiff_t read_until(ValueId id) const { return is_output_[id] ? std::ssize(steps_) - 1 : last_read_[id]; }
 
   ptrdiff_t last_read_of_buffer(const std::string& name) const {
     const auto input = input_named_.find(name);
@@ -146,6 +149,7 @@ class StepMaker {
 
   const Graph& graph_;
   std::vector<int> uses_;
+  std::vector<bool> is_output_;
   std::vector<ptrdiff_t> made_by_;
   std::vector<ptrdiff_t> last_read_;
   std::map<std::string, ValueId> input_named_;

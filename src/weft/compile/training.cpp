@@ -78,7 +78,7 @@ std::map<std::string, std::vector<int>> find_holders(const Schedule& schedule, c
   return holders;
 }
 
-void declare_state(Module& module, const HeldParameter& held) {
+void declare_state(Module& module, const HeldParameter& held, Precision precision) {
   const std::string& name = held.parameter.name();
   const TensorType type{DType::f32, held.parameter.shape()};
   const bool is_copy = held.holders.front() != module.pipeline_rank();
@@ -86,6 +86,9 @@ void declare_state(Module& module, const HeldParameter& held) {
   module.declare(gradient_name(name), {type, held.shardings.gradient, BufferKind::gradient});
   for (const std::string& moment : moment_names(name)) {
     module.declare(moment, {type, held.shardings.optimizer, BufferKind::optimizer, is_copy});
+  }
+  if (precision == Precision::mixed) {
+    module.declare(master_name(name), {type, held.shardings.optimizer, BufferKind::optimizer, is_copy});
   }
 }
 
@@ -197,7 +200,9 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
   Pipeline& pipeline = training.pipeline;
   for (int rank = 0; rank < options.pp; ++rank) {
     Module& module = pipeline.modules.emplace_back(mesh, rank, settings_.overlap);
-    for (const HeldParameter& parameter : held[rank]) declare_state(module, parameter);
+    for (const HeldParameter& parameter : held[rank]) declare_state(module, parameter, settings_.precision);
+    // Programs that no device runs need no start.
+    if (settings_.precision == Precision::mixed) continue;
     module.add_block(std::string(blocks::random_weights), random_weights_graph(held[rank], settings_.seed));
     module.add_block(std::string(blocks::zero_moments), zero_moments_graph(held[rank]));
   }
@@ -215,14 +220,20 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
       calls[rank][call].leads_pair = pairing.leads[rank][call];
     }
     const std::vector<StepSum> sums = step_sums(whole.sharded.graph, module);
-    module.add_block(
-        std::string(blocks::update),
-        insert_reshards(update_graph(held[rank], settings_.adamw, {rank, options.pp}, sums, settings_.overlap), mesh));
+    module.add_block(std::string(blocks::update),
+                     insert_reshards(update_graph(held[rank], settings_.adamw, {rank, options.pp}, sums,
+                                                  settings_.overlap, settings_.precision),
+                                     mesh));
     calls[rank].push_back({std::string(blocks::update)});
     module.add_sequence(sequences::step, calls[rank]);
   }
 
   if (evaluation_) add_evaluation(pipeline, *evaluation_, training.cut, schedule);
+  if (settings_.precision == Precision::mixed) {
+    for (Module& module : pipeline.modules) module.use_mixed_precision();
+    // Stages send each other only activations and their gradients.
+    for (size_t& bytes : pipeline.mailbox_bytes) bytes = bytes / byte_size(DType::f32) * byte_size(DType::bf16);
+  }
   return training;
 }
 

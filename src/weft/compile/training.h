@@ -9,6 +9,7 @@
 #include "weft/compile/cut.h"
 #include "weft/compile/forward.h"
 #include "weft/compile/module.h"
+#include "weft/compile/precision.h"
 #include "weft/compile/recompute.h"
 #include "weft/ops/adamw.h"
 
@@ -40,6 +41,8 @@ struct TrainingSettings {
   AdamWSettings adamw;
   bool evaluates = false;
   Overlap overlap = Overlap::off;
+  /// Programs of mixed precision can be simulated, but no device runs them yet.
+  Precision precision = Precision::fp32;
 };
 
 struct CompiledTraining {

@@ -3,8 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
-#include <map>
+#include <array>
 
 #include "weft/base/error.h"
 
@@ -17,35 +16,38 @@ struct Term {
   std::string_view letters;
 };
 
-std::vector<Term> split_terms(std::string_view list) {
-  std::vector<Term> terms;
+/// Calls `visit` with each of a list's terms.
+template <typename Visit>
+void for_each_term(std::string_view list, const Visit& visit) {
   while (true) {
     const size_t comma = list.find(',');
     const std::string_view term = list.substr(0, comma);
-    terms.push_back({term.starts_with('#') ? DType::i32 : DType::f32, term.starts_with('*'),
-                     term.substr(std::min(term.find_first_not_of("#*"), term.size()))});
-    if (comma == std::string_view::npos) return terms;
+    visit(Term{term.starts_with('#') ? DType::i32 : DType::f32, term.starts_with('*'),
+               term.substr(std::min(term.find_first_not_of("#*"), term.size()))});
+    if (comma == std::string_view::npos) return;
     list.remove_prefix(comma + 1);
   }
 }
 
-/// A signature matched against the types of the inputs.
+/// A signature matched against the types of the inputs, which must outlive it. Every pass makes one for each node, so
+/// it stays off the heap.
 class Binding {
  public:
   Binding(const EinsumOp& op, Types inputs) : signature_(op.signature()) {
     const size_t arrow = signature_.equation.find("->");
-    if (arrow > 0) operands_ = split_terms(signature_.equation.substr(0, arrow));
-    results_ = split_terms(signature_.equation.substr(arrow + 2));
-    ranks_.insert(signature_.ranks.begin(), signature_.ranks.end());
+    operands_ = signature_.equation.substr(0, arrow);
+    results_ = signature_.equation.substr(arrow + 2);
+    for (const auto& [letter, rank] : signature_.ranks) of(letter) = {nullptr, static_cast<uint8_t>(rank), true};
     for (const auto& [letter, shape] : signature_.sizes) {
-      sizes_[letter] = shape;
-      ranks_[letter] = shape.size();
+      of(letter) = {shape.data(), static_cast<uint8_t>(shape.size()), true, true};
     }
     const auto like_first = [&](const TensorType& type) { return type == inputs[0]; };
-    if (signature_.elementwise && !inputs.empty() && std::ranges::all_of(inputs, like_first))
+    if (signature_.elementwise && !inputs.empty() && inputs[0].routed > 0 && std::ranges::all_of(inputs, like_first))
       all_routed_ = inputs[0].routed;
-    bool fits = inputs.size() == operands_.size();
-    for (size_t i = 0; fits && i < inputs.size(); ++i) fits = match(operands_[i], inputs[i]);
+    bool fits = true;
+    size_t count = 0;
+    for_each_operand([&](const Term& term) { fits = fits && count < inputs.size() && match(term, inputs[count++]); });
+    fits = fits && count == inputs.size();
     if (fits) return;
     std::vector<std::string> received;
     for (const TensorType& type : inputs) received.push_back(to_string(type));
@@ -54,67 +56,110 @@ class Binding {
 
   std::vector<TensorType> result_types() const {
     std::vector<TensorType> types;
-    for (const Term& term : results_) {
-      const int64_t routed = term.routed ? sizes_.at('k')[0] : all_routed_;
+    for_each_term(results_, [&](const Term& term) {
+      const int64_t routed = term.routed ? sizes_of('k')[0] : all_routed_;
       Shape& shape = types.emplace_back(TensorType{term.dtype, {}, routed}).shape;
-      for (const char letter : term.letters) {
-        shape.insert(shape.end(), sizes_.at(letter).begin(), sizes_.at(letter).end());
-      }
-    }
+      shape.reserve(rank_of(term));
+      for (const char letter : term.letters)
+        shape.insert(shape.end(), sizes_of(letter).begin(), sizes_of(letter).end());
+    });
     return types;
+  }
+
+  double volume() const {
+    double product = 1;
+    for (char letter = first_letter; letter <= last_letter; ++letter) {
+      if (!of(letter).has_sizes) continue;
+      for (const int64_t size : sizes_of(letter)) product *= static_cast<double>(size);
+    }
+    return product;
   }
 
   FactorRule rule() const {
     FactorRule rule{.reduction = signature_.reduction,
                     .role = signature_.elementwise ? OpRole::elementwise : OpRole::compute};
-    std::map<char, int> first_factor;
-    for (const auto& [letter, shape] : sizes_) {
-      first_factor[letter] = static_cast<int>(rule.factors.size());
+    std::array<int, letter_count> first_factor{};
+    rule.factors.reserve(8);
+    for (char letter = first_letter; letter <= last_letter; ++letter) {
+      if (!of(letter).has_sizes) continue;
+      first_factor[letter - first_letter] = static_cast<int>(rule.factors.size());
       const FactorKind kind = kind_of(letter);
-      for (const int64_t size : shape) rule.factors.push_back({size, kind, kind == FactorKind::need_replication});
+      for (const int64_t size : sizes_of(letter))
+        rule.factors.push_back({size, kind, kind == FactorKind::need_replication});
     }
     const auto factors_of = [&](const Term& term) {
       TensorFactors dims;
+      dims.reserve(rank_of(term));
       for (const char letter : term.letters) {
-        for (int i = 0; i < sizes_.at(letter).size(); ++i) dims.push_back({first_factor[letter] + i});
+        for (int i = 0; i < sizes_of(letter).size(); ++i) dims.push_back({first_factor[letter - first_letter] + i});
       }
       return dims;
     };
-    for (const Term& term : operands_) rule.operands.push_back(factors_of(term));
-    for (const Term& term : results_) rule.results.push_back(factors_of(term));
+    rule.operands.reserve(std::ranges::count(operands_, ',') + 1);
+    for_each_operand([&](const Term& term) { rule.operands.push_back(factors_of(term)); });
+    for_each_term(results_, [&](const Term& term) { rule.results.push_back(factors_of(term)); });
     return rule;
   }
 
  private:
+  static constexpr char first_letter = 'A', last_letter = 'z';
+  static constexpr size_t letter_count = last_letter - first_letter + 1;
+
+  struct Letter {
+    const int64_t* sizes = nullptr;
+    uint8_t rank = 0;
+    bool has_rank = false, has_sizes = false;
+  };
+
+  Letter& of(char letter) { return letters_.at(letter - first_letter); }
+  const Letter& of(char letter) const { return letters_.at(letter - first_letter); }
+
+  std::span<const int64_t> sizes_of(char letter) const {
+    if (!of(letter).has_sizes) fail("nothing gives the size of {} in {}", letter, signature_.equation);
+    return {of(letter).sizes, of(letter).rank};
+  }
+
+  size_t rank_of(const Term& term) const {
+    size_t rank = 0;
+    for (const char letter : term.letters) rank += of(letter).rank;
+    return rank;
+  }
+
+  template <typename Visit>
+  void for_each_operand(const Visit& visit) const {
+    if (!operands_.empty()) for_each_term(operands_, visit);
+  }
+
   FactorKind kind_of(char letter) const {
-    const auto has_letter = [&](std::string_view letters) { return letters.find(letter) != std::string_view::npos; };
-    if (has_letter(signature_.whole)) return FactorKind::need_replication;
-    return std::ranges::all_of(results_, has_letter, &Term::letters) ? FactorKind::pass_through : FactorKind::reduction;
+    if (signature_.whole.find(letter) != std::string_view::npos) return FactorKind::need_replication;
+    bool in_all = true;
+    for_each_term(results_, [&](const Term& term) { in_all &= term.letters.find(letter) != std::string_view::npos; });
+    return in_all ? FactorKind::pass_through : FactorKind::reduction;
   }
 
   bool match(const Term& term, const TensorType& type) {
-    size_t known_dims = 0;
     for (const char letter : term.letters) {
-      if (std::islower(letter) != 0) ranks_[letter] = 1;
-      if (ranks_.contains(letter)) known_dims += ranks_[letter];
+      if (letter >= 'a' && !of(letter).has_sizes) of(letter) = {nullptr, 1, true};
     }
-    if (type.dtype != term.dtype || known_dims > type.shape.size()) return false;
+    const size_t known_dims = rank_of(term);
+    const DType dtype = type.dtype == DType::bf16 ? DType::f32 : type.dtype;
+    if (dtype != term.dtype || known_dims > type.shape.size() || type.shape.size() > UINT8_MAX) return false;
     if (all_routed_ == 0 && term.routed != (type.routed > 0)) return false;
-    auto dim = type.shape.begin();
-    for (const char letter : term.letters) {
-      const size_t rank = ranks_.emplace(letter, type.shape.size() - known_dims).first->second;
-      const Shape sizes(dim, dim + static_cast<ptrdiff_t>(rank));
-      if (sizes_.emplace(letter, sizes).first->second != sizes) return false;
-      dim += static_cast<ptrdiff_t>(rank);
+    std::span<const int64_t> dims = type.shape;
+    for (const char name : term.letters) {
+      Letter& letter = of(name);
+      const size_t rank = letter.has_rank ? letter.rank : type.shape.size() - known_dims;
+      if (rank > dims.size()) return false;
+      if (!letter.has_sizes) letter = {dims.data(), static_cast<uint8_t>(rank), true, true};
+      if (!std::ranges::equal(sizes_of(name), dims.first(rank))) return false;
+      dims = dims.subspan(rank);
     }
-    return dim == type.shape.end();
+    return dims.empty();
   }
 
   Signature signature_;
-  std::vector<Term> operands_;
-  std::vector<Term> results_;
-  std::map<char, size_t> ranks_;
-  std::map<char, Shape> sizes_;
+  std::string_view operands_, results_;
+  std::array<Letter, letter_count> letters_{};
   int64_t all_routed_ = 0;
 };
 
@@ -124,10 +169,6 @@ std::vector<TensorType> EinsumOp::infer(Types inputs) const { return Binding(*th
 
 FactorRule EinsumOp::rule(Types inputs) const { return Binding(*this, inputs).rule(); }
 
-double EinsumOp::volume(Types inputs) const {
-  double product = 1;
-  for (const Factor& factor : rule(inputs).factors) product *= static_cast<double>(factor.size);
-  return product;
-}
+double EinsumOp::volume(Types inputs) const { return Binding(*this, inputs).volume(); }
 
 }  // namespace weft

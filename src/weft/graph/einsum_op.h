@@ -11,8 +11,8 @@ namespace weft {
 /// An op's shapes and factors in one line, such as "RI,OI->RO" for a linear layer.
 ///
 /// A small letter is one dimension, a capital any number of them, and a leading # marks an i32 tensor. The rest are
-/// f32. A letter that some result lacks is summed over. A leading * marks a routed tensor, which has `k` rows for each
-/// token. An elementwise op takes those too, if all its inputs have one type.
+/// f32 (or, as inputs, bf16). A letter that some result lacks is summed over. A leading * marks a routed tensor, which
+/// has `k` rows for each token. An elementwise op takes those too, if all its inputs have one type.
 struct Signature {
   std::string_view equation;
   /// Letters that cannot be split over ranks.

@@ -31,6 +31,7 @@ Tensor Graph::input(std::string name, TensorType type, DimNames dim_names) {
 
 std::vector<Tensor> Graph::add(std::shared_ptr<const Op> op, std::span<const Tensor> inputs) {
   Node node{.op = std::move(op), .place = place_};
+  node.inputs.reserve(inputs.size());
   for (const Tensor& input : inputs) {
     if (input.graph != this) fail("{}: an input belongs to another graph", node.op->name());
     node.inputs.push_back(input.id);

@@ -75,6 +75,8 @@ class Graph {
   std::vector<Tensor> add(std::shared_ptr<const Op> op, std::span<const Tensor> inputs);
   void output(std::string name, Tensor tensor, bool accumulates = false);
   void label(ValueId id, std::string name, DimNames dim_names);
+  /// Ops infer f32 for every float, so this is for a finished graph.
+  void set_dtype(ValueId id, DType dtype) { values_[id].type.dtype = dtype; }
 
   /// Nodes added from now on belong to this place.
   void enter(Place place) { place_ = std::move(place); }

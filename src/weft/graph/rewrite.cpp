@@ -11,17 +11,19 @@ std::vector<ValueId> rewrite(const Graph& source, Graph& target, const NodeRewri
     new_ids[id] = target.input(input.name, input.type, input.dim_names).id;
   }
   const std::vector<bool> live = live_nodes(source);
+  std::vector<Tensor> inputs;
   for (size_t index = 0; index < live.size(); ++index) {
     if (!live[index]) continue;
     const Node& node = source.nodes()[index];
-    std::vector<Tensor> inputs;
+    inputs.clear();
     for (const ValueId id : node.inputs) inputs.push_back(target.tensor(new_ids[id]));
     target.enter(node.place);
     std::vector<Tensor> results = replace(node, inputs);
     if (results.empty()) results = target.add(node.op, inputs);
     for (size_t i = 0; i < results.size(); ++i) {
       const Value& old = source.value(node.outputs[i]);
-      if (results[i].type() != old.type) fail("rewriting {} changed the type of its result", node.op->name());
+      if (target.value(results[i].id).type != old.type)
+        fail("rewriting {} changed the type of its result", node.op->name());
       if (!old.name.empty() && target.value(results[i].id).name.empty()) {
         target.label(results[i].id, old.name, old.dim_names);
       }

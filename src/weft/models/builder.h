@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -54,6 +56,10 @@ class ModelBuilder {
   /// Later parameters and nodes belong to this module, named as in transformers: "model.layers.3".
   void enter(std::string scope) const { graph().enter({std::move(scope)}); }
 
+  /// How many of its layers a model builds. The planner tries layouts on the first few.
+  int64_t layers_of(int64_t all) const { return std::min(all, most_layers_); }
+  void limit_layers(int64_t most) { most_layers_ = most; }
+
   /// A parameter whose dimensions are `rows` and then `columns`. A file holds each group merged into one dimension.
   Tensor matrix(const std::string& name, const Dims& rows, const Dims& columns, float deviation,
                 const FusedPart& part = {});
@@ -82,6 +88,7 @@ class ModelBuilder {
   TokenPlaces places_;
   bool training_;
   uint64_t masks_ = 0;
+  int64_t most_layers_ = std::numeric_limits<int64_t>::max();
   std::vector<Parameter> parameters_;
 };
 

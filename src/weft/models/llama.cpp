@@ -57,7 +57,7 @@ ModelOutput Llama::operator()(ModelBuilder& m) const {
   const Tensor table = m.matrix("weight", vocab, embed, deviation);
   Tensor x = ModelBuilder::name(embedding(m.tokens(), table, padding_id), "output", embed);
   const Tensor angles = rope_angles(m.positions(), frequencies);
-  for (size_t index = 0; index < layers.size(); ++index) {
+  for (int64_t index = 0; index < m.layers_of(std::ssize(layers)); ++index) {
     m.enter(fmt::format("model.layers.{}", index));
     x = x + attend(m, norm(m, "input_layernorm.weight", x, embed[0]), angles, layers[index].window);
     const Tensor normed = norm(m, "post_attention_layernorm.weight", x, embed[0]);

@@ -1,5 +1,7 @@
 #include "weft/sharding/expand.h"
 
+#include <set>
+
 #include "weft/graph/rewrite.h"
 
 namespace weft {
@@ -21,11 +23,16 @@ bool splits_a_whole_factor(const ShardedGraph& sharded, const Node& node) {
 }  // namespace
 
 std::optional<Graph> expand_split_ops(const ShardedGraph& sharded) {
+  std::set<const Node*> split;
+  for (const Node& node : sharded.graph.nodes()) {
+    if (splits_a_whole_factor(sharded, node)) split.insert(&node);
+  }
+  if (split.empty()) return std::nullopt;
   Graph expanded;
   bool changed = false;
   rewrite(sharded.graph, expanded, [&](const Node& node, const std::vector<Tensor>& inputs) {
     std::vector<Tensor> results;
-    if (splits_a_whole_factor(sharded, node)) results = node.op->expand(inputs);
+    if (split.contains(&node)) results = node.op->expand(inputs);
     changed |= !results.empty();
     return results;
   });

@@ -1,6 +1,8 @@
 #include "weft/sharding/sharding.h"
 
 #include <algorithm>
+#include <array>
+#include <memory_resource>
 
 #include "weft/base/error.h"
 #include "weft/sharding/axes.h"
@@ -65,7 +67,13 @@ std::string find_fault(const Mesh& mesh, const Sharding& sharding, size_t rank) 
   if (sharding.dims.size() != rank) {
     return fmt::format("the sharding has {} dimensions and the tensor has {}", sharding.dims.size(), rank);
   }
-  const Axes axes = named_axes(sharding);
+  // Every pass checks every value, so the usual few axes stay on the stack.
+  std::array<std::byte, 16 * sizeof(AxisRef)> room;
+  std::pmr::monotonic_buffer_resource stack(room.data(), room.size());
+  std::pmr::vector<AxisRef> axes(&stack);
+  axes.reserve(12);
+  for (const Axes& dim : sharding.dims) axes.insert(axes.end(), dim.begin(), dim.end());
+  axes.insert(axes.end(), sharding.partial.begin(), sharding.partial.end());
   for (size_t i = 0; i < axes.size(); ++i) {
     if (std::string fault = find_axis_fault(mesh, axes[i]); !fault.empty()) return fault;
     for (size_t earlier = 0; earlier < i; ++earlier) {

@@ -15,13 +15,6 @@
 namespace weft {
 namespace {
 
-struct FixedMode {
-  std::string_view name;
-  RecomputeRule rule;
-};
-/// Fastest first.
-constexpr FixedMode fixed_modes[] = {{"none", {}}, {"selective", selective_recompute}, {"full", full_recompute}};
-
 /// One choice, compiled and measured.
 struct Trial {
   FittedTraining fitted;
@@ -50,7 +43,7 @@ class Fitter {
     const TrainingCompiler compiler(source_.model, layout_, settings);
     const bool chooses = config_.recompute == "auto";
     std::optional<Trial> unchanged;
-    for (const auto& [name, rule] : fixed_modes) {
+    for (const auto& [name, rule] : recompute_modes) {
       if (!chooses && name != config_.recompute) continue;
       Trial trial = attempt(compiler, compiler.in_every_layer(rule), name);
       if (trial.fits()) {

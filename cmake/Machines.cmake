@@ -1,0 +1,11 @@
+# Builds the shipped machine profiles into the binary, as rows of a name and a text.
+file(GLOB machine_files CONFIGURE_DEPENDS src/weft/plan/machines/*.toml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${machine_files})
+set(machine_rows "")
+foreach(machine_file ${machine_files})
+  get_filename_component(machine_name ${machine_file} NAME_WE)
+  file(READ ${machine_file} machine_text)
+  string(APPEND machine_rows "{\"${machine_name}\", R\"toml(${machine_text})toml\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/shipped_machines.inc CONTENT "@machine_rows@" @ONLY)
+target_include_directories(weft_plan PRIVATE ${PROJECT_BINARY_DIR}/generated)

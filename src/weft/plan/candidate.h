@@ -1,0 +1,68 @@
+// What the planner is asked, what it may choose, and what it predicts for one choice.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "weft/compile/training.h"
+#include "weft/plan/memory_use.h"
+#include "weft/plan/simulator.h"
+
+namespace weft {
+
+struct Candidate {
+  LayoutOptions layout;
+  int64_t micro_batch = 1;
+  /// An index into recompute_modes.
+  size_t recompute = 0;
+};
+
+/// What the user has left to the planner.
+struct OpenChoices {
+  bool dp = true, tp = true, pp = true, cp = true, ep = true;
+  bool sequence_parallel = true, cp_mode = true, zero = true;
+  bool pipeline = true, vpp = true;
+  bool micro_batch = true, recompute = true;
+};
+
+/// The memory of each of first_programs.
+using MemoryModel = std::function<std::vector<MemoryUse>(const Pipeline&, std::span<const Program>)>;
+
+/// The arena, the mailboxes, and what the profile reserves.
+MemoryModel device_memory_model(const Machine& machine);
+
+struct PlanRequest {
+  Model model;
+  Machine machine;
+  int64_t ranks = 1;
+  /// Without the micro-batch.
+  TrainingSettings settings;
+  /// Has the choices that are not open.
+  Candidate given;
+  OpenChoices open;
+  /// For each rank.
+  uint64_t memory_limit = 0;
+  MemoryModel memory_model;
+};
+
+struct CompiledCandidate {
+  CompiledTraining training;
+  std::vector<Program> programs;
+};
+
+CompiledCandidate compile_candidate(const Model& model, TrainingSettings settings, const Candidate& candidate);
+
+struct Prediction {
+  Candidate candidate;
+  SimulatedStep step;
+  /// Over all ranks, as MFU counts them.
+  double step_flops = 0;
+  /// Of the fullest rank.
+  MemoryUse memory;
+  bool fits = false;
+};
+
+/// Compiles and simulates the very Programs that would run.
+Prediction predict(const PlanRequest& request, const Candidate& candidate);
+
+}  // namespace weft

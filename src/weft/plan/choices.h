@@ -1,0 +1,36 @@
+// The candidates that a request allows. They branch in steps, so that a search need not list them all.
+#pragma once
+
+#include <vector>
+
+#include "weft/plan/candidate.h"
+
+namespace weft {
+
+class Choices {
+ public:
+  /// The request must outlive this.
+  Choices(const PlanRequest& request, int64_t layers);
+
+  /// Each way to deal the ranks to the roles. Refuses if there is none.
+  std::vector<Candidate> meshes() const;
+  /// A mesh with each micro-batch, and with the stages of ZeRO that cost no more traffic than none.
+  std::vector<Candidate> starts(const Candidate& mesh) const;
+  std::vector<Candidate> schedules(const Candidate& start) const;
+
+  /// The next steps that save memory at a cost in time, which are of use only if the candidate does not fit.
+  std::vector<Candidate> leaner(const Candidate& candidate) const;
+  Candidate leanest(Candidate mesh) const;
+
+ private:
+  /// 0 for a sensible mesh, 1 if some ranks get no samples, 2 if they get next to no tokens or no layers.
+  int strain_of(const LayoutOptions& layout) const;
+  std::vector<LayoutOptions> with_attention_and_experts(LayoutOptions layout) const;
+  bool chooses_zero(const LayoutOptions& layout) const { return open_.zero && layout.dp * layout.cp > 1; }
+
+  const PlanRequest& request_;
+  const OpenChoices& open_;
+  int64_t layers_;
+};
+
+}  // namespace weft

@@ -1,0 +1,159 @@
+#include "weft/plan/kernel_work.h"
+
+#include <algorithm>
+
+#include "weft/ops/attention.h"
+#include "weft/ops/embedding.h"
+#include "weft/ops/experts.h"
+#include "weft/ops/fused.h"
+#include "weft/ops/loss.h"
+#include "weft/ops/packing.h"
+#include "weft/ops/reshape.h"
+
+namespace weft {
+namespace {
+
+/// An op with its operands: a whole instruction, or one part of a fused one.
+struct KernelPart {
+  const Op& op;
+  std::span<const Operand> inputs, outputs;
+  std::span<const std::optional<Addend>> addends;
+
+  template <typename OpType>
+  const OpType* as() const {
+    return dynamic_cast<const OpType*>(&op);
+  }
+};
+
+double product_of(std::span<const int64_t> sizes) { return static_cast<double>(element_count(sizes)); }
+
+/// Routing is taken to be even, so each expert gets its share of the rows that there is room for.
+double used_elements(const Operand& operand) {
+  const double all = product_of(operand.box.shape);
+  const TensorType& type = operand.global;
+  return type.routed == 0 ? all : all * static_cast<double>(type.routed) / static_cast<double>(type.shape[0]);
+}
+
+double used_bytes(const Operand& operand) {
+  return used_elements(operand) * static_cast<double>(byte_size(operand.global.dtype));
+}
+
+KernelWork matmul_work(std::string_view op, double rows, double columns, double depth, double count = 1) {
+  return {op, families::matmul, 2 * count * rows * columns * depth, rows, columns, depth};
+}
+
+KernelWork product_work(const KernelPart& part) {
+  const std::string_view name = part.op.name();
+  const std::span<const int64_t> first = part.inputs[0].box.shape, result = part.outputs[0].box.shape;
+  if (const auto* linear = part.as<Linear>()) {
+    const size_t row_rank = first.size() - linear->in_rank;
+    return matmul_work(name, product_of(first.first(row_rank)), product_of(result.subspan(row_rank)),
+                       product_of(first.last(linear->in_rank)));
+  }
+  if (const auto* gradient = part.as<LinearWeightGrad>()) {
+    const size_t row_rank = gradient->row_rank;
+    return matmul_work(name, product_of(first.subspan(row_rank)),
+                       product_of(std::span(part.inputs[1].box.shape).subspan(row_rank)),
+                       product_of(first.first(row_rank)));
+  }
+  const double experts = product_of(first.first(1)), in = product_of(first.last(1)), out = product_of(result.last(1));
+  const double rows = used_elements(part.inputs[0]) / std::max(1.0, experts * in);
+  return part.as<GroupedLinear>() != nullptr ? matmul_work(name, rows, out, in, experts)
+                                             : matmul_work(name, in, out, rows, experts);
+}
+
+KernelWork attention_work(const KernelPart& part) {
+  std::vector<TensorType> types;
+  for (const Operand& input : part.inputs) types.push_back({input.global.dtype, input.box.shape});
+  const Shape &queries = types[attention_input::q].shape, &keys = types[attention_input::k].shape;
+  return {part.op.name(),
+          families::attention,
+          part.op.flops(types),
+          static_cast<double>(queries[1]),
+          static_cast<double>(keys[1]),
+          static_cast<double>(queries.back())};
+}
+
+/// The logits are written, read for their sum, and then read and written as their gradient.
+void add_loss_work(const KernelPart& part, std::vector<KernelWork>& work) {
+  const Operand& hidden = part.inputs[0];
+  const std::span<const int64_t> shape = hidden.box.shape;
+  const double rows = product_of(shape.first(shape.size() - 1)), embed = product_of(shape.last(1));
+  const auto vocab = static_cast<double>(part.inputs[1].box.shape[0]);
+  const auto logit_bytes = static_cast<double>(byte_size(hidden.global.dtype));
+  work.push_back(matmul_work("linear", rows, vocab, embed));
+  work.push_back({"logits", families::stream, 3 * rows * vocab * logit_bytes, rows, vocab});
+  if (part.as<LinearCrossEntropyGrad>() == nullptr) return;
+  work.push_back(matmul_work("linear", rows, embed, vocab));
+  work.push_back(matmul_work("linear_weight_grad", vocab, embed, rows));
+}
+
+double streamed_bytes(const KernelPart& part) {
+  // These touch only a part of their largest operand.
+  if (part.as<Embedding>() != nullptr || part.as<Slice>() != nullptr) return 2 * used_bytes(part.outputs[0]);
+  if (part.as<EmbeddingGrad>() != nullptr) return 3 * used_bytes(part.inputs[1]);
+  if (const bool packs = part.as<PackTokens>() != nullptr; packs || part.as<UnpackTokens>() != nullptr) {
+    const Operand &tokens = (packs ? part.inputs : part.outputs)[0], &slots = (packs ? part.outputs : part.inputs)[0];
+    const int64_t copies = std::min(part.inputs[1].box.shape.back(), slots.box.shape[1]);
+    return static_cast<double>(1 + copies) * used_bytes(tokens);
+  }
+  double bytes = 0;
+  for (const std::span<const Operand> operands : {part.inputs, part.outputs}) {
+    for (const Operand& operand : operands) bytes += used_bytes(operand);
+  }
+  for (const std::optional<Addend>& addend : part.addends) bytes += addend ? used_bytes(addend->operand) : 0;
+  return bytes;
+}
+
+KernelWork stream_work(const KernelPart& part, std::string_view name) {
+  const Operand* largest = &part.outputs[0];
+  for (const Operand& input : part.inputs) {
+    if (used_elements(input) > used_elements(*largest)) largest = &input;
+  }
+  const double columns = largest->box.shape.empty() ? 1 : static_cast<double>(largest->box.shape.back());
+  return {name, families::stream, streamed_bytes(part), used_elements(*largest) / std::max(1.0, columns), columns};
+}
+
+void add_work(const KernelPart& part, std::vector<KernelWork>& work) {
+  if (part.as<MatrixProduct>() != nullptr) {
+    work.push_back(product_work(part));
+  } else if (part.as<AttentionOp>() != nullptr) {
+    work.push_back(attention_work(part));
+  } else if (part.as<LinearCrossEntropy>() != nullptr || part.as<LinearCrossEntropyGrad>() != nullptr) {
+    add_loss_work(part, work);
+  } else {
+    work.push_back(stream_work(part, work.empty() ? part.op.name() : "fused"));
+  }
+}
+
+}  // namespace
+
+std::vector<KernelWork> kernel_work(const Instruction& instruction) {
+  std::vector<KernelWork> work;
+  const std::span inputs(instruction.inputs), outputs(instruction.outputs);
+  const std::span addends(instruction.addends);
+  const auto* fused = instruction.as<Fused>();
+  if (fused == nullptr) {
+    add_work({*instruction.op, inputs, outputs, addends}, work);
+    return work;
+  }
+  size_t input = 0, output = 0;
+  for (const auto& [op, input_count, result_count] : fused->parts) {
+    add_work({*op, inputs.subspan(input, input_count), outputs.subspan(output, result_count),
+              addends.subspan(output, result_count)},
+             work);
+    input += input_count;
+    output += result_count;
+  }
+  return work;
+}
+
+double work_seconds(const KernelWork& work, const Machine& machine) {
+  auto entry = machine.kernels.find(work.op);
+  if (entry == machine.kernels.end()) entry = machine.kernels.find(work.family);
+  const KernelRate& kernel = entry->second;
+  return work.size / (kernel.rate * kernel.by_size.at(work.size) * kernel.by_rows.at(work.rows) *
+                      kernel.by_columns.at(work.columns) * kernel.by_depth.at(work.depth));
+}
+
+}  // namespace weft

@@ -1,0 +1,17 @@
+#include "weft/plan/machine.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace weft {
+
+double Curve::at(double size) const {
+  if (points.empty()) return 1;
+  const auto above = std::ranges::upper_bound(points, size, {}, &std::pair<double, double>::first);
+  if (above == points.begin()) return above->second;
+  if (above == points.end()) return points.back().second;
+  const auto& [low_size, low_factor] = *std::prev(above);
+  return std::lerp(low_factor, above->second, std::log(size / low_size) / std::log(above->first / low_size));
+}
+
+}  // namespace weft

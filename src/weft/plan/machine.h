@@ -1,0 +1,91 @@
+// What the simulator knows of a machine, as one rank sees it while the others are busy too. docs/planning.md describes
+// the file.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace weft {
+
+/// A factor by size: straight between its points over the logarithm of the size, level beyond them, and 1 without any.
+struct Curve {
+  /// Sizes rise.
+  std::vector<std::pair<double, double>> points;
+
+  double at(double size) const;
+  bool operator==(const Curve&) const = default;
+};
+
+/// A kernel does `rate` of its work in a second, times each curve at its shape. See KernelWork.
+struct KernelRate {
+  double rate = 0;
+  Curve by_size, by_rows, by_columns, by_depth;
+
+  bool operator==(const KernelRate&) const = default;
+};
+
+struct MachineLink {
+  /// Of one message, and so of each step round a ring.
+  double latency_s = 0;
+  /// Bytes that one rank sends in a second, while it receives as many.
+  double bandwidth = 0;
+  /// By the bytes that a rank sends in one transfer, and by the hosts that its group spans.
+  Curve by_size, by_hosts;
+  /// Multiplies the bandwidth of collectives that add.
+  double reducing = 1;
+  /// The share of a transfer's time that the kernels beside it lose: 1 where the rank's own cores move the bytes.
+  double interference = 0;
+
+  bool operator==(const MachineLink&) const = default;
+};
+
+/// What the host spends on handing work to a device. It runs ahead of the device, so this shows only if work is small.
+struct LaunchTimes {
+  double kernel_s = 0;
+  double transfer_s = 0;
+  /// More for each member of a collective; the second takes its place in a job whose pipeline crosses hosts.
+  double member_s = 0;
+  double piped_member_s = 0;
+
+  bool operator==(const LaunchTimes&) const = default;
+};
+
+struct Machine {
+  std::string name;
+  /// "cpu", or "gpu", which implies bf16.
+  std::string device = "cpu";
+  /// Whether `weft bench` took the figures.
+  bool measured = false;
+  int64_t ranks_per_host = 1;
+  /// Of each rank on a CPU.
+  int64_t threads = 1;
+
+  // Of one rank.
+  double peak_flops = 0;
+  double memory_bytes = 0;
+  /// What a GPU's driver and libraries take of that.
+  double reserved_bytes = 0;
+
+  /// Added to each kernel, and to each step.
+  double kernel_s = 0;
+  double step_s = 0;
+  /// How much ranks differ in speed, as a relative deviation. All wait for the slowest.
+  double spread = 0;
+  LaunchTimes launch;
+  /// By an op's name, or else by its family: "matmul", "attention" and "stream", which every profile has.
+  std::map<std::string, KernelRate, std::less<>> kernels;
+  MachineLink inside_host;
+  /// Without it, a job cannot have more than `ranks_per_host` ranks.
+  std::optional<MachineLink> between_hosts;
+
+  bool is_gpu() const { return device == "gpu"; }
+  bool operator==(const Machine&) const = default;
+};
+
+}  // namespace weft

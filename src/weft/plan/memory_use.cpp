@@ -1,0 +1,31 @@
+#include "weft/plan/memory_use.h"
+
+#include <set>
+
+namespace weft {
+
+MemoryUse arena_use(const Module& module, const Program& program) {
+  MemoryUse use;
+  for (const auto& [name, buffer] : module.buffers()) {
+    (buffer.kind == BufferKind::weight      ? use.weights
+     : buffer.kind == BufferKind::gradient  ? use.gradients
+     : buffer.kind == BufferKind::optimizer ? use.optimizer
+                                            : use.buffers) += aligned_size(program.buffers.at(name).bytes());
+  }
+  use.activations = program.arena_bytes - use.total();
+  return use;
+}
+
+uint64_t used_mailbox_bytes(const Pipeline& pipeline, const Program& program) {
+  std::set<int> used;
+  for (const auto& [name, calls] : program.sequences) {
+    for (const Call& call : calls) {
+      for (const auto& [message, port] : call.ports) used.insert(port.mailbox);
+    }
+  }
+  uint64_t bytes = 0;
+  for (const int mailbox : used) bytes += pipeline.mailbox_bytes[mailbox];
+  return bytes;
+}
+
+}  // namespace weft

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+#include "weft/compile/program.h"
+
+namespace weft {
+
+/// One rank's memory by kind, in bytes.
+struct MemoryUse {
+  uint64_t weights = 0;
+  uint64_t gradients = 0;
+  uint64_t optimizer = 0;
+  uint64_t activations = 0;
+  /// Samples, mailboxes, workspace, and what transfers need.
+  uint64_t buffers = 0;
+  /// Code and threads, or a GPU's driver and libraries.
+  uint64_t program = 0;
+
+  uint64_t total() const { return weights + gradients + optimizer + activations + buffers + program; }
+};
+
+/// Of the arena alone.
+MemoryUse arena_use(const Module& module, const Program& program);
+
+/// The mailboxes that a rank sends or receives through. It holds the latter only if they come from another host.
+uint64_t used_mailbox_bytes(const Pipeline& pipeline, const Program& program);
+
+}  // namespace weft

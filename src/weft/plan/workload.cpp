@@ -1,0 +1,153 @@
+#include "weft/plan/workload.h"
+
+#include <algorithm>
+#include <map>
+
+#include "weft/compile/stage_ops.h"
+#include "weft/compile/training.h"
+#include "weft/ops/packing.h"
+#include "weft/sharding/reshard.h"
+
+namespace weft {
+namespace {
+
+/// The number of a key, in the order in which the keys first came.
+template <typename Key>
+int32_t number_in(std::map<Key, int32_t>& numbers, Key key) {
+  return numbers.try_emplace(std::move(key), static_cast<int32_t>(numbers.size())).first->second;
+}
+
+template <typename Key>
+std::vector<Key> keys_by_number(const std::map<Key, int32_t>& numbers) {
+  std::vector<Key> keys(numbers.size());
+  for (const auto& [key, number] : numbers) keys[number] = key;
+  return keys;
+}
+
+/// What the ranks' workloads share.
+struct WorkTables {
+  std::map<std::vector<KernelWork>, int32_t> kernels;
+  std::map<TransferWork, int32_t> transfers;
+  /// By its ranks, and by how many of their meetings came before it.
+  std::map<std::pair<std::vector<int>, int>, int32_t> meetings;
+  /// Messages are known by their tags, and meetings are numbered from above those.
+  int32_t first_meeting = 0;
+};
+
+class RankDigest {
+ public:
+  RankDigest(const Program& program, int64_t ranks_per_host, WorkTables& tables)
+      : program_(program), ranks_per_host_(ranks_per_host), tables_(tables) {}
+
+  RankWorkload run() && {
+    std::map<std::string_view, int32_t> starts;
+    for (const ProgramCall& call : program_.sequences.find(sequences::step)->second) {
+      const std::vector<Instruction>& block = program_.blocks.at(call.block);
+      const auto [entry, is_new] = starts.try_emplace(call.block, static_cast<int32_t>(rank_.activities.size()));
+      if (is_new) add_block(block, call.block == blocks::update);
+      const int32_t start = entry->second;
+      rank_.calls.emplace_back(start + call.begin, start + call.end);
+      for (size_t index = call.begin; index < call.end; ++index) {
+        const Activity::Kind kind = rank_.activities[start + index].kind;
+        if (kind == Activity::Kind::meeting) add_meeting(block[index]);
+        if (kind == Activity::Kind::send) add_send(block[index], call.port_of(block[index]));
+        if (kind == Activity::Kind::receive) {
+          rank_.contacts.push_back({static_cast<int32_t>(call.port_of(block[index]).tag)});
+        }
+      }
+    }
+    rank_.groups = static_cast<int32_t>(groups_.size());
+    return std::move(rank_);
+  }
+
+ private:
+  struct Group {
+    int32_t number;
+    GroupSpread spread;
+  };
+
+  Group group_of(const std::vector<int>& ranks) {
+    return {number_in(groups_, ranks), spread_of(ranks, ranks_per_host_)};
+  }
+
+  int32_t transfer_of(const Instruction& instruction, const Group& group) {
+    return number_in(tables_.transfers, transfer_work(instruction, group.spread, experts_per_token_));
+  }
+
+  void add_block(const std::vector<Instruction>& block, bool is_update) {
+    using enum Activity::Kind;
+    std::map<int, int32_t> started;
+    for (const Instruction& instruction : block) {
+      Activity activity{.is_awaited = instruction.ticket.has_value()};
+      if (instruction.is_kernel()) {
+        if (instruction.as<PackTokens>() != nullptr) experts_per_token_ = instruction.inputs[1].box.shape.back();
+        activity = {is_update ? optimizer_kernel : kernel, false, number_in(tables_.kernels, kernel_work(instruction))};
+      } else if (instruction.as<Await>() != nullptr) {
+        activity = {await, false, started.at(*instruction.ticket)};
+      } else if (const auto* move = instruction.as<Collective>()) {
+        auto known = groups_along_.find(move->axes);
+        if (known == groups_along_.end()) {
+          known = groups_along_.emplace(move->axes, group_of(program_.group_of(instruction))).first;
+        }
+        activity = {collective, activity.is_awaited, transfer_of(instruction, known->second), known->second.number};
+      } else {
+        activity.kind = instruction.as<StageSum>() != nullptr ? meeting
+                        : instruction.as<Send>() != nullptr   ? send
+                                                              : receive;
+      }
+      if (activity.is_awaited) started[*instruction.ticket] = static_cast<int32_t>(rank_.activities.size());
+      rank_.activities.push_back(activity);
+    }
+  }
+
+  void add_meeting(const Instruction& instruction) {
+    const std::vector<int> ranks = program_.group_of(instruction);
+    const Group group = group_of(ranks);
+    const int32_t number = number_in(tables_.meetings, std::pair(ranks, meetings_with_[ranks]++));
+    rank_.contacts.push_back({tables_.first_meeting + number, transfer_of(instruction, group), group.number});
+  }
+
+  void add_send(const Instruction& instruction, const Port& port) {
+    const auto [entry, is_new] = sends_.try_emplace({&instruction, port.peer});
+    if (is_new) {
+      const int own = program_.job_rank(), peer = port.peer * static_cast<int>(program_.mesh.size()) + program_.rank;
+      const Group group =
+          group_of(own == peer ? std::vector{own} : std::vector{std::min(own, peer), std::max(own, peer)});
+      entry->second = {0, transfer_of(instruction, group), group.number};
+    }
+    rank_.contacts.push_back({static_cast<int32_t>(port.tag), entry->second.transfer, entry->second.group});
+  }
+
+  const Program& program_;
+  int64_t ranks_per_host_;
+  WorkTables& tables_;
+  RankWorkload rank_;
+  int64_t experts_per_token_ = 1;
+  std::map<std::vector<int>, int32_t> groups_;
+  std::map<Axes, Group> groups_along_;
+  std::map<std::vector<int>, int> meetings_with_;
+  std::map<std::pair<const Instruction*, int>, Contact> sends_;
+};
+
+}  // namespace
+
+Workload step_workload(std::span<const Program> programs, int64_t ranks_per_host) {
+  WorkTables tables;
+  for (const Program& program : programs) {
+    for (const ProgramCall& call : program.sequences.find(sequences::step)->second) {
+      for (const auto& [message, port] : call.ports) {
+        tables.first_meeting = std::max(tables.first_meeting, static_cast<int32_t>(port.tag) + 1);
+      }
+    }
+  }
+  Workload workload;
+  for (const Program& program : programs) workload.ranks.push_back(RankDigest(program, ranks_per_host, tables).run());
+  workload.kernels = keys_by_number(tables.kernels);
+  workload.transfers = keys_by_number(tables.transfers);
+  workload.contact_ids = tables.first_meeting + static_cast<int32_t>(tables.meetings.size());
+  workload.job_ranks = std::ssize(programs) * programs.front().mesh.size();
+  workload.pipeline_crosses_hosts = programs.size() > 1 && workload.job_ranks > ranks_per_host;
+  return workload;
+}
+
+}  // namespace weft

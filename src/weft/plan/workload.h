@@ -1,0 +1,60 @@
+// A step of a job, cut down to what decides its time. All ranks of a mesh do alike, so the first one, which has a
+// largest part of everything, stands for them: a job has one rank here for each rank of its pipeline.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "weft/plan/kernel_work.h"
+#include "weft/plan/transfer_work.h"
+
+namespace weft {
+
+/// What is left of an instruction.
+struct Activity {
+  /// A `meeting` is a transfer among ranks of the pipeline, which get there at different times.
+  enum class Kind : uint8_t { kernel, optimizer_kernel, collective, meeting, await, send, receive };
+
+  Kind kind = Kind::kernel;
+  /// Whether a collective or a meeting only starts.
+  bool is_awaited = false;
+  /// The index of its kernel or collective in the Workload. For an await, that of the activity that it waits for.
+  int32_t index = 0;
+  /// A group's collectives run one after another.
+  int32_t group = 0;
+};
+
+/// One end of a message, or one rank's part in a meeting.
+struct Contact {
+  /// The same for all that take part.
+  int32_t id = 0;
+  /// The index of the transfer, and its group. A receive has none.
+  int32_t transfer = 0;
+  int32_t group = 0;
+};
+
+struct RankWorkload {
+  /// Each block's, once.
+  std::vector<Activity> activities;
+  /// The ranges of them that the step runs.
+  std::vector<std::pair<int32_t, int32_t>> calls;
+  /// One for each send, receive and meeting that the step runs, in order.
+  std::vector<Contact> contacts;
+  int32_t groups = 0;
+};
+
+struct Workload {
+  /// Those that are alike stand once.
+  std::vector<std::vector<KernelWork>> kernels;
+  std::vector<TransferWork> transfers;
+  std::vector<RankWorkload> ranks;
+  int32_t contact_ids = 0;
+  int64_t job_ranks = 1;
+  bool pipeline_crosses_hosts = false;
+};
+
+/// `programs` are those of first_programs.
+Workload step_workload(std::span<const Program> programs, int64_t ranks_per_host);
+
+}  // namespace weft

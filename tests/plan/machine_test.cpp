@@ -1,0 +1,56 @@
+#include "support/scratch.h"
+#include "weft/plan/machine_file.h"
+
+namespace weft {
+namespace {
+
+using testing::HasSubstr;
+
+std::string h100_with(const std::string& old_text, const std::string& new_text) {
+  std::string text(*shipped_machine_text("h100"));
+  return text.replace(text.find(old_text), old_text.size(), new_text);
+}
+
+TEST(Curve, IsStraightOverTheLogarithmAndLevelOutside) {
+  const Curve curve{{{10, 0.2}, {1000, 1}}};
+  EXPECT_EQ(curve.at(0), 0.2);
+  EXPECT_EQ(curve.at(10), 0.2);
+  EXPECT_NEAR(curve.at(100), 0.6, 1e-12);
+  EXPECT_EQ(curve.at(1e9), 1);
+  EXPECT_EQ(Curve().at(5), 1);
+}
+
+TEST(MachineFile, EveryShippedProfileReadsBackAsItIsWritten) {
+  EXPECT_THAT(shipped_machine_names(), testing::UnorderedElementsAre("a100", "h100", "h100-efa"));
+  for (const std::string& name : shipped_machine_names()) {
+    Machine machine = parse_machine(*shipped_machine_text(name), name);
+    EXPECT_EQ(machine.name, name);
+    EXPECT_EQ(machine.ranks_per_host, 8);
+    EXPECT_TRUE(machine.is_gpu() && !machine.measured);
+    machine.name = "a \"quoted\"\n name";
+    EXPECT_EQ(parse_machine(machine_text(machine), name), machine);
+  }
+}
+
+TEST(MachineFile, FaultsAreRefusedByLineAndKey) {
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"version = 1", "version = 2", "is not a machine profile of version 1"},
+      {"ranks_per_host = 8", "ranks_per_host = 0", "mine.toml:5: ranks_per_host must be a number from 1"},
+      {"ranks_per_host = 8", "ranks_per_host = 2.5", "must be a whole number"},
+      {"ranks_per_host", "ranks_a_host", "mine.toml:5: ranks_a_host is unknown"},
+      {"989e12", "nan", "peak_flops must be a number"},
+      {"peak_flops", "# peak_flops", "peak_flops is missing"},
+      {"\"gpu\"", "\"tpu\"", "device must be"},
+      {"[kernels.stream]", "[kernels.steam]", "kernels.stream is missing"},
+      {"[kernels.stream]", "[kernels.stream]\nby_rows = [[4, 1], [2, 1]]", "kernels.stream.by_rows must be pairs"},
+      {"[kernels.stream]", "[kernels.stream]\nby_rows = [[4, 0]]", "kernels.stream.by_rows must be a number"},
+      {"[links.between_hosts]", "[links.between]", "links.between is unknown"},
+      {"[launch]", "[launch", "is not valid TOML"},
+  };
+  for (const auto& fault : cases) {
+    EXPECT_THAT(refusal([&] { parse_machine(h100_with(fault[0], fault[1]), "mine.toml"); }), HasSubstr(fault[2]));
+  }
+}
+
+}  // namespace
+}  // namespace weft
