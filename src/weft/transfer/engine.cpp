@@ -18,6 +18,8 @@ using namespace std::chrono_literals;
 
 /// Spinning pays for about as long as a sleep and a wake-up take.
 constexpr auto spin_time = 100us;
+/// `while_waiting` may take milliseconds, so shorter waits do without it.
+constexpr auto prompt_wait = 20ms;
 
 void spin_pause() {
 #if defined(__x86_64__)
@@ -82,6 +84,7 @@ Engine::Engine(Wiring wiring)
       topology_(std::move(wiring.topology)),
       options_(wiring.options),
       far_route_(wiring.far_route),
+      while_waiting_(std::move(wiring.while_waiting)),
       monitor_(size()),
       serials_(size()) {
   std::vector<int> near;
@@ -241,6 +244,7 @@ void Engine::await(const Operation& operation) {
       continue;
     }
     if (near_) near_->summon_absent_peers();
+    if (while_waiting_ && now - idle_since > prompt_wait) while_waiting_();
     news_->sleep(seen, nap_after(now - idle_since));
     looks += looks_per_reading - 1;
   }

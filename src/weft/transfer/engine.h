@@ -28,6 +28,8 @@ struct Wiring {
   /// For peers on other hosts, if there are any.
   Route far_route = Route::net;
   std::function<std::unique_ptr<Transport>(const std::vector<int>& peers, Doorbell& doorbell)> open_far_route;
+  /// Called ten times a second or more while the caller waits in vain. If it throws, the rank gives the job up.
+  std::function<void()> while_waiting;
 };
 
 class Engine {
@@ -93,6 +95,7 @@ class Engine {
   Topology topology_;
   TransferOptions options_;
   Route far_route_;
+  std::function<void()> while_waiting_;
   /// `news_` rings when a route has work, and `summons_` calls the engine's thread. They lie in shared memory if any.
   std::array<Doorbell, 2> own_bells_;
   Doorbell* news_ = &own_bells_[0];

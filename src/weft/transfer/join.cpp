@@ -1,5 +1,7 @@
 // Joining a job that another program has started: the ranks swap cards, through MPI or at a Meeting, and each then
 // works out the same topology.
+#include "weft/transfer/join.h"
+
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,7 +11,6 @@
 #include "weft/transfer/engine.h"
 #include "weft/transfer/mpi/mpi_route.h"
 #include "weft/transfer/net_wiring.h"
-#include "weft/transfer/surroundings.h"
 
 namespace weft {
 namespace {
@@ -116,7 +117,8 @@ Wiring join_through_mpi(const Launch& launch, const TransferOptions& options, st
   return wiring;
 }
 
-Wiring join_at_meeting(const Launch& launch, const TransferOptions& options, std::shared_ptr<const SharedFile> file) {
+Wiring join_at_meeting(const Launch& launch, const TransferOptions& options, std::shared_ptr<const SharedFile> file,
+                       const std::function<void()>& while_waiting) {
   if (options.route == Route::mpi) {
     refuse("--transport mpi: {} started this job without MPI; use mpirun or `srun --mpi=pmix`, or --transport auto",
            launch.launcher);
@@ -131,7 +133,8 @@ Wiring join_at_meeting(const Launch& launch, const TransferOptions& options, std
                           .rank = launch.rank,
                           .size = launch.size,
                           .token = has_token ? token : launch.name,
-                          .card = std::string(reinterpret_cast<const char*>(&own), sizeof own)});
+                          .card = std::string(reinterpret_cast<const char*>(&own), sizeof own),
+                          .while_waiting = while_waiting});
   std::vector<JoiningCard> cards(launch.size);
   for (int rank = 0; rank < launch.size; ++rank) {
     const std::string& bytes = meeting->cards()[rank];
@@ -153,17 +156,23 @@ Wiring join_at_meeting(const Launch& launch, const TransferOptions& options, std
 
 }  // namespace
 
-Communicator Communicator::join(const TransferOptions& options) {
-  const std::optional<Launch> launch = find_launch();
-  if (!launch || launch->size == 1) return {};
+Communicator join_launch(const Launch& launch, const TransferOptions& options,
+                         const std::function<void()>& while_waiting) {
+  if (launch.size == 1) return {};
   // Each rank brings a file, since none knows yet whether it is its host's first.
   const bool shares = options.route.value_or(Route::shm) == Route::shm;
   const auto file = shares ? std::make_shared<const SharedFile>() : nullptr;
-  const auto join = launch->has_mpi ? join_through_mpi : join_at_meeting;
-  Communicator communicator(std::make_unique<Engine>(join(*launch, options, file)));
+  Wiring wiring =
+      launch.has_mpi ? join_through_mpi(launch, options, file) : join_at_meeting(launch, options, file, while_waiting);
+  wiring.while_waiting = while_waiting;
+  Communicator communicator(std::make_unique<Engine>(std::move(wiring)));
   // A host's first rank must not end before the others have opened its file.
   communicator.barrier();
   return communicator;
+}
+
+Communicator Communicator::join(const TransferOptions& options) {
+  return join_launch(find_launch().value_or(Launch{}), options);
 }
 
 }  // namespace weft

@@ -6,7 +6,7 @@
 
 namespace weft {
 
-Json gather_links(Communicator& communicator) {
+Json own_links(Communicator& communicator) {
   Json links = Json::array();
   for (const LinkReport& link : communicator.links()) {
     links.push_back({{"peer", link.peer},
@@ -19,8 +19,12 @@ Json gather_links(Communicator& communicator) {
                      {"retransmissions", link.retransmissions},
                      {"reconnections", link.reconnections}});
   }
+  return links;
+}
+
+Json gather_links(Communicator& communicator) {
   Json ranks = Json::array();
-  for (const std::string& text : gather_texts(dump_json(links), communicator)) {
+  for (const std::string& text : gather_texts(dump_json(own_links(communicator)), communicator)) {
     ranks.push_back({{"host", communicator.topology().host_names[ranks.size()]}, {"links", Json::parse(text)}});
   }
   return ranks;

@@ -5,6 +5,9 @@
 
 namespace weft {
 
+/// Communicator::links, by the names of their fields.
+Json own_links(Communicator& communicator);
+
 /// For each rank of the job, its `host` and its `links`. All ranks call it.
 Json gather_links(Communicator& communicator);
 

@@ -8,11 +8,20 @@
 namespace weft {
 namespace {
 
-/// Beside the program, in a build or an installation; else where this library was installed.
+/// The file that holds this code: the program, or a shared object such as the Python extension.
+fs::path own_file() {
+  Dl_info info{};
+  std::error_code error;
+  const bool found = dladdr(reinterpret_cast<void*>(&own_file), &info) != 0;
+  return found && fs::path(info.dli_fname).extension() == ".so" ? fs::path(info.dli_fname)
+                                                                : fs::read_symlink("/proc/self/exe", error);
+}
+
+/// Beside this code, in a build or an installation; else where this library was installed.
 fs::path find_mpi_module() {
   fs::path name = "libweft_mpi.so";
   std::error_code error;
-  const fs::path here = fs::read_symlink("/proc/self/exe", error).parent_path();
+  const fs::path here = own_file().parent_path();
   for (const fs::path& folder : {here, here / "..", here / "../lib", fs::path(WEFT_INSTALLED_LIBRARIES)}) {
     if (fs::exists(folder / name, error)) return folder / name;
   }

@@ -26,6 +26,14 @@ constexpr size_t most_reason_bytes = 1024;
 
 std::string text_of(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 
+void wait_for_news(EventLoop& loop, const MeetingOptions& options) {
+  if (options.while_waiting) {
+    options.while_waiting();
+    loop.due(loop.now() + 100ms);
+  }
+  loop.wait();
+}
+
 Envelope envelope_for(const Key& key, const Letter& letter) {
   Envelope envelope{.bytes = letter.size(), .letter_seal = seal_of(key, letter)};
   seal(key, room_of(envelope));
@@ -81,7 +89,7 @@ class Host {
   }
 
   /// The verdict, as the others get it.
-  Letter hold(const Key& key) {
+  Letter hold(const Key& key, const MeetingOptions& options) {
     while (true) {
       for (Session& session : door_.admit(key)) guests_.push_back({std::move(session)});
       guests_.remove_if([&](Guest& guest) { return guest.heard ? has_left(guest) : !hear(guest); });
@@ -90,7 +98,7 @@ class Host {
         blame_the_absent();
         break;
       }
-      loop_.wait();
+      wait_for_news(loop_, options);
     }
     Letter verdict = write_verdict();
     announce(verdict);
@@ -196,7 +204,9 @@ Session reach_host(EventLoop& loop, const Endpoint& host, const MeetingOptions& 
   for (Duration pause = 2ms;; pause = std::min<Duration>(2 * pause, 500ms)) {
     Call call(loop, host, key, options.rank, 0);
     Call::Outcome outcome = Call::Outcome::pending;
-    while ((outcome = call.advance()) == Call::Outcome::pending && !loop.due(options.timeout)) loop.wait();
+    while ((outcome = call.advance()) == Call::Outcome::pending && !loop.due(options.timeout)) {
+      wait_for_news(loop, options);
+    }
     switch (outcome) {
       case Call::Outcome::accepted: return std::move(call.session());
       case Call::Outcome::not_weft:
@@ -211,7 +221,7 @@ Session reach_host(EventLoop& loop, const Endpoint& host, const MeetingOptions& 
       case Call::Outcome::broken: last_problem = call.session().stream->why_broken(); break;
       case Call::Outcome::pending: break;
     }
-    for (const Time again = loop.now() + pause; !loop.due(again);) loop.wait();
+    for (const Time again = loop.now() + pause; !loop.due(again);) wait_for_news(loop, options);
     if (loop.due(options.timeout)) {
       fail("rank 0 did not join the job in time at {} ({}); check that it is started, and that no firewall is between",
            host.text(), last_problem);
@@ -230,7 +240,7 @@ Letter visit(EventLoop& loop, const Endpoint& host, const MeetingOptions& option
 
   const size_t most_bytes = sizeof(Verdict) + most_reason_bytes + options.size * (sizeof(Entry) + most_card_bytes);
   LetterReader reader;
-  for (bool sent = false; !loop.due(options.timeout + time_for_verdict); loop.wait()) {
+  for (bool sent = false; !loop.due(options.timeout + time_for_verdict); wait_for_news(loop, options)) {
     sent = sent || session.stream->drain(bytes_of(envelope), letter);
     const auto state = reader.advance(*session.stream, session.listener_key, most_bytes);
     if (state == LetterReader::State::whole) return std::move(reader.letter);
@@ -266,7 +276,7 @@ Meeting::Meeting(const MeetingOptions& options) {
   const Seat own{{Endpoint::loopback(ports.tcp), ports.udp, static_cast<uint32_t>(options.card.size())}, options.card};
   const Key token_key = key_of_token(options.token);
   const Key meeting_key = derive(token_key, "meeting");
-  const Letter letter = options.rank == 0 ? Host(roster_->loop, local, options, own).hold(meeting_key)
+  const Letter letter = options.rank == 0 ? Host(roster_->loop, local, options, own).hold(meeting_key, options)
                                           : visit(roster_->loop, host, options, meeting_key, own);
 
   Bytes bytes = letter;

@@ -36,6 +36,8 @@ struct MeetingOptions {
   std::chrono::milliseconds timeout = std::chrono::minutes(5);
   /// For a rank behind a relay or forwarded ports: given its own ports, returns those that the peers must use.
   std::function<Ports(Ports)> forward;
+  /// Called ten times a second or more while the rank waits. It may throw, to leave.
+  std::function<void()> while_waiting;
 };
 
 struct RouteOptions {
