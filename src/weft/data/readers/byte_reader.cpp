@@ -88,12 +88,16 @@ bool is_zstd(std::string_view start) {
          (start.size() >= 4 && (start[0] & 0xF0) == 0x50 && start.substr(1, 3) == "\x2A\x4D\x18");
 }
 
+/// A page's header follows the magic, or the footer if there are no rows. Both start with this byte.
+bool is_parquet(std::string_view start) { return start.starts_with("PAR1\x15"); }
+
 }  // namespace
 
 ByteReader::ByteReader(const fs::path& path) : file_(File::open(path)), input_(block_size, '\0') {
   refill();
   if (unread_.starts_with("\x1F\x8B")) codec_ = std::make_unique<GzipCodec>();
   if (is_zstd(unread_)) codec_ = std::make_unique<ZstdCodec>();
+  if (is_parquet(unread_)) parquet_ = std::make_unique<ParquetRows>(path);
 }
 
 ByteReader::~ByteReader() = default;
@@ -105,6 +109,7 @@ bool ByteReader::refill() {
 }
 
 std::string ByteReader::next_block() {
+  if (parquet_) return parquet_->next_block();
   if (!codec_) {
     refill();
     return std::string(std::exchange(unread_, {}));

@@ -4,10 +4,11 @@
 #include <string>
 
 #include "weft/base/file.h"
+#include "weft/data/readers/parquet_rows.h"
 
 namespace weft {
 
-/// Reads a file or a pipe in blocks, and undoes gzip or zstd if its first bytes show one.
+/// Reads a file or a pipe in blocks, and undoes gzip or zstd if its first bytes show one. Parquet comes as JSONL.
 class ByteReader {
  public:
   class Codec;
@@ -25,6 +26,7 @@ class ByteReader {
   std::string input_;
   std::string_view unread_;
   std::unique_ptr<Codec> codec_;
+  std::unique_ptr<ParquetRows> parquet_;
 };
 
 }  // namespace weft

@@ -19,11 +19,12 @@ Source classify(const fs::path& file) {
   std::string extension = extension_of(file);
   if (is_one_of(extension, {".bin", ".idx"})) return {fs::path(file).replace_extension(), Source::Kind::tokens};
   if (is_one_of(extension, {".gz", ".gzip", ".zst", ".zstd"})) extension = extension_of(file.stem());
-  if (is_one_of(extension, {".csv", ".tsv", ".parquet", ".arrow"})) {
+  if (is_one_of(extension, {".csv", ".tsv", ".arrow"})) {
     refuse("{}: {} tables are not supported; convert it to JSONL, with the text in one field", file.string(),
            extension);
   }
-  if (is_one_of(extension, {".jsonl", ".json", ".ndjson", ".jsonlines"})) return {file, Source::Kind::records};
+  if (is_one_of(extension, {".jsonl", ".json", ".ndjson", ".jsonlines", ".parquet"}))
+    return {file, Source::Kind::records};
   return {file, extension == ".txt" ? Source::Kind::text : Source::Kind::unknown};
 }
 

@@ -14,7 +14,7 @@ struct Signature {
 using namespace std::string_view_literals;
 
 constexpr Signature other_formats[] = {
-    {0, "PAR1\x15", "is Parquet, which is not supported; convert it to JSONL"},
+    {0, "PAR1\x15", "is Parquet inside a compressed file; unpack it"},
     {0, "ARROW1\0"sv, "is Arrow, which is not supported; convert it to JSONL"},
     {0, "\xFF\xFF\xFF\xFF", "is Arrow or other binary data; convert it to JSONL"},
     {0, "\x93NUMPY", "is a NumPy array; write the tokens as a Megatron .bin and .idx"},
