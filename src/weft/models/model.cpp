@@ -21,6 +21,7 @@ constexpr Family families[] = {
     {"qwen3", "Qwen3ForCausalLM", make_qwen3},
     {"mixtral", "MixtralForCausalLM", make_mixtral},
     {"qwen3_moe", "Qwen3MoeForCausalLM", make_qwen3_moe},
+    {"weft_custom", "WeftCustomModel", make_custom},
 };
 
 }  // namespace

@@ -53,5 +53,6 @@ Model make_qwen2(const Config& config);
 Model make_qwen3(const Config& config);
 Model make_mixtral(const Config& config);
 Model make_qwen3_moe(const Config& config);
+Model make_custom(const Config& config);
 
 }  // namespace weft
