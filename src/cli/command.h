@@ -38,6 +38,8 @@ std::string command_help(const Command& command);
 std::string program_help(const std::vector<Command>& commands);
 /// The text of docs/reference.md.
 std::string reference_page(const std::vector<Command>& commands);
+/// A script for bash, zsh or fish.
+std::string completions(const std::vector<Command>& commands, std::string_view shell);
 
 /// For commands that take train's options but can do without data.
 void make_optional(Options& options, std::string_view name);

@@ -48,7 +48,9 @@ std::string command_help(const Command& command) {
 std::string program_help(const std::vector<Command>& commands) {
   std::string text = "Weft trains language models.\n\nUsage: weft COMMAND [OPTIONS]\n\n";
   for (const Command& command : commands) text += entry(command.name, command.summary, 13);
-  return text + "\n`weft COMMAND --help` lists a command's options, and `weft --reference` all of them in Markdown.\n";
+  return text +
+         "\n`weft COMMAND --help` lists a command's options, and `weft --reference` all of them in Markdown.\n"
+         "`weft --completions SHELL` prints a script for bash, zsh or fish.\n";
 }
 
 std::string reference_page(const std::vector<Command>& commands) {

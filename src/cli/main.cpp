@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 
 #include "command.h"
+#include "python_call.h"
 #include "weft/base/error.h"
 
 namespace weft {
@@ -20,6 +22,9 @@ void dispatch(std::vector<std::string> words) {
   if (asks_for_help(name) || name == "help") return fmt::print("{}", program_help(commands));
   if (name == "--version") return fmt::print("weft {}\n", WEFT_VERSION);
   if (name == "--reference") return fmt::print("{}", reference_page(commands));
+  if (name == "--completions") return fmt::print("{}", completions(commands, words.size() == 1 ? words[0] : ""));
+  if (name == "--python-types") return fmt::print("{}", python_types(commands));
+  if (name == "--python" && words.size() == 1) return run_for_python(words[0], commands);
 
   std::vector<std::string> names;
   for (const Command& command : commands) {
@@ -33,9 +38,9 @@ void dispatch(std::vector<std::string> words) {
          nearest.empty() ? "`weft --help` lists the commands" : fmt::format("did you mean {}?", nearest));
 }
 
-int report(const std::exception& error, int status) {
-  std::fprintf(stderr, "error: %s\n", error.what());
-  return status;
+bool is_input_error(const std::exception& error) {
+  return dynamic_cast<const InputError*>(&error) != nullptr ||
+         dynamic_cast<const std::filesystem::filesystem_error*>(&error) != nullptr;
 }
 
 }  // namespace
@@ -46,11 +51,12 @@ int main(int argc, char** argv) {
     weft::dispatch({argv + 1, argv + argc});
     if (std::fflush(stdout) != 0) weft::fail("cannot write the result: {}", weft::system_reason());
     return 0;
-  } catch (const weft::InputError& error) {
-    return weft::report(error, 2);
-  } catch (const std::filesystem::filesystem_error& error) {
-    return weft::report(error, 2);
   } catch (const std::exception& error) {
-    return weft::report(error, 1);
+    if (argc > 1 && std::string_view(argv[1]) == "--python") {
+      weft::tell_python("error", error.what());
+    } else {
+      std::fprintf(stderr, "error: %s\n", error.what());
+    }
+    return weft::is_input_error(error) ? 2 : 1;
   }
 }

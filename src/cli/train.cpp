@@ -4,14 +4,16 @@
 
 #include <nlohmann/json.hpp>
 
-#include "command.h"
+#include "observed_train.h"
 
 namespace weft {
 
-Command train_command() {
+Command train_command() { return observed_train_command({}); }
+
+Command observed_train_command(const MakeObserver& observer) {
   const auto config = std::make_shared<TrainConfig>();
-  const auto run = [config](bool json) {
-    const Json result = train(*config);
+  const auto run = [config, observer](bool json) {
+    const Json result = train(*config, observer);
     if (result.is_null()) return;
     if (json) return fmt::print("{}\n", dump_json(result));
     if (result.contains("loss")) {
