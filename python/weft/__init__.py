@@ -1,0 +1,22 @@
+"""Weft trains language models. docs/python.md is the guide to this package."""
+
+from weft._comm import Comm, Request
+from weft._commands import evaluate, generate, shard, train
+from weft._errors import Error, InputError, PeerError
+from weft._model import Model, Tensor
+from weft._options import __version__
+
+__all__ = [
+    "Comm",
+    "Error",
+    "InputError",
+    "Model",
+    "PeerError",
+    "Request",
+    "Tensor",
+    "__version__",
+    "evaluate",
+    "generate",
+    "shard",
+    "train",
+]

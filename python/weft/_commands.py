@@ -1,0 +1,64 @@
+"""The commands as functions. Each takes its command's options as keywords, and returns what `--json` prints."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Unpack
+
+from weft import _program
+from weft._json import plain
+from weft._model import Model
+from weft._options import EvalOptions, GenerateOptions, ShardOptions, Text, TrainOptions
+from weft._program import Callback
+
+
+def _run(
+    command: str,
+    options: Mapping[str, object],
+    run_file: Text | None = None,
+    callbacks: Mapping[str, Callback] | None = None,
+) -> dict[str, Any]:
+    with TemporaryDirectory(prefix="weft-") as folder:
+        given = {
+            name: plain(value.save(folder) if isinstance(value, Model) else value, name)
+            for name, value in options.items()
+            if value is not None
+        }
+        request = {"command": command, "run_file": plain(run_file, "run_file"), "options": given}
+        return _program.run(request, Path(folder), callbacks or {})
+
+
+def train(
+    run_file: Text | None = None,
+    *,
+    on_step: Callback | None = None,
+    on_validation: Callback | None = None,
+    **options: Unpack[TrainOptions],
+) -> dict[str, Any]:
+    """Pretrains or fine-tunes a model. The options override those of the run file.
+
+    The callbacks get the lines of metrics.jsonl, and training waits for them. If one raises, the run saves and stops.
+    `train` then returns if that was StopIteration, and else raises it again. Ctrl-C saves too.
+    """
+    callbacks = {"step": on_step, "validation": on_validation}
+    return _run("train", options, run_file, {event: call for event, call in callbacks.items() if call is not None})
+
+
+def evaluate(**options: Unpack[EvalOptions]) -> dict[str, Any]:
+    """Measures a model's `loss` and `perplexity` on some data."""
+    return _run("eval", options)
+
+
+def generate(**options: Unpack[GenerateOptions]) -> dict[str, Any]:
+    """Continues a prompt. The result has the new `text` and its `tokens`."""
+    return _run("generate", options)
+
+
+def shard(program: Text, **options: Unpack[ShardOptions]) -> dict[str, Any]:
+    """Propagates shardings through StableHLO: a file, or the text that JAX's `lower(...).as_text()` gives."""
+    if not isinstance(program, str) or "\n" not in program:
+        return _run("shard", {"file": program, **options})
+    with TemporaryDirectory(prefix="weft-") as folder:
+        file = Path(folder, "program.mlir")
+        file.write_text(program, encoding="utf-8")
+        return _run("shard", {"file": file, **options})

@@ -1,0 +1,70 @@
+import json
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+import pytest
+from pyarrow import parquet
+from support import command, command_json
+
+from weft._program import PROGRAM
+
+TEXTS = [f'Row {row}: "é", a zero \0,\r\n and 😀' * (row % 9) for row in range(700)]
+
+
+def prepared(data: str) -> bytes:
+    command_json("prepare", "--data", data, "--out", f"{data}-tokens")
+    return Path(f"{data}-tokens.bin").read_bytes()
+
+
+def write_jsonl(name: str, rows: list[dict[str, Any]]) -> None:
+    Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [pyarrow.string(), pyarrow.large_string(), pyarrow.binary(), pyarrow.dictionary(pyarrow.int32(), pyarrow.string())],
+)
+def test_parquet_gives_the_tokens_of_jsonl(kind: Any) -> None:
+    texts = [*TEXTS, None]
+    others = {
+        "score": [float("nan")] * len(texts),
+        "image": [b"\xff"] * len(texts),
+        "about": [{"by": "a", "score": float("inf")}] * len(texts),
+    }
+    Path("folder").mkdir()
+    table = pyarrow.table({**others, "text": pyarrow.array(texts).cast(kind)})
+    parquet.write_table(table[:0], "folder/0.parquet")
+    parquet.write_table(table[:400], "folder/1.PARQUET", row_group_size=150, compression="zstd")
+    parquet.write_table(table[400:], "folder/2-without-an-extension")
+    write_jsonl("rows.jsonl", [{"text": text} for text in texts])
+    assert prepared("folder") == prepared("rows.jsonl") != b""
+
+
+def refusal(*words: str) -> str:
+    done = command("prepare", "--data", "a.parquet", "--out", "tokens", *words)
+    assert done.returncode == 2 and not Path("tokens.bin").exists()
+    return done.stderr
+
+
+def test_what_cannot_be_read_is_refused_with_its_cure(monkeypatch: pytest.MonkeyPatch) -> None:
+    parquet.write_table(pyarrow.table({"text": TEXTS}), "a.parquet")
+    assert "--field text" in refusal("--field", "test")
+
+    bare = subprocess.run(
+        [PROGRAM, "prepare", "--data", "a.parquet", "--out", "tokens"], capture_output=True, text=True
+    )
+    assert bare.returncode == 2 and "Python package" in bare.stderr
+    for python, cause in {"/absent": "cannot be run", "false": "ended before the last row"}.items():
+        with monkeypatch.context() as changed:
+            changed.setenv("WEFT_PYTHON", python)
+            assert cause in refusal()
+
+    Path("a.parquet").write_bytes(Path("a.parquet").read_bytes()[:-20])
+    assert "a.parquet: pyarrow cannot read it" in refusal()
+
+    Path("stand-in").mkdir()
+    Path("stand-in/pyarrow.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", "stand-in", prepend=":")
+    assert "pip install pyarrow" in refusal()
