@@ -2,10 +2,14 @@ JOBS ?= $(shell nproc)
 # Python environments are large, so they stay outside the checkout, where clones share them.
 ENVIRONMENTS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weft
 LINTERS := $(ENVIRONMENTS)/linters
+TESTERS := $(ENVIRONMENTS)/tests
+PACKAGERS := $(ENVIRONMENTS)/packaging
+WITH_PYTHON = -DWEFT_PYTHON=ON -DPython_EXECUTABLE=$(TESTERS)/bin/python
 # The Python of `make conformance` and `make bench`. Name your own to spare the download of PyTorch.
 PYTHON ?= $(ENVIRONMENTS)/peers/bin/python
 
 .PHONY: all configure run test test-asan lint conformance bench bench-net reference clean
+.PHONY: python wheel deb test-install
 
 all: configure
 	cmake --build --preset release -j $(JOBS) --target weft
@@ -19,7 +23,13 @@ run: all
 	build/weft train examples/demo.toml
 	build/weft generate --model runs/demo/model --prompt "/// The " --tokens 300 --temperature 0.6
 
-test: configure
+# The package, to import from build/python.
+python: $(TESTERS)/bin/python
+	@scripts/install-packages extension
+	@$(MAKE) --no-print-directory configure CMAKE_FLAGS="$(CMAKE_FLAGS) $(WITH_PYTHON)"
+	cmake --build --preset release -j $(JOBS) --target weft_python
+
+test: python
 	@scripts/install-packages browser || echo "Without a browser, the report's page is not tested." >&2
 	cmake --build --preset release -j $(JOBS)
 	ctest --preset release -j $(JOBS)
@@ -30,17 +40,31 @@ test-asan:
 	cmake --build --preset asan -j $(JOBS)
 	ctest --preset asan -j $(JOBS)
 
+wheel: $(PACKAGERS)/bin/python
+	@scripts/install-packages build extension
+	rm -rf build-wheel/plain
+	$(PACKAGERS)/bin/python -m build --wheel --outdir build-wheel/plain -Cbuild-dir=build-wheel
+	PATH="$(PACKAGERS)/bin:$$PATH" auditwheel repair --exclude 'libmpi.so*' --wheel-dir dist build-wheel/plain/*.whl
+
+deb: all
+	@scripts/install-packages deb
+	cd build && cpack
+	mkdir -p dist && mv build/*.deb dist
+
+test-install:
+	scripts/test-install
+
 lint: $(LINTERS)/bin/python
-	@scripts/install-packages build bench lint
-	find src tests bench examples -name '*.h' -o -name '*.cpp' | xargs clang-format-14 --dry-run --Werror
+	@scripts/install-packages build bench lint extension
+	find src tests bench examples python -name '*.h' -o -name '*.cpp' | xargs clang-format-14 --dry-run --Werror
 	$(LINTERS)/bin/ruff check .
 	$(LINTERS)/bin/ruff format --check .
 	$(LINTERS)/bin/mypy
 	@cmake --preset lint >/dev/null
 	run-clang-tidy-14 -p build-lint -quiet -j $(JOBS) -config "$$(cat .clang-tidy)"
 
-conformance: all $(filter $(ENVIRONMENTS)/%,$(PYTHON))
-	$(PYTHON) -m pytest tests/conformance
+conformance: python $(filter $(ENVIRONMENTS)/%,$(PYTHON))
+	PYTHONPATH=$(CURDIR)/build/python $(PYTHON) -m pytest tests/conformance
 
 bench bench-net: CMAKE_FLAGS += -DWEFT_BENCH=ON
 bench: $(filter $(ENVIRONMENTS)/%,$(PYTHON))
@@ -59,9 +83,10 @@ bench-net:
 
 reference: all
 	build/weft --reference > docs/reference.md
+	build/weft --python-types > python/weft/_options.py
 
 clean:
-	rm -rf build build-asan build-lint
+	rm -rf build build-asan build-lint build-wheel dist
 
 $(ENVIRONMENTS)/%/bin/python: scripts/%.txt
 	@scripts/install-packages python
