@@ -74,6 +74,14 @@ TEST_F(Faults, ASignalSavesTheStepThatItMeetsWhoeverGetsIt) {
   }
 }
 
+TEST_F(Faults, ASignalSavesEvenIfItHasEndedTheReaderOfTheLog) {
+  shell(
+      fmt::format("mkfifo log; weft {} --ranks 2 --steps 9999999 --eval-every 1 --save-every 0 --out run 2>log & "
+                  "grep -q validation log; kill $!; wait",
+                  training));
+  EXPECT_EQ(weft("export run --out model")["step"], logged_steps());
+}
+
 TEST_F(Faults, ASecondSignalEndsAJobThatCannotSave) {
   const Outcome outcome =
       strike("--ranks 2 --save-every 3", "kill -STOP $2; while kill $job; do sleep 0.2; lives $job || break; done");

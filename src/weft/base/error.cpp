@@ -27,7 +27,7 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-void warn(std::string_view message) { fmt::print(stderr, "warning: {}\n", message); }
+void warn(std::string_view message) { std::fputs(fmt::format("warning: {}\n", message).c_str(), stderr); }
 
 std::string system_reason() { return std::generic_category().message(errno); }
 

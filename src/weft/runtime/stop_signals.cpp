@@ -13,8 +13,9 @@
 namespace weft {
 namespace {
 
-/// SIGXFSZ is ignored, so that a limit on file sizes gives an error with words.
-constexpr std::array handled_signals = {SIGINT, SIGTERM, SIGXFSZ};
+/// The last two are ignored. Ctrl-C also ends a `tee` that reads the log, which must not end the save, and a limit on
+/// file sizes should give an error with words.
+constexpr std::array handled_signals = {SIGINT, SIGTERM, SIGPIPE, SIGXFSZ};
 
 /// Wrappers such as `timeout` signal both the process and its group, and mean it once.
 constexpr std::chrono::milliseconds echo_time(50);
@@ -48,7 +49,7 @@ StopSignals::StopSignals() {
     // A shell starts its background jobs deaf to Ctrl-C, and they should stay so.
     if (earlier_[i].sa_handler == SIG_IGN) continue;
     struct sigaction action {};
-    action.sa_handler = handled_signals[i] == SIGXFSZ ? SIG_IGN : on_stop_signal;
+    action.sa_handler = handled_signals[i] == SIGINT || handled_signals[i] == SIGTERM ? on_stop_signal : SIG_IGN;
     action.sa_flags = SA_RESTART;
     sigaction(handled_signals[i], &action, nullptr);
   }

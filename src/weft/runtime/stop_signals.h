@@ -18,7 +18,7 @@ class StopSignals {
   bool received() const;
 
  private:
-  std::array<struct sigaction, 3> earlier_{};
+  std::array<struct sigaction, 4> earlier_{};
 };
 
 }  // namespace weft

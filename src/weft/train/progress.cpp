@@ -6,11 +6,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdio>
 
 namespace weft {
 namespace {
 
 constexpr std::string_view clear_line = "\r\033[K";
+
+/// A log that cannot be written is no reason to end a run.
+void print_progress(const std::string& text) { std::fputs(text.c_str(), stderr); }
 
 std::string format_duration(double seconds) {
   const int64_t whole = std::llround(seconds);
@@ -50,13 +54,13 @@ void Progress::show(const StepMetrics& metrics) {
     note(text);
     return;
   }
-  fmt::print(stderr, "{}{}", clear_line,
-             with_bar(text, static_cast<double>(metrics.step) / static_cast<double>(last_step_)));
+  print_progress(fmt::format("{}{}", clear_line,
+                             with_bar(text, static_cast<double>(metrics.step) / static_cast<double>(last_step_))));
   bar_is_open_ = true;
 }
 
 void Progress::note(std::string_view text) {
-  fmt::print(stderr, "{}{}\n", bar_is_open_ ? clear_line : "", text);
+  print_progress(fmt::format("{}{}\n", bar_is_open_ ? clear_line : "", text));
   bar_is_open_ = false;
 }
 

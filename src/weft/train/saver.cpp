@@ -80,6 +80,8 @@ void Saver::start(Content content) {
     write_s_ = seconds_after(begin);
   });
   if (communicator_.size() == 1) queue_commit();
+  constexpr size_t most_times = 100;
+  if (times_.size() == most_times) times_.erase(times_.begin());
   times_.push_back({.step = step, .wait_s = seconds_after(begin)});
 }
 

@@ -1,6 +1,7 @@
 #include "weft/train/train.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <nlohmann/json.hpp>
 
 #include "weft/base/error.h"
@@ -114,7 +115,7 @@ Json conclude(const TrainingPlan& plan, int64_t done, bool stopped) {
   if (stopped) result["stopped"] = true;
   if (config.no_save || done == 0) return result;
   const Checkpoint last(checkpoint_folder(out, done));
-  if (stopped) fmt::print(stderr, "saved {}; add --resume to go on\n", last.folder().string());
+  if (stopped) std::fprintf(stderr, "saved %s; add --resume to go on\n", last.folder().c_str());
   if (const auto best = read_run_state(last).best; best && fs::exists(checkpoint_folder(out, best->step))) {
     result["best_checkpoint"] = checkpoint_folder(out, best->step).string();
   }
