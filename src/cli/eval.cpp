@@ -15,8 +15,10 @@ Command eval_command() {
     if (!json) return fmt::print("loss {:.6f}\nperplexity {:.4f}\ntokens {}\n", loss, std::exp(loss), tokens);
     fmt::print("{}\n", dump_json({{"loss", loss}, {"perplexity", std::exp(loss)}, {"tokens", tokens}}));
   };
-  return {"eval", "Measure a model's loss on every token of some data but the first, in samples of --seq.",
-          input_options(*config, {"model", "tokenizer", "data", "field", "doc-mask", "seq", "threads"}), run};
+  return {"eval", "Measure a model's loss on text, or on the answers of chat data, in samples of --seq.",
+          input_options(*config, {"model", "tokenizer", "data", "field", "prompt-field", "response-field",
+                                  "chat-template", "token-cache", "doc-mask", "seq", "threads"}),
+          run};
 }
 
 }  // namespace weft

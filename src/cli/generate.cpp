@@ -1,18 +1,54 @@
 #include "weft/train/generate.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
+#include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "command.h"
+#include "weft/base/error.h"
 
 namespace weft {
+namespace {
+
+/// Returns the new text.
+std::string print_generation(const GenerateConfig& config, bool json) {
+  const Generation result = generate(config, [&](std::string_view piece) {
+    if (json) return;
+    fmt::print("{}", piece);
+    std::fflush(stdout);
+  });
+  const Json object = {{"prompt", config.prompt},
+                       {"text", result.text},
+                       {"prompt_tokens", result.prompt_tokens},
+                       {"tokens", result.tokens}};
+  fmt::print("{}\n", json ? dump_json(object) : "");
+  std::fflush(stdout);
+  return result.text;
+}
+
+void converse(GenerateConfig config) {
+  while (true) {
+    if (::isatty(STDIN_FILENO) != 0) fmt::print(stderr, "> ");
+    if (!std::getline(std::cin, config.prompt)) break;
+    if (config.prompt.ends_with('\r')) config.prompt.pop_back();
+    if (config.prompt.empty()) continue;
+    const std::string answer = print_generation(config, false);
+    config.history.insert(config.history.end(), {config.prompt, answer});
+  }
+  if (config.history.empty()) refuse("--chat: got no message; give one as --prompt, or on stdin");
+}
+
+}  // namespace
 
 Command generate_command() {
   const auto config = std::make_shared<GenerateConfig>();
-  Options options = input_options(*config, {"model", "tokenizer", "threads"});
+  Options options = input_options(*config, {"model", "tokenizer", "chat-template", "threads"});
   const Options more = {
-      {"prompt", "TEXT", &config->prompt, "The text to continue."},
+      {"prompt", "TEXT", &config->prompt, "The text to continue, or the message to answer."},
+      {"chat", "", &config->chat, "Answer through the chat template. Without --prompt, answer each line of stdin."},
+      {"system", "TEXT", &config->system, "The chat's system message."},
       {"tokens", "N", &config->tokens, "The most tokens to add. The end-of-text token stops it sooner.", 1, 1 << 24},
       {"temperature", "X", &config->sampling.temperature, "Divides the logits. 0 takes the likeliest token."},
       {"top-k", "N", &config->sampling.top_k, "Draw from the N likeliest tokens only. 0 for all."},
@@ -21,18 +57,15 @@ Command generate_command() {
   };
   options.insert(options.end(), more.begin(), more.end());
   const auto run = [config](bool json) {
-    const Generation result = generate(*config, [&](std::string_view piece) {
-      if (json) return;
-      fmt::print("{}", piece);
-      std::fflush(stdout);
-    });
-    const Json object = {{"prompt", config->prompt},
-                         {"text", result.text},
-                         {"prompt_tokens", result.prompt_tokens},
-                         {"tokens", result.tokens}};
-    fmt::print("{}\n", json ? dump_json(object) : "");
+    if (!config->chat || !config->prompt.empty()) {
+      print_generation(*config, json);
+    } else if (json) {
+      refuse("--chat --json: answers one message; give it as --prompt");
+    } else {
+      converse(*config);
+    }
   };
-  return {"generate", "Continue a prompt.", options, run};
+  return {"generate", "Continue a prompt, or chat.", options, run};
 }
 
 }  // namespace weft

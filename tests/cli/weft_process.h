@@ -30,9 +30,10 @@ class WeftTest : public testing::Test {
   }
 
   Outcome shell(const std::string& script) const {
-    const std::string command =
-        fmt::format("cd '{}' && export HF_HUB_OFFLINE=1 HF_HOME=hub PATH='{}':\"$PATH\" && ({}) >stdout 2>stderr",
-                    here.path().string(), fs::path(WEFT_BINARY).parent_path().string(), script);
+    const std::string command = fmt::format(
+        "cd '{}' && export HF_HUB_OFFLINE=1 HF_HOME=hub XDG_CACHE_HOME=.cache PATH='{}':\"$PATH\" && ({}) >stdout "
+        "2>stderr",
+        here.path().string(), fs::path(WEFT_BINARY).parent_path().string(), script);
     const int status = std::system(command.c_str());
     return {WEXITSTATUS(status), read_file(here / "stdout"), read_file(here / "stderr")};
   }

@@ -1,10 +1,14 @@
 #include "weft/data/corpus.h"
 
 #include <algorithm>
-#include <random>
+#include <utility>
 
 #include "weft/base/error.h"
+#include "weft/data/chat/chat_template.h"
+#include "weft/data/draft.h"
 #include "weft/data/indexed_dataset.h"
+#include "weft/data/readers/document_reader.h"
+#include "weft/data/token_cache.h"
 #include "weft/data/tokenize.h"
 
 namespace weft {
@@ -12,65 +16,92 @@ namespace {
 
 bool holds_tokens(const Source& source) { return source.kind == Source::Kind::tokens; }
 
-/// A hidden file that is removed with the object, unless it is published. What has mapped it can go on reading.
-class Draft {
+[[noreturn]] void refuse_empty(std::span<const Source> sources) {
+  refuse("{}: is empty, or all its records are empty or skipped; check the path and --field", describe(sources));
+}
+
+/// The files of a dataset, as they are written.
+class DatasetDraft {
  public:
-  explicit Draft(const fs::path& folder) : file(create_in(folder)) {}
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() { unlink(); }
+  DatasetDraft(const fs::path& folder, Draft::Naming naming)
+      : folder_(folder), tokens_(folder, naming), index_(folder, naming), mask_(folder, naming) {}
 
-  /// Once the name is gone, not even a killed process leaves the file behind.
-  void unlink() const {
+  DataCounts write(std::span<const Source> sources, const DataOptions& options, const Tokenizer& tokenizer) {
+    Draft lengths(folder_, Draft::nameless);
+    write_mask_header(mask_.file);
+    DataCounts counts = tokenize(sources, options, tokenizer, {tokens_.file, lengths.file, mask_.file});
+    write_index(index_.file, token_type(tokenizer), lengths.file);
+    is_chat_ = counts.trained_tokens > 0;
+    return counts;
+  }
+
+  void publish(const fs::path& prefix) {
+    for (Draft* draft : {&tokens_, &index_, &mask_}) draft->file.sync();
+    // Several files cannot be replaced at once. With the old index gone first, a crash cannot pair it with new tokens.
     std::error_code ignored;
-    fs::remove(file.path(), ignored);
+    fs::remove(index_path(prefix), ignored);
+    fs::remove(mask_path(prefix), ignored);
+    tokens_.publish(tokens_path(prefix));
+    if (is_chat_) mask_.publish(mask_path(prefix));
+    index_.publish(index_path(prefix));
+    sync_folder(folder_);
   }
 
-  void publish(const fs::path& path) const {
-    std::error_code error;
-    fs::rename(file.path(), path, error);
-    if (error) fail("{}: cannot write: {}; check the path and its permissions", path.string(), error.message());
+  TokenFile map(bool with_documents) const {
+    return map_indexed_dataset(tokens_.file, index_.file, is_chat_ ? &mask_.file : nullptr, with_documents);
   }
-
-  File file;
 
  private:
-  static File create_in(const fs::path& folder) {
-    std::error_code error;
-    fs::create_directories(folder, error);
-    if (error) refuse("{}: cannot create the folder: {}; choose another --out", folder.string(), error.message());
-    std::random_device random;
-    return File::create(folder / fmt::format(".weft-{:08x}{:08x}.partial", random(), random()));
-  }
+  fs::path folder_;
+  Draft tokens_, index_, mask_;
+  bool is_chat_ = false;
 };
 
-std::string describe(std::span<const Source> sources) {
-  const std::string first = sources.front().path.string();
-  return sources.size() == 1 ? first : fmt::format("{} and {} more files", first, sources.size() - 1);
+void report_counts(const DataCounts& counts, std::span<const Source> sources, const Tokenizer& tokenizer) {
+  warn_of_skips(counts.skips, sources);
+  if (counts.trained_tokens == 0 || own_chat_template(tokenizer)) return;
+  warn(
+      fmt::format("{}: has no chat template, so {} is written with plain `User:` and `Assistant:`; choose another with "
+                  "--chat-template",
+                  tokenizer.parts().name, describe(sources)));
 }
 
-[[noreturn]] void refuse_empty(std::span<const Source> sources) {
-  refuse("{}: is empty, or all its records are; check the path and --field", describe(sources));
-}
-
-TokenFile tokenize_to_scratch(std::span<const Source> sources, const DataOptions& options, const Tokenizer* tokenizer,
-                              const fs::path& scratch) {
-  if (tokenizer == nullptr) refuse("{}: text needs a tokenizer; give --tokenizer", describe(sources));
-  Draft tokens(scratch);
-  tokens.unlink();
-  Draft lengths(scratch);
-  lengths.unlink();
-  const DataCounts counts =
-      tokenize(sources, options, *tokenizer, tokens.file, options.with_documents ? &lengths.file : nullptr);
-  if (counts.skipped > 0) warn(fmt::format("{}: empty documents skipped: {}", describe(sources), counts.skipped));
-  TokenFile file{describe(sources) + ", tokenized", MappedFile(tokens.file), token_type(*tokenizer)};
-  if (options.with_documents) {
-    Draft index(scratch);
-    index.unlink();
-    write_index(index.file, file.type, lengths.file);
-    file.documents = open_document_starts(index.file);
+TokenFile cached_tokens(const TokenCacheEntry& entry, std::span<const Source> sources, const DataOptions& options,
+                        const Tokenizer& tokenizer, DataCounts& counts) {
+  const fs::path folder = entry.prefix().parent_path();
+  if (const std::optional<DataCounts> stored = entry.load()) {
+    counts = *stored;
+    fmt::print(stderr, "{}: tokens from the cache, {}\n", describe(sources), folder.string());
+  } else {
+    DatasetDraft draft(folder, Draft::named);
+    counts = draft.write(sources, options, tokenizer);
+    draft.publish(entry.prefix());
+    entry.store(counts);
   }
-  return file;
+  return open_indexed_dataset(entry.prefix(), options.with_documents);
+}
+
+TokenFile tokens_of_text(std::span<const Source> sources, const DataOptions& options, const Tokenizer& tokenizer,
+                         const fs::path& scratch, DataCounts& counts) {
+  if (const std::unique_ptr<TokenCacheEntry> entry = TokenCacheEntry::open(sources, options, tokenizer)) {
+    try {
+      return cached_tokens(*entry, sources, options, tokenizer, counts);
+    } catch (const InputError&) {
+      throw;
+    } catch (const Error& error) {
+      // The cache's disk may be full while the run's is not.
+      warn(fmt::format("{}; going on without the token cache", error.what()));
+    }
+  }
+  DatasetDraft draft(scratch, Draft::nameless);
+  counts = draft.write(sources, options, tokenizer);
+  return draft.map(options.with_documents);
+}
+
+void check_one_kind(const std::vector<TokenFile>& files) {
+  const auto text = std::ranges::find_if(files, [](const TokenFile& file) { return !file.mask && file.size() > 0; });
+  const auto chat = std::ranges::find_if(files, [](const TokenFile& file) { return file.mask.has_value(); });
+  if (text != files.end() && chat != files.end()) refuse_mix(text->name, chat->name);
 }
 
 /// The text to prepare. An earlier result in one of the folders is not part of it.
@@ -95,43 +126,43 @@ bool needs_tokenizer(const DataOptions& options) {
   return !std::all_of(sources.begin(), sources.end(), holds_tokens);
 }
 
-DataCounts prepare_dataset(const DataOptions& options, const Tokenizer& tokenizer, const fs::path& prefix) {
+DataCounts prepare_dataset(const DataOptions& options, const Tokenizer& tokenizer, const fs::path& prefix,
+                           const std::function<void(const DataCounts&)>& check) {
   if (!prefix.has_filename() || prefix.filename() == "." || prefix.filename() == "..") {
     refuse("{}: is a folder, but the output is a prefix of two file names; give one such as {}", prefix.string(),
            (prefix / "data").string());
   }
   const std::vector<Source> sources = list_text(options, prefix);
-  const fs::path folder = prefix.has_parent_path() ? prefix.parent_path() : ".";
-  Draft tokens(folder);
-  Draft lengths(folder);
-  lengths.unlink();
-  const DataCounts counts = tokenize(sources, options, tokenizer, tokens.file, &lengths.file);
+  DataOptions whole_documents = options;
+  whole_documents.with_documents = true;
+  DatasetDraft draft(prefix.has_parent_path() ? prefix.parent_path() : ".", Draft::named);
+  DataCounts counts = draft.write(sources, whole_documents, tokenizer);
+  report_counts(counts, sources, tokenizer);
   if (counts.documents == 0) refuse_empty(sources);
-  Draft index(folder);
-  write_index(index.file, token_type(tokenizer), lengths.file);
-  tokens.file.sync();
-  index.file.sync();
-  // Two files cannot be replaced at once. With the old index gone first, a crash cannot pair it with new tokens.
-  std::error_code ignored;
-  fs::remove(index_path(prefix), ignored);
-  tokens.publish(tokens_path(prefix));
-  index.publish(index_path(prefix));
-  sync_folder(folder);
+  if (check) check(counts);
+  draft.publish(prefix);
   return counts;
 }
 
-TokenStream open_token_stream(const DataOptions& options, const Tokenizer* tokenizer, const fs::path& scratch) {
+TokenStream open_token_stream(const DataOptions& options, const Tokenizer* tokenizer, const fs::path& scratch,
+                              bool* has_pairs) {
   const std::vector<Source> sources = list_sources(options.paths);
   std::vector<TokenFile> files;
   for (auto source = sources.begin(); source != sources.end();) {
     if (holds_tokens(*source)) {
       files.push_back(open_indexed_dataset(source++->path, options.with_documents));
-    } else {
-      const auto text_end = std::find_if(source, sources.end(), holds_tokens);
-      files.push_back(tokenize_to_scratch({source, text_end}, options, tokenizer, scratch));
-      source = text_end;
+      continue;
     }
+    const auto text_end = std::find_if(source, sources.end(), holds_tokens);
+    const std::span<const Source> text(std::exchange(source, text_end), text_end);
+    if (tokenizer == nullptr) refuse("{}: text needs a tokenizer; give --tokenizer", describe(text));
+    DataCounts counts;
+    files.push_back(tokens_of_text(text, options, *tokenizer, scratch, counts));
+    files.back().name = describe(text) + ", tokenized";
+    report_counts(counts, text, *tokenizer);
+    if (counts.has_pairs && has_pairs != nullptr) *has_pairs = true;
   }
+  check_one_kind(files);
   TokenStream stream(std::move(files));
   if (stream.size() == 0) refuse_empty(sources);
   return stream;

@@ -20,6 +20,11 @@ struct [[gnu::packed]] IndexHeader {
   uint64_t document_boundaries = 0;
 };
 
+struct MaskHeader {
+  char magic[8] = {'W', 'E', 'F', 'T', 'M', 'A', 'S', 'K'};
+  uint64_t version = 1;
+};
+
 fs::path with_extension(const fs::path& prefix, const char* lower, const char* upper) {
   const bool only_upper = !fs::exists(prefix.string() + lower) && fs::exists(prefix.string() + upper);
   return prefix.string() + (only_upper ? upper : lower);
@@ -77,11 +82,6 @@ uint64_t indexed_bytes(const File& index, const IndexHeader& header) {
   return end;
 }
 
-}  // namespace
-
-fs::path tokens_path(const fs::path& prefix) { return with_extension(prefix, ".bin", ".BIN"); }
-fs::path index_path(const fs::path& prefix) { return with_extension(prefix, ".idx", ".IDX"); }
-
 DocumentStarts open_document_starts(const File& index) {
   const IndexHeader header = read_header(index);
   const uint64_t starts = sizeof header + sizeof(int32_t) * header.sequences;
@@ -93,6 +93,23 @@ DocumentStarts open_document_starts(const File& index) {
            .token_bytes = static_cast<int64_t>(byte_size(header.type))}};
 }
 
+MappedFile map_mask(const File& mask, int64_t tokens) {
+  MaskHeader header;
+  mask.read_at(0, &header, sizeof header);
+  const char* problem = nullptr;
+  if (mask.size() != sizeof header + tokens) problem = "does not have a byte for each token";
+  if (header.version != MaskHeader().version) problem = "is of a version that this Weft does not know";
+  if (std::memcmp(header.magic, MaskHeader().magic, sizeof header.magic) != 0) problem = "is not a mask of chat data";
+  if (problem != nullptr) refuse("{}: {}; write the dataset again with `weft prepare`", mask.path().string(), problem);
+  return MappedFile(mask);
+}
+
+}  // namespace
+
+fs::path tokens_path(const fs::path& prefix) { return with_extension(prefix, ".bin", ".BIN"); }
+fs::path index_path(const fs::path& prefix) { return with_extension(prefix, ".idx", ".IDX"); }
+fs::path mask_path(const fs::path& prefix) { return with_extension(prefix, ".mask", ".MASK"); }
+
 TokenFile open_indexed_dataset(const fs::path& prefix, bool with_documents) {
   const File tokens = File::open(tokens_path(prefix));
   const std::string name = tokens.path().string();
@@ -101,6 +118,13 @@ TokenFile open_indexed_dataset(const fs::path& prefix, bool with_documents) {
            index_path(prefix).filename().string());
   }
   const File index = File::open(index_path(prefix));
+  if (!fs::exists(mask_path(prefix))) return map_indexed_dataset(tokens, index, nullptr, with_documents);
+  const File mask = File::open(mask_path(prefix));
+  return map_indexed_dataset(tokens, index, &mask, with_documents);
+}
+
+TokenFile map_indexed_dataset(const File& tokens, const File& index, const File* mask, bool with_documents) {
+  const std::string name = tokens.path().string();
   const IndexHeader header = read_header(index);
   if (const uint64_t expected = indexed_bytes(index, header); tokens.size() != expected) {
     refuse(
@@ -109,8 +133,14 @@ TokenFile open_indexed_dataset(const fs::path& prefix, bool with_documents) {
         name, tokens.size(), expected);
   }
   TokenFile file{name, MappedFile(tokens), header.type};
-  if (with_documents) file.documents = open_document_starts(index);
+  if (with_documents || mask != nullptr) file.documents = open_document_starts(index);
+  if (mask != nullptr) file.mask = map_mask(*mask, file.size());
   return file;
+}
+
+void write_mask_header(File& mask) {
+  const MaskHeader header;
+  mask.write(&header, sizeof header);
 }
 
 void write_index(File& index, TokenType type, const File& lengths) {

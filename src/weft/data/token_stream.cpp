@@ -65,6 +65,19 @@ void TokenStream::read(int64_t start, std::span<int32_t> into) const {
   }
 }
 
+bool TokenStream::is_chat() const {
+  return std::ranges::any_of(files_, [](const TokenFile& file) { return file.mask.has_value(); });
+}
+
+void TokenStream::read_trained(int64_t start, std::span<uint8_t> into) const {
+  if (into.empty()) return;
+  const size_t file = std::upper_bound(starts_.begin(), starts_.end(), start) - starts_.begin() - 1;
+  const MappedFile& mask = *files_[file].mask;
+  const size_t offset = mask.bytes().size() - (starts_[file + 1] - start);
+  std::copy_n(mask.bytes().begin() + offset, into.size(), into.begin());
+  mask.release(offset, into.size());
+}
+
 void TokenStream::prefetch(int64_t start, int64_t count) const {
   for (size_t file = std::upper_bound(starts_.begin(), starts_.end(), start) - starts_.begin() - 1;
        file < files_.size() && starts_[file] < start + count; ++file) {

@@ -31,8 +31,10 @@ struct TokenFile {
   std::string name;
   MappedFile mapping;
   TokenType type;
-  /// Only if they were asked for.
+  /// Only if they were asked for, or if it is chat data.
   std::optional<DocumentStarts> documents;
+  /// Of chat data. It ends with a byte for each token.
+  std::optional<MappedFile> mask;
 
   int64_t size() const { return static_cast<int64_t>(mapping.bytes().size() / byte_size(type)); }
   /// Tokens that have been read would otherwise count as the process's memory, up to the whole file.
@@ -50,6 +52,10 @@ class TokenStream {
   int64_t size() const { return starts_.back(); }
   /// Copies the tokens from `start` on, which must all exist. Allocates nothing.
   void read(int64_t start, std::span<int32_t> into) const;
+  /// Whether its documents are chat examples.
+  bool is_chat() const;
+  /// Of chat data: for each token of one example, 0 unless it is trained on. Allocates nothing.
+  void read_trained(int64_t start, std::span<uint8_t> into) const;
   /// Has the system load these tokens in the background.
   void prefetch(int64_t start, int64_t count) const;
   /// Where the first document after `token` starts, or the size. The files must have their documents.

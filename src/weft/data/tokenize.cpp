@@ -1,12 +1,14 @@
 #include "weft/data/tokenize.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
 
 #include "weft/base/error.h"
+#include "weft/data/chat/answer_finder.h"
 #include "weft/data/readers/document_reader.h"
-#include "weft/data/tokenizer/encoder.h"
+#include "weft/data/tokenizer/range_marker.h"
 
 namespace weft {
 namespace {
@@ -19,6 +21,8 @@ struct Passage {
   std::string text;
   Piece::Place place;
   bool ends_document;
+  /// In place of text.
+  std::optional<Conversation> conversation;
 };
 
 /// Cuts long documents into passages.
@@ -32,7 +36,8 @@ class PassageReader {
     for (size_t bytes = 0; bytes < batch_bytes;) {
       std::optional<Passage> passage = next();
       if (!passage) break;
-      bytes += batch.emplace_back(std::move(*passage)).text.size();
+      bytes += passage->conversation ? passage->conversation->bytes : passage->text.size();
+      batch.push_back(std::move(*passage));
     }
     return batch;
   }
@@ -45,20 +50,20 @@ class PassageReader {
         if (const std::optional<size_t> cut = cuts_.find(text_, searched_)) return take(*cut, false);
       } else if (std::exchange(has_end_, false)) {
         return take(text_.size(), true);
-      } else if (!read_more()) {
-        return std::nullopt;
+      } else {
+        std::optional<DocumentReader::Fragment> fragment = documents_.next();
+        if (!fragment) return std::nullopt;
+        if (fragment->conversation) return Passage{.conversation = std::move(fragment->conversation)};
+        append(*fragment);
       }
     }
   }
 
-  bool read_more() {
-    const std::optional<DocumentReader::Fragment> fragment = documents_.next();
-    if (!fragment) return false;
+  void append(const DocumentReader::Fragment& fragment) {
     text_.erase(0, taken_);
     searched_ -= std::exchange(taken_, 0);
-    text_ += fragment->text;
-    has_end_ = fragment->ends_document;
-    return true;
+    text_ += fragment.text;
+    has_end_ = fragment.ends_document;
   }
 
   Passage take(size_t end, bool ends_document) {
@@ -80,21 +85,26 @@ class PassageReader {
 
 struct EncodedBatch {
   std::vector<int32_t> ids;
-  /// The positions in `ids` that follow an end of text.
+  /// Of chat data, one for each id.
+  std::vector<uint8_t> trained;
+  /// The positions in `ids` that follow a document.
   std::vector<size_t> document_ends;
 };
 
 class BatchWriter {
  public:
-  BatchWriter(TokenType type, File& tokens, File* lengths) : type_(type), tokens_(tokens), lengths_(lengths) {}
+  BatchWriter(TokenType type, TokenOutput output, bool keeps_documents)
+      : type_(type), output_(output), keeps_documents_(keeps_documents) {}
 
   void write(const EncodedBatch& batch) {
     if (type_ == TokenType::u16) {
-      append(tokens_, std::vector<uint16_t>(batch.ids.begin(), batch.ids.end()));
+      append(output_.tokens, std::vector<uint16_t>(batch.ids.begin(), batch.ids.end()));
     } else {
-      append(tokens_, batch.ids);
+      append(output_.tokens, batch.ids);
     }
-    if (lengths_ != nullptr) append(*lengths_, document_lengths(batch));
+    append(output_.lengths, document_lengths(batch));
+    append(output_.mask, batch.trained);
+    counts_.trained_tokens += std::ranges::count(batch.trained, 1);
     counts_.documents += std::ssize(batch.document_ends);
     counts_.tokens += std::ssize(batch.ids);
   }
@@ -111,7 +121,8 @@ class BatchWriter {
     std::vector<int32_t> lengths;
     for (const size_t end_in_batch : batch.document_ends) {
       const int64_t end = counts_.tokens + static_cast<int64_t>(end_in_batch);
-      const int64_t length = end - std::exchange(document_start_, end);
+      int64_t length = end - std::exchange(document_start_, end);
+      for (; length > INT32_MAX && !keeps_documents_; length -= INT32_MAX) lengths.push_back(INT32_MAX);
       if (length > INT32_MAX) {
         refuse("document {} has {} tokens, more than Megatron's index can count; split it into several files",
                counts_.documents + lengths.size() + 1, length);
@@ -122,8 +133,8 @@ class BatchWriter {
   }
 
   TokenType type_;
-  File& tokens_;
-  File* lengths_;
+  TokenOutput output_;
+  bool keeps_documents_;
   DataCounts counts_;
   int64_t document_start_ = 0;
 };
@@ -131,8 +142,8 @@ class BatchWriter {
 /// Each thread reads a batch, encodes it while others read, and writes it when its turn comes.
 class TokenizingJob {
  public:
-  TokenizingJob(PassageReader& reader, BatchWriter& writer, const TokenizerParts& parts, int32_t end_of_text)
-      : reader_(reader), writer_(writer), parts_(parts), end_of_text_(end_of_text) {}
+  TokenizingJob(PassageReader& reader, BatchWriter& writer, const Tokenizer& tokenizer)
+      : reader_(reader), writer_(writer), tokenizer_(tokenizer) {}
 
   void run(int threads) {
     {
@@ -146,11 +157,12 @@ class TokenizingJob {
  private:
   void work() {
     try {
-      Encoder encoder(parts_);
+      Encoder encoder(tokenizer_.parts());
+      RangeMarker marker(tokenizer_.parts(), encoder);
       EncodedBatch encoded;
       std::vector<Passage> batch;
       for (int64_t turn = read(batch); !batch.empty(); turn = read(batch)) {
-        encode(batch, encoder, encoded);
+        encode(batch, encoder, marker, encoded);
         if (!write(turn, encoded)) return;
       }
     } catch (...) {
@@ -165,19 +177,35 @@ class TokenizingJob {
     const std::lock_guard lock(read_mutex_);
     // This stays false if the reader throws, so that no thread reads on past the error.
     if (std::exchange(can_read_, false)) batch = reader_.next_batch();
+    // Text must not fail for a template that it never uses.
+    if (!batch.empty() && batch[0].conversation && !answers_) answers_.emplace(tokenizer_);
     can_read_ = !batch.empty();
     return batches_read_++;
   }
 
-  void encode(const std::vector<Passage>& batch, Encoder& encoder, EncodedBatch& encoded) const {
+  void encode(const std::vector<Passage>& batch, Encoder& encoder, RangeMarker& marker, EncodedBatch& encoded) const {
     encoded.ids.clear();
+    encoded.trained.clear();
     encoded.document_ends.clear();
     for (const Passage& passage : batch) {
-      encoder.encode({passage.text, passage.place}, encoded.ids);
-      if (!passage.ends_document) continue;
-      encoded.ids.push_back(end_of_text_);
+      if (passage.conversation) {
+        const ChatText chat = answers_->render(*passage.conversation);
+        marker.encode(chat.text, chat.answers, encoded.ids, encoded.trained);
+      } else {
+        encoder.encode({passage.text, passage.place}, encoded.ids);
+        if (!passage.ends_document) continue;
+        encoded.ids.push_back(end_of_text());
+      }
       encoded.document_ends.push_back(encoded.ids.size());
     }
+  }
+
+  int32_t end_of_text() const {
+    if (const std::optional<int32_t> id = tokenizer_.end_of_text()) return *id;
+    refuse(
+        "{}: names no end-of-text token to put after each document; set \"eos_token\" in a tokenizer_config.json "
+        "beside tokenizer.json",
+        tokenizer_.parts().name);
   }
 
   /// Returns false if another thread has failed.
@@ -193,8 +221,8 @@ class TokenizingJob {
 
   PassageReader& reader_;
   BatchWriter& writer_;
-  const TokenizerParts& parts_;
-  int32_t end_of_text_;
+  const Tokenizer& tokenizer_;
+  std::optional<AnswerFinder> answers_;
 
   std::mutex read_mutex_;
   bool can_read_ = true;
@@ -213,20 +241,14 @@ TokenType token_type(const Tokenizer& tokenizer) {
 }
 
 DataCounts tokenize(std::span<const Source> sources, const DataOptions& options, const Tokenizer& tokenizer,
-                    File& tokens, File* lengths) {
-  const std::optional<int32_t> end_of_text = tokenizer.end_of_text();
-  if (!end_of_text) {
-    refuse(
-        "{}: names no end-of-text token to put after each document; set \"eos_token\" in a tokenizer_config.json "
-        "beside tokenizer.json",
-        tokenizer.parts().name);
-  }
-  DocumentReader documents(sources, options.field);
+                    TokenOutput output) {
+  DocumentReader documents(sources, options.fields);
   PassageReader passages(documents, tokenizer.parts());
-  BatchWriter writer(token_type(tokenizer), tokens, lengths);
-  TokenizingJob(passages, writer, tokenizer.parts(), *end_of_text).run(options.threads);
+  BatchWriter writer(token_type(tokenizer), output, options.with_documents);
+  TokenizingJob(passages, writer, tokenizer).run(options.threads);
   DataCounts counts = writer.counts();
-  counts.skipped = documents.skipped();
+  counts.has_pairs = documents.has_pairs();
+  counts.skips = documents.skips();
   return counts;
 }
 

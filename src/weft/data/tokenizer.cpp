@@ -58,7 +58,8 @@ Tokenizer Tokenizer::load(const fs::path& file, std::optional<int32_t> model_end
   return Tokenizer(parse_tokenizer(file, std::move(files), model_end_of_text));
 }
 
-Tokenizer::Tokenizer(TokenizerParts&& parts) : parts_(std::make_shared<const TokenizerParts>(std::move(parts))) {}
+Tokenizer::Tokenizer(TokenizerParts&& parts)
+    : parts_(std::make_shared<const TokenizerParts>(std::move(parts))), files_(parts_, &parts_->files) {}
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
   if (const size_t valid = scan_utf8(text).valid; valid < text.size()) {
@@ -87,7 +88,15 @@ int32_t Tokenizer::vocab_size() const { return static_cast<int32_t>(parts_->deco
 
 std::optional<int32_t> Tokenizer::end_of_text() const { return parts_->end_of_text; }
 
-const std::map<std::string, std::string>& Tokenizer::files() const { return parts_->files; }
+const std::map<std::string, std::string>& Tokenizer::files() const { return *files_; }
+
+Tokenizer Tokenizer::with_chat_template(std::string source) const {
+  const auto files = std::make_shared<std::map<std::string, std::string>>(*files_);
+  (*files)["chat_template.jinja"] = std::move(source);
+  Tokenizer result = *this;
+  result.files_ = files;
+  return result;
+}
 
 std::string StreamDecoder::push(int32_t id) {
   if (id < 0 || id >= tokenizer_.vocab_size()) return {};

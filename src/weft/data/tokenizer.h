@@ -36,6 +36,8 @@ class Tokenizer {
   std::optional<int32_t> end_of_text() const;
   /// By name, the files that go into a model's folder.
   const std::map<std::string, std::string>& files() const;
+  /// With this as its chat_template.jinja.
+  Tokenizer with_chat_template(std::string source) const;
 
   /// For the rest of this folder.
   const TokenizerParts& parts() const { return *parts_; }
@@ -44,6 +46,7 @@ class Tokenizer {
   explicit Tokenizer(TokenizerParts&& parts);
 
   std::shared_ptr<const TokenizerParts> parts_;
+  std::shared_ptr<const std::map<std::string, std::string>> files_;
 };
 
 /// Decodes token by token, and holds back a character until all its bytes have come. Push the prompt's tokens too:

@@ -2,26 +2,88 @@
 
 #include <fmt/ranges.h>
 
-#include "weft/data/corpus.h"
+#include <algorithm>
+#include <cmath>
+
+#include "weft/base/error.h"
+#include "weft/base/text.h"
+#include "weft/data/token_cache.h"
 
 namespace weft {
 
-Dataset::Dataset(const std::vector<std::string>& paths, const InputConfig& config, int64_t threads, ModelSource& source,
-                 const fs::path& scratch)
-    : name_(fmt::format("{}", fmt::join(paths, " "))), doc_mask_(config.doc_mask) {
-  const DataOptions options{{paths.begin(), paths.end()}, config.field, static_cast<int>(threads), config.doc_mask};
-  const Tokenizer* tokenizer = needs_tokenizer(options) ? &source.need_tokenizer() : nullptr;
-  stream_ = std::make_shared<TokenStream>(open_token_stream(options, tokenizer, scratch));
-  stream_->check_ids(source.model.vocab);
+DataOptions data_options(const std::vector<std::string>& paths, const InputConfig& config, int64_t threads) {
+  if (config.prompt_field.empty() != config.response_field.empty()) {
+    refuse("--prompt-field, --response-field: only one is given; give both");
+  }
+  if (!config.prompt_field.empty() && config.prompt_field == config.response_field) {
+    refuse("--prompt-field, --response-field: are both {}; name two fields", config.prompt_field);
+  }
+  fs::path cache = config.token_cache.empty() ? default_token_cache() : fs::path(config.token_cache);
+  if (lower_case(config.token_cache) == "off") cache.clear();
+  return {.paths = {paths.begin(), paths.end()},
+          .fields = {config.field, config.prompt_field, config.response_field},
+          .threads = static_cast<int>(threads),
+          .with_documents = config.doc_mask,
+          .cache = cache};
 }
 
-Samples Dataset::samples(int64_t first, int64_t count, int64_t seq) const {
+void DataKinds::check_options(const InputConfig& config) const {
+  if (!config.prompt_field.empty() && !has_pairs) {
+    refuse("--prompt-field {} --response-field {}: no file's first record has these; correct them, or drop them",
+           config.prompt_field, config.response_field);
+  }
+  if (!config.chat_template.empty() && !has_chat)
+    refuse("--chat-template: is for chat data, but --data is text; drop it");
+}
+
+Dataset::Dataset(const DataOptions& options, ModelSource& source, fs::path scratch, DataKinds& kinds)
+    : scratch_(std::move(scratch)), doc_mask_(options.with_documents) {
+  const std::vector<std::string> paths(options.paths.begin(), options.paths.end());
+  name_ = fmt::format("{}", fmt::join(paths, " "));
+  const Tokenizer* tokenizer = needs_tokenizer(options) ? &source.need_tokenizer() : nullptr;
+  stream_ = std::make_shared<TokenStream>(open_token_stream(options, tokenizer, scratch_, &kinds.has_pairs));
+  stream_->check_ids(source.model.vocab);
+  kinds.has_chat |= stream_->is_chat();
+}
+
+int64_t Dataset::start_of_last(double fraction) const {
+  const auto share = [&](int64_t count, int64_t least) {
+    return std::max<int64_t>(least, std::llround(fraction * static_cast<double>(count)));
+  };
+  if (!stream_->is_chat()) return std::max<int64_t>(0, size() - share(size(), 2));
+  int64_t examples = 0, start = 0;
+  for (int64_t at = 0; at < size(); at = stream_->next_document(at)) ++examples;
+  for (int64_t kept = examples - share(examples, 1); kept > 0; --kept) start = stream_->next_document(start);
+  return start;
+}
+
+Samples Dataset::samples(int64_t begin, int64_t end, int64_t seq) const {
+  if (begin == end) return {};
+  if (stream_->is_chat()) return pack(begin, end, seq, false).samples;
   const auto stream = stream_;
-  Tokens tokens{[stream, first](int64_t at, std::span<int32_t> into) { stream->read(first + at, into); }, count};
+  Tokens tokens{[stream, begin](int64_t at, std::span<int32_t> into) { stream->read(begin + at, into); }, end - begin};
   if (doc_mask_)
-    tokens.next_document = [stream, first](int64_t at) { return stream->next_document(first + at) - first; };
-  tokens.prefetch = [stream, first](int64_t at, int64_t length) { stream->prefetch(first + at, length); };
+    tokens.next_document = [stream, begin](int64_t at) { return stream->next_document(begin + at) - begin; };
+  tokens.prefetch = [stream, begin](int64_t at, int64_t length) { stream->prefetch(begin + at, length); };
   return text_samples(std::move(tokens), seq);
+}
+
+Packing Dataset::pack(int64_t begin, int64_t end, int64_t seq, bool keeps_order) const {
+  Packing packing = pack_examples(stream_, begin, end, {seq, keeps_order, scratch_});
+  const std::string place = begin > 0 ? name_ + ", held out" : name_;
+  const std::string cure = fmt::format("--seq {} holds them all", packing.needed_seq);
+  if (packing.needed_seq == 0)
+    refuse("{}: has no token to train on; check the answers with `weft prepare --show`", place);
+  if (packing.examples == 0) refuse("{}: no example reaches its answer within --seq {}; {}", place, seq, cure);
+  if (packing.cut > 0) {
+    warn(
+        fmt::format("{}: examples cut short, as they are longer than --seq {}: {}; {}", place, seq, packing.cut, cure));
+  }
+  if (packing.skipped > 0) {
+    warn(fmt::format("{}: examples skipped, as their answer starts after --seq {}: {}; {}", place, seq, packing.skipped,
+                     cure));
+  }
+  return packing;
 }
 
 }  // namespace weft

@@ -4,28 +4,43 @@
 #include <string>
 #include <vector>
 
-#include "weft/data/samples.h"
-#include "weft/data/token_stream.h"
+#include "weft/data/chat/packing.h"
+#include "weft/data/corpus.h"
 #include "weft/train/model_source.h"
 
 namespace weft {
 
-/// Data paths, read as one.
+/// Refuses fields that contradict each other.
+DataOptions data_options(const std::vector<std::string>& paths, const InputConfig& config, int64_t threads);
+
+/// What the data of one command turned out to be, to refuse the options that had no effect.
+struct DataKinds {
+  bool has_chat = false;
+  bool has_pairs = false;
+
+  void check_options(const InputConfig& config) const;
+};
+
+/// Data paths, read as one stream of text or of chat examples. Places in it are counted in tokens.
 class Dataset {
  public:
-  /// Tokenizes what is text, in files under `scratch`, and checks every id against the model's vocabulary.
-  Dataset(const std::vector<std::string>& paths, const InputConfig& config, int64_t threads, ModelSource& source,
-          const fs::path& scratch);
+  /// Tokenizes what is not yet tokens, checks every id against the model's vocabulary, and adds to `kinds`.
+  Dataset(const DataOptions& options, ModelSource& source, fs::path scratch, DataKinds& kinds);
 
   const std::string& name() const { return name_; }
   const TokenStream& stream() const { return *stream_; }
   int64_t size() const { return stream_->size(); }
 
-  /// Of `count` tokens, from `first` on.
-  Samples samples(int64_t first, int64_t count, int64_t seq) const;
+  /// Where its last `fraction` starts: of the tokens, at least 2, or of the examples, at least 1.
+  int64_t start_of_last(double fraction) const;
+  /// Text is cut into samples, and chat is packed.
+  Samples samples(int64_t begin, int64_t end, int64_t seq) const;
+  /// Of chat. Warns of examples that do not fit, and refuses if none does.
+  Packing pack(int64_t begin, int64_t end, int64_t seq, bool keeps_order) const;
 
  private:
   std::string name_;
+  fs::path scratch_;
   std::shared_ptr<const TokenStream> stream_;
   bool doc_mask_;
 };

@@ -36,8 +36,11 @@ Evaluation evaluate(const InputConfig& config) {
   ModelSource source = open_model(config, Weights::required);
   const int64_t longest = source.resolve_seq(config.seq);
   const int64_t threads = config.threads.value_or(default_cpu_threads(1));
-  const Dataset dataset(config.data, config, threads, source, fs::temp_directory_path());
-  const int64_t tokens = dataset.stream().size();
+  source.use_chat_template(config.chat_template);
+  DataKinds kinds;
+  const Dataset dataset(data_options(config.data, config, threads), source, fs::temp_directory_path(), kinds);
+  kinds.check_options(config);
+  const int64_t tokens = dataset.size();
   if (tokens < 2) refuse("{}: has {} tokens, so nothing to predict; give more text", config.data[0], tokens);
 
   const int64_t seq = std::min(longest, tokens - 1);

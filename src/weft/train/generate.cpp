@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "weft/base/error.h"
 #include "weft/base/random.h"
+#include "weft/base/utf8.h"
 #include "weft/compile/generation.h"
+#include "weft/data/chat/chat_template.h"
 #include "weft/train/memory.h"
 #include "weft/train/model_source.h"
 #include "weft/train/rank.h"
@@ -17,9 +20,29 @@ namespace {
 
 constexpr int64_t most_prefill_tokens = 256;
 
+/// The template writes the special tokens itself, so none is added.
+std::vector<int32_t> encode_chat(const GenerateConfig& config, const Tokenizer& tokenizer) {
+  Json messages = Json::array();
+  const auto add = [&](const char* role, const std::string& text) {
+    if (scan_utf8(text).valid < text.size()) refuse("the {} message is not UTF-8; convert it to UTF-8", role);
+    messages.push_back({{"role", role}, {"content", text}});
+  };
+  if (!config.system.empty()) add("system", config.system);
+  for (size_t i = 0; i < config.history.size(); ++i) add(i % 2 == 0 ? "user" : "assistant", config.history[i]);
+  add("user", config.prompt);
+  if (config.history.empty() && !own_chat_template(tokenizer)) {
+    warn(
+        fmt::format("{}: has no chat template, so plain `User:` and `Assistant:` are used; choose another with "
+                    "--chat-template",
+                    config.model));
+  }
+  return tokenizer.encode(ChatTemplate(tokenizer).render(messages, nullptr, true).text);
+}
+
 std::vector<int32_t> encode_prompt(const GenerateConfig& config, ModelSource& source) {
   const Model& model = source.model;
-  std::vector<int32_t> ids = source.need_tokenizer().encode_prompt(config.prompt);
+  const Tokenizer& tokenizer = source.need_tokenizer();
+  std::vector<int32_t> ids = config.chat ? encode_chat(config, tokenizer) : tokenizer.encode_prompt(config.prompt);
   // In training, a document follows the end of the one before.
   if (const std::vector<int32_t> stops = source.stop_tokens(); ids.empty() && !stops.empty()) ids = {stops.back()};
   if (ids.empty()) refuse("--prompt: is empty, and the model has no token that starts a text; give one");
@@ -71,10 +94,16 @@ int32_t sample_token(std::span<const float> logits, const Sampling& sampling, do
 }
 
 Generation generate(const GenerateConfig& config, const std::function<void(std::string_view)>& show) {
+  if (!config.chat && !(config.system.empty() && config.chat_template.empty())) {
+    refuse("{}: is only for a chat; add --chat, or drop it", config.system.empty() ? "--chat-template" : "--system");
+  }
   ModelSource source = open_model(config, Weights::required);
+  source.use_chat_template(config.chat_template);
   Generation result{encode_prompt(config, source)};
   const std::span<const int32_t> prompt = result.prompt_tokens;
-  const std::vector<int32_t> stops = source.stop_tokens();
+  std::vector<int32_t> stops = source.stop_tokens();
+  // A base model's files do not name the token that its template ends a turn with.
+  if (config.chat) stops.push_back(ChatTemplate(*source.tokenizer).end_of_turn().value_or(-1));
 
   // Prefill takes all but the prompt's last token, in equal chunks. The last chunk overlaps the one before.
   const int64_t known = std::ssize(prompt) - 1;
@@ -90,8 +119,10 @@ Generation generate(const GenerateConfig& config, const std::function<void(std::
   }
 
   StreamDecoder decoder(*source.tokenizer);
-  for (const int32_t id : prompt) decoder.push(id);
-  show(config.prompt);
+  if (!config.chat) {
+    for (const int32_t id : prompt) decoder.push(id);
+    show(config.prompt);
+  }
   const auto emit = [&](const std::string& piece) {
     result.text += piece;
     show(piece);

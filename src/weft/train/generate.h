@@ -19,6 +19,11 @@ struct Sampling {
 
 struct GenerateConfig : InputConfig {
   std::string prompt;
+  /// Whether the prompt is a user's message, to be answered.
+  bool chat = false;
+  std::string system;
+  /// No option. The messages before the prompt: the user's and the assistant's in turn.
+  std::vector<std::string> history;
   int64_t tokens = 100;
   Sampling sampling;
   int64_t seed = 0;
@@ -34,7 +39,7 @@ struct Generation {
 /// `uniform` is a random number in [0, 1).
 int32_t sample_token(std::span<const float> logits, const Sampling& sampling, double uniform);
 
-/// `show` gets the prompt, and then the new text piece by piece.
+/// `show` gets the prompt, unless it is a chat, and then the new text piece by piece.
 Generation generate(const GenerateConfig& config, const std::function<void(std::string_view)>& show);
 
 }  // namespace weft

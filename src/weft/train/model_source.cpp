@@ -8,6 +8,7 @@
 #include "weft/base/hash.h"
 #include "weft/base/text.h"
 #include "weft/checkpoint/hub.h"
+#include "weft/data/chat/chat_template.h"
 #include "weft/models/presets.h"
 
 namespace weft {
@@ -124,6 +125,10 @@ const Tokenizer& ModelSource::need_tokenizer() {
                     model.config.place(), model.vocab));
   }
   return *tokenizer;
+}
+
+void ModelSource::use_chat_template(const std::string& path) {
+  if (!path.empty()) tokenizer = with_chat_template_file(need_tokenizer(), path);
 }
 
 std::vector<int32_t> ModelSource::stop_tokens() const {

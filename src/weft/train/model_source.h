@@ -27,6 +27,8 @@ struct ModelSource {
   /// Falls back on bytes, with a warning if the vocabulary is another. Refuses if the weights came with a tokenizer
   /// in a form that Weft does not read.
   const Tokenizer& need_tokenizer();
+  /// Gives the tokenizer the template in this file, if one is named.
+  void use_chat_template(const std::string& path);
   /// The tokens that end generation.
   std::vector<int32_t> stop_tokens() const;
   /// config.json, and the other small files that belong with the weights.

@@ -63,9 +63,14 @@ Options input_options(InputConfig& config, const std::vector<std::string>& names
       {.name = "data",
        .placeholder = "PATH...",
        .target = &config.data,
-       .help = "Text, JSONL, gzip or zstd of these, folders, or Megatron prefixes.",
+       .help = "Text, JSONL of text or of chat, gzip or zstd of these, folders, or Megatron prefixes.",
        .required = true},
-      {"field", "KEY", &config.field, "Where a JSONL record has its text."},
+      {"field", "KEY", &config.field, "Where a JSONL record has its text, or its list of messages."},
+      {"prompt-field", "KEY", &config.prompt_field, "For chat data in two fields: the one with the user's prompt."},
+      {"response-field", "KEY", &config.response_field, "The one with the answer, which alone is trained on."},
+      {"chat-template", "FILE", &config.chat_template, "A Jinja chat template, in place of the tokenizer's own."},
+      {"token-cache", "DIR|off", &config.token_cache,
+       "Where tokenized data is kept for later runs. Default: weft/tokens in $XDG_CACHE_HOME or ~/.cache."},
       {"doc-mask", "", &config.doc_mask, "Keep attention inside each document, and restart positions with it."},
       {"seq", "N", &config.seq, "Tokens in a sample. Default: the model's context, up to 1024.", 1, most_samples},
       {"threads", "N", &config.threads, "Threads of each rank. Default: its share of the cores.", 1, 1024},
@@ -84,7 +89,8 @@ Option export_dtype_option(std::string& target) {
 }
 
 Options train_options(TrainConfig& config) {
-  Options options = input_options(config, {"model", "tokenizer", "data", "field", "doc-mask", "seq", "threads"});
+  Options options = input_options(config, {"model", "tokenizer", "data", "field", "prompt-field", "response-field",
+                                           "chat-template", "token-cache", "doc-mask", "seq", "threads"});
   const auto choice = [](const char* name, std::string& target, const char* help, std::vector<std::string> choices) {
     return Option{.name = name, .placeholder = "NAME", .target = &target, .help = help, .choices = std::move(choices)};
   };

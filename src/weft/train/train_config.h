@@ -15,6 +15,9 @@ struct InputConfig {
   std::string tokenizer;
   std::vector<std::string> data;
   std::string field = "text";
+  std::string prompt_field, response_field;
+  std::string chat_template;
+  std::string token_cache;
   bool doc_mask = false;
   std::optional<int64_t> seq;
   std::optional<int64_t> threads;

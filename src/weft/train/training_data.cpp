@@ -7,6 +7,7 @@
 
 #include "weft/base/error.h"
 #include "weft/base/random.h"
+#include "weft/data/chat/chat_template.h"
 #include "weft/data/readers/sources.h"
 #include "weft/train/dataset.h"
 
@@ -14,32 +15,29 @@ namespace weft {
 namespace {
 
 /// A resumed run would read its own files as data.
-void check_out_is_no_data(const fs::path& out, const std::vector<std::string>& paths) {
+void check_is_no_data(std::string_view option, const fs::path& out, const std::vector<std::string>& paths) {
   for (const std::string& path : paths) {
     if (!fs::is_directory(path)) continue;
-    const fs::path inside = fs::canonical(out).lexically_relative(fs::canonical(path));
+    const fs::path inside = fs::weakly_canonical(fs::absolute(out)).lexically_relative(fs::canonical(path));
     // Readers pass over hidden folders, and ".." leads outside.
     const auto is_unread = [](const fs::path& part) { return part != "." && part.string().starts_with('.'); };
     if (std::any_of(inside.begin(), inside.end(), is_unread)) continue;
-    refuse("--out {}: lies in the data folder {}; name a folder outside it", out.string(), path);
+    refuse("{} {}: lies in the data folder {}; name a folder outside it", option, out.string(), path);
   }
 }
 
 /// All of --data, or one source of a blend.
 struct Ingredient {
-  double weight;
   Samples training, held_out;
-  int64_t tokens;
-  uint64_t fingerprint;
+  int64_t tokens = 0;
+  uint64_t fingerprint = 0;
+  /// Of chat, and their trained tokens.
+  int64_t examples = 0, targets = 0;
+  double weight = 1;
 };
 
-Ingredient split_dataset(const Dataset& dataset, double weight, const TrainConfig& config) {
+Ingredient text_ingredient(const Dataset& dataset, int64_t kept, const TrainConfig& config) {
   const int64_t seq = *config.seq;
-  int64_t held_out = 0;
-  if (config.validates() && config.val_data.empty()) {
-    held_out = std::max<int64_t>(2, std::llround(config.val_fraction * static_cast<double>(dataset.size())));
-  }
-  const int64_t kept = std::max<int64_t>(0, dataset.size() - held_out);
   if (config.weights.empty() && kept <= config.batch * seq) {
     refuse(
         "{}: has {} tokens to train on, but one step of --batch {} and --seq {} takes {}; give more data, or lower "
@@ -50,8 +48,36 @@ Ingredient split_dataset(const Dataset& dataset, double weight, const TrainConfi
     refuse("{}: has {} tokens to train on, but one sample of --seq {} takes {}; lower that, or give it the weight 0",
            dataset.name(), kept, seq, seq + 1);
   }
-  return {weight, dataset.samples(0, (kept - 1) / seq * seq + 1, seq), dataset.samples(kept, held_out, seq), kept,
-          dataset.stream().fingerprint()};
+  return {.training = dataset.samples(0, (kept - 1) / seq * seq + 1, seq),
+          .tokens = kept,
+          .fingerprint = dataset.stream().fingerprint()};
+}
+
+Ingredient chat_ingredient(const Dataset& dataset, int64_t kept, const TrainConfig& config) {
+  if (kept == 0)
+    refuse("{}: has no example left once some are held out; give more, or --val-fraction 0", dataset.name());
+  const Packing packing = dataset.pack(0, kept, *config.seq, config.no_shuffle);
+  Ingredient ingredient{.training = packing.samples,
+                        .tokens = packing.tokens,
+                        .fingerprint = random_bits(dataset.stream().fingerprint(), packing.hash),
+                        .examples = packing.examples,
+                        .targets = packing.targets};
+  // Otherwise a step would take some examples twice.
+  if (const int64_t count = packing.samples.count; config.weights.empty() && count < config.batch) {
+    warn(fmt::format("{}: fills only {} of a step's {} samples, and the rest is padding; lower --batch or --seq",
+                     dataset.name(), count, config.batch));
+    ingredient.training = joined({packing.samples, blank_samples(config.batch - count)});
+  }
+  return ingredient;
+}
+
+Ingredient split_dataset(const Dataset& dataset, double weight, const TrainConfig& config) {
+  const bool holds_out = config.validates() && config.val_data.empty();
+  const int64_t kept = holds_out ? dataset.start_of_last(config.val_fraction) : dataset.size();
+  Ingredient ingredient = (dataset.stream().is_chat() ? chat_ingredient : text_ingredient)(dataset, kept, config);
+  ingredient.held_out = dataset.samples(kept, dataset.size(), *config.seq);
+  ingredient.weight = weight;
+  return ingredient;
 }
 
 /// Each source gives up to its share of the samples that validation may take.
@@ -91,16 +117,40 @@ int64_t resolve_epochs(TrainConfig& config, int64_t epoch) {
   return samples;
 }
 
+std::string summary_of(const std::vector<Ingredient>& ingredients, double epochs) {
+  int64_t tokens = 0, examples = 0, targets = 0;
+  for (const Ingredient& ingredient : ingredients) {
+    tokens += ingredient.tokens;
+    examples += ingredient.examples;
+    targets += ingredient.targets;
+  }
+  const std::string chat =
+      examples > 0 ? fmt::format(" ({} chat examples, {} tokens of answers)", examples, targets) : "";
+  return fmt::format("{} tokens of data{}, {:.2f} epochs", tokens, chat, epochs);
+}
+
+/// The exported model must be prompted as it was trained.
+void keep_plain_template(std::optional<Tokenizer>& tokenizer) {
+  if (!tokenizer || own_chat_template(*tokenizer)) return;
+  tokenizer = tokenizer->with_chat_template(plain_chat_template(*tokenizer));
+}
+
 }  // namespace
 
 TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch) {
   TrainConfig& config = plan.config;
-  check_out_is_no_data(scratch, config.data);
-  check_out_is_no_data(scratch, config.val_data);
+  for (const std::vector<std::string>* paths : {&config.data, &config.val_data}) {
+    check_is_no_data("--out", scratch, *paths);
+    if (const fs::path cache = data_options({}, config, 1).cache; !cache.empty()) {
+      check_is_no_data("--token-cache", cache, *paths);
+    }
+  }
   // Ranks that Weft starts itself do not run yet, so all their threads can tokenize.
   const int64_t threads = *config.threads * (config.joined_free_bytes ? 1 : *config.ranks);
+  plan.source.use_chat_template(config.chat_template);
+  DataKinds kinds;
   const auto open = [&](const std::vector<std::string>& paths) {
-    return Dataset(paths, config, threads, plan.source, scratch);
+    return Dataset(data_options(paths, config, threads), plan.source, scratch, kinds);
   };
 
   std::vector<Ingredient> ingredients;
@@ -121,21 +171,21 @@ TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch) {
     if (data.validation.count == 0) refuse("{}: has under 2 tokens; give more to validate on", config.val_data[0]);
     data.validation.count = std::min(data.validation.count, most_validated);
   }
+  kinds.check_options(config);
+  if (kinds.has_chat) keep_plain_template(plan.source.tokenizer);
   if (config.tokenizer.empty() && plan.source.tokenizer) {
     const bool is_models = fs::exists(plan.source.folder / "tokenizer.json") && !plan.source.folder.empty();
     config.tokenizer = is_models ? plan.source.folder.string() : "bytes";
   }
 
-  int64_t epoch = 0, tokens = 0;
+  int64_t epoch = 0;
   for (const Ingredient& ingredient : ingredients) {
     data.fingerprint = epoch == 0 ? ingredient.fingerprint : random_bits(data.fingerprint, ingredient.fingerprint);
     epoch += ingredient.training.count;
-    tokens += ingredient.tokens;
   }
   const int64_t taken = resolve_epochs(config, epoch);
   if (config.epochs) data.training.count = taken;
-  data.summary =
-      fmt::format("{} tokens of data, {:.2f} epochs", tokens, static_cast<double>(taken) / static_cast<double>(epoch));
+  data.summary = summary_of(ingredients, static_cast<double>(taken) / static_cast<double>(epoch));
   return data;
 }
 

@@ -48,27 +48,21 @@ void RecordReader::refuse_syntax(std::string_view wanted) {
          wanted, found);
 }
 
-void RecordReader::refuse_missing_field() const {
-  const std::string nearest = nearest_word(field_, keys_);
-  refuse("{}: line {}: the record has no field \"{}\", only [{}]; mend it, or choose the text with --field {}",
-         text_.name(), record_line_, field_, fmt::join(keys_, ", "), nearest.empty() ? "NAME" : nearest);
-}
-
-std::optional<std::string> RecordReader::next() {
+std::optional<Record> RecordReader::next(std::span<const std::string> wanted) {
   if (!find_record()) return std::nullopt;
-  if (peek() != '{') refuse_syntax(fmt::format(R"(an object such as {{"{}": "..."}})", field_));
-  std::optional<std::string> text;
-  keys_.clear();
+  if (peek() != '{') refuse_syntax(R"(an object such as {"text": "..."})");
+  Record record{.line = record_line_};
+  values_read_ = 0;
   read_members([&](std::string key) {
-    if (key == field_) {
-      text = read_field();
+    if (std::ranges::count(wanted, key) > 0) {
+      record.values[key] = read_value(0, record);
     } else {
       skip_value(0);
     }
-    keys_.push_back(std::move(key));
+    constexpr size_t most_keys_named = 100;
+    if (record.keys.size() < most_keys_named) record.keys.push_back(std::move(key));
   });
-  if (!text) refuse_missing_field();
-  return text;
+  return record;
 }
 
 /// Passes what may stand between records.
@@ -91,26 +85,53 @@ bool RecordReader::find_record() {
   }
 }
 
-std::string RecordReader::read_field() {
-  const int first = peek_past_space();
-  if (first == '"') return read_string();
-  if (first != '[' && first != '{') {
-    // Python writes a missing value of pandas as NaN.
-    if (const std::string word = read_scalar(); word == "null" || word == "NaN") return {};
+Json RecordReader::read_value(int depth, Record& record) {
+  // Finding a member takes time in proportion to their number.
+  constexpr size_t most_values = 1'000'000, most_members = 1000;
+  if (depth > 200) refuse_syntax("less nesting");
+  if (++values_read_ > most_values) refuse_syntax("under a million values in a record");
+  record.bytes += sizeof(Json);
+  if (accept('[')) {
+    Json items = Json::array();
+    if (accept(']')) return items;
+    do {
+      items.push_back(read_value(depth + 1, record));
+    } while (accept(','));
+    expect(']', "`,` or `]`");
+    return items;
   }
-  refuse("{}: line {}: the field \"{}\" is not a string; mend it, or choose the text with --field NAME", text_.name(),
-         record_line_, field_);
+  if (peek() == '{') {
+    Json members = Json::object();
+    read_members([&](const std::string& key) {
+      if (members.size() == most_members) refuse_syntax("at most 1000 members in an object");
+      record.bytes += key.size();
+      members[key] = read_value(depth + 1, record);
+    });
+    return members;
+  }
+  if (peek() != '"') return read_word();
+  std::string text = read_string();
+  record.bytes += text.size();
+  return text;
+}
+
+Json RecordReader::read_word() {
+  const std::string word = read_scalar();
+  // Python writes a missing value of pandas as NaN.
+  Json value = word == "NaN" ? Json() : Json::parse(word, nullptr, false);
+  if (value.is_discarded()) refuse_syntax(fmt::format("a value in place of {:.20}", word));
+  return value;
 }
 
 template <typename ReadValue>
-void RecordReader::read_members(ReadValue&& read_value) {
+void RecordReader::read_members(ReadValue&& read_member) {
   ++at_;
   if (accept('}')) return;
   do {
     if (peek_past_space() != '"') refuse_syntax("a key in double quotes");
     std::string key = read_string();
     expect(':', "`:`");
-    read_value(std::move(key));
+    read_member(std::move(key));
   } while (accept(','));
   expect('}', "`,` or `}`");
 }

@@ -1,23 +1,36 @@
 #pragma once
 
+#include <nlohmann/json.hpp>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "weft/base/json.h"
 #include "weft/data/readers/text_reader.h"
 
 namespace weft {
 
-/// Reads one field of each JSON object in a file: one object on each line, or one array of them.
+struct Record {
+  /// The members that were asked for. NaN is null.
+  Json values = Json::object();
+  /// Of its members, for messages.
+  std::vector<std::string> keys;
+  int64_t line = 0;
+  /// About how much memory the values take.
+  size_t bytes = 0;
+};
+
+/// Reads some fields of each JSON object in a file: one object on each line, or one array of them.
 ///
 /// A general JSON parser would not do. Real corpora hold lone surrogate escapes and NaN, which it refuses, and this
 /// runs on one thread that feeds all the others.
 class RecordReader {
  public:
-  RecordReader(TextReader& text, std::string field) : text_(text), field_(std::move(field)) {}
+  explicit RecordReader(TextReader& text) : text_(text) {}
 
-  /// The next record's text, which is empty for null. Nothing at the end of the file.
-  std::optional<std::string> next();
+  /// Nothing at the end of the file.
+  std::optional<Record> next(std::span<const std::string> wanted);
 
  private:
   static constexpr int end_of_file = -1;
@@ -27,12 +40,12 @@ class RecordReader {
   bool accept(char symbol);
   void expect(char symbol, std::string_view wanted);
   [[noreturn]] void refuse_syntax(std::string_view wanted);
-  [[noreturn]] void refuse_missing_field() const;
 
   bool find_record();
-  std::string read_field();
+  Json read_value(int depth, Record& record);
+  Json read_word();
   template <typename ReadValue>
-  void read_members(ReadValue&& read_value);
+  void read_members(ReadValue&& read_member);
   void skip_value(int depth);
   std::string read_scalar();
   std::string read_string();
@@ -40,14 +53,13 @@ class RecordReader {
   char32_t read_hex_unit();
 
   TextReader& text_;
-  std::string field_;
   std::string block_;
   size_t at_ = 0;
   int64_t line_ = 1;
   int64_t record_line_ = 1;
   bool in_array_ = false;
   /// Of the current record.
-  std::vector<std::string> keys_;
+  size_t values_read_ = 0;
 };
 
 }  // namespace weft

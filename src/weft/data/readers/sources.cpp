@@ -34,6 +34,11 @@ bool is_hidden(const fs::path& path) {
   return name.starts_with('.') || is_one_of(name, {"thumbs.db", "desktop.ini", "__macosx"});
 }
 
+bool is_beside_tokens(const fs::path& file) {
+  return is_one_of(extension_of(file), {".idx", ".mask"}) &&
+         fs::exists(tokens_path(fs::path(file).replace_extension()));
+}
+
 /// `parents` are the folders that led here, to notice a link back to one of them.
 void add_folder(const fs::path& folder, std::vector<fs::path> parents, std::vector<Source>& sources) {
   const fs::path real = fs::canonical(folder);
@@ -47,9 +52,8 @@ void add_folder(const fs::path& folder, std::vector<fs::path> parents, std::vect
       add_folder(entry, parents, sources);
     } else if (!fs::is_regular_file(entry)) {
       refuse("{}: is a broken link or a special file; mend it or move it out of the folder", entry.string());
-    } else if (const Source source = classify(entry);
-               extension_of(entry) != ".idx" || !fs::exists(tokens_path(source.path))) {
-      sources.push_back(source);
+    } else if (!is_beside_tokens(entry)) {
+      sources.push_back(classify(entry));
     }
   }
 }

@@ -15,6 +15,11 @@ class Encoder : private WordSink {
 
   /// Appends the piece's ids.
   void encode(Piece piece, std::vector<int32_t>& ids);
+  /// Of a word that has passed the steps already.
+  void encode_word(std::string_view text, std::vector<int32_t>& ids) {
+    ids_ = &ids;
+    word(text);
+  }
 
  private:
   /// One cache line.

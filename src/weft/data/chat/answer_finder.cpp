@@ -1,0 +1,120 @@
+#include "weft/data/chat/answer_finder.h"
+
+#include <algorithm>
+
+#include "weft/base/error.h"
+#include "weft/base/utf8.h"
+#include "weft/data/jinja/strings.h"
+
+namespace weft {
+namespace {
+
+constexpr int probe_messages = 4;
+
+std::string_view common_start(std::string_view a, std::string_view b) {
+  return a.substr(0, utf8_start(a, std::ranges::mismatch(a, b).in1 - a.begin()));
+}
+
+std::string_view part_of(std::string_view text, TextRange range) {
+  return text.substr(range.begin, range.end - range.begin);
+}
+
+[[noreturn]] void refuse_unmarked() {
+  refuse(
+      "the chat template: does not write each answer in its turn of a loop over the messages, so Weft cannot tell "
+      "where "
+      "they are; put {{% generation %}} and {{% endgeneration %}} around them, and give that as --chat-template");
+}
+
+/// Blocks may nest, and one in a macro whose text is dropped may lie anywhere.
+std::vector<TextRange> in_order_and_apart(std::vector<TextRange> ranges, std::string_view text) {
+  std::ranges::sort(ranges, {}, &TextRange::begin);
+  std::vector<TextRange> result;
+  for (const TextRange& range : ranges) {
+    const size_t begin = utf8_start(text, std::max(range.begin, result.empty() ? 0 : result.back().end));
+    const size_t end = utf8_start(text, std::min(range.end, text.size()));
+    if (begin < end) result.push_back({begin, end});
+  }
+  return result;
+}
+
+void drop_untrained(const Conversation& conversation, const jinja::Rendering& rendering,
+                    std::vector<TextRange>& blocks) {
+  const auto is_untrained = [&](size_t i) {
+    return !conversation.trained[i] && conversation.messages[i]["role"] == "assistant";
+  };
+  std::vector<bool> has_turn(conversation.trained.size());
+  for (const jinja::Rendering::Turn& turn : rendering.turns) has_turn[turn.message] = true;
+  for (size_t i = 0; i < has_turn.size(); ++i) {
+    if (has_turn[i] || !is_untrained(i)) continue;
+    refuse("the chat template: does not show which text is message {}, which is not to be trained on", i + 1);
+  }
+  std::erase_if(blocks, [&](const TextRange& block) {
+    const auto turn =
+        std::ranges::upper_bound(rendering.turns, block.begin, {}, [](const auto& t) { return t.range.end; });
+    return turn != rendering.turns.end() && turn->range.begin <= block.begin && is_untrained(turn->message);
+  });
+}
+
+}  // namespace
+
+AnswerFinder::AnswerFinder(const Tokenizer& tokenizer) : template_(tokenizer) {
+  const jinja::Rendering probe = template_.render_probe(probe_messages, false);
+  marks_answers_ = !probe.generations.empty();
+  if (!marks_answers_) learn_turns(probe);
+}
+
+void AnswerFinder::learn_turns(const jinja::Rendering& probe) {
+  const auto answer = std::ranges::find(probe.turns, 1, &jinja::Rendering::Turn::message);
+  if (answer == probe.turns.end()) refuse_unmarked();
+  const std::string_view turn = part_of(probe.text, answer->range);
+  const std::string content = ChatTemplate::probe_text(1);
+  const size_t content_start = turn.find(content);
+  const auto has = [&](int message) { return turn.find(ChatTemplate::probe_text(message)) != turn.npos; };
+  if (!has(1) || has(0) || has(2)) refuse_unmarked();
+
+  const std::string_view closing = turn.substr(content_start + content.size());
+  const std::string_view visible = jinja::strip(closing, jinja::Ends::right);
+  if (!visible.empty()) gap_ = closing.substr(visible.size());
+  if (closing.empty()) {
+    warn(
+        "the chat template: ends no answer within its turn, so the model does not learn to stop; put {% generation %} "
+        "and {% endgeneration %} around each answer and its end, and give that as --chat-template");
+  }
+
+  const jinja::Rendering closed = template_.render_probe(1, false), open = template_.render_probe(1, true);
+  const bool only_adds = open.text.starts_with(closed.text);
+  if (!only_adds && open.turns.empty()) refuse_unmarked();
+  prompt_ending_ = open.text.substr(only_adds ? closed.text.size() : open.turns.back().range.end);
+  opening_ = common_start(prompt_ending_, turn.substr(0, content_start));
+}
+
+TextRange AnswerFinder::answer_in(std::string_view text, TextRange turn) const {
+  std::string_view answer = part_of(text, turn);
+  if (answer.ends_with(gap_)) answer.remove_suffix(gap_.size());
+  const size_t given =
+      answer.starts_with(prompt_ending_) ? prompt_ending_.size() : common_start(opening_, answer).size();
+  return {turn.begin + given, turn.begin + answer.size()};
+}
+
+ChatText AnswerFinder::render(const Conversation& conversation) const {
+  try {
+    jinja::Rendering rendering = template_.render(conversation.messages, conversation.tools, false);
+    std::vector<TextRange> answers;
+    if (marks_answers_) {
+      answers = rendering.generations;
+      drop_untrained(conversation, rendering, answers);
+    } else {
+      for (const auto& [message, range] : rendering.turns) {
+        if (conversation.trained[message]) answers.push_back(answer_in(rendering.text, range));
+      }
+    }
+    answers = in_order_and_apart(std::move(answers), rendering.text);
+    if (answers.empty()) refuse("the chat template: writes none of the answers");
+    return {std::move(rendering.text), std::move(answers)};
+  } catch (const InputError& error) {
+    refuse("{}: {}; mend or remove the record, or give another --chat-template", conversation.place, error.what());
+  }
+}
+
+}  // namespace weft

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+
+#include "weft/data/samples.h"
+#include "weft/data/token_stream.h"
+
+namespace weft {
+
+struct PackingOptions {
+  int64_t seq;
+  /// Whether the examples must stay in the order of the data, which leaves more padding.
+  bool keeps_order;
+  /// A folder for nameless files.
+  fs::path scratch;
+};
+
+struct Packing {
+  Samples samples;
+  int64_t examples = 0;
+  /// The places that they fill, and the targets that count.
+  int64_t tokens = 0, targets = 0;
+  /// Examples that lose the end of an answer, and those that lose all, since they are longer than a sample.
+  int64_t cut = 0, skipped = 0;
+  /// The `seq` that would hold every example.
+  int64_t needed_seq = 0;
+  /// Of which tokens are trained on.
+  uint64_t hash = 0;
+};
+
+/// Fills samples with the whole examples that lie between two tokens of chat data. Each starts at position 0 and so
+/// sees no other. It ends with its last trained token, which is only a target. The memory needed does not grow with the
+/// data.
+Packing pack_examples(const std::shared_ptr<const TokenStream>& stream, int64_t begin, int64_t end,
+                      const PackingOptions& options);
+
+}  // namespace weft

@@ -1,0 +1,36 @@
+// Chat records, in the spellings that people use, become the messages that chat templates expect.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "weft/base/json.h"
+
+namespace weft {
+
+struct Conversation {
+  /// Objects with a `role`, and with a string as `content` unless they call tools.
+  Json messages = Json::array();
+  /// Null if the record offers none.
+  Json tools;
+  /// For each message, whether it is an answer to train on.
+  std::vector<bool> trained;
+  /// The file and the line.
+  std::string place;
+  /// Of the record.
+  size_t bytes = 0;
+
+  /// Whether some trained message says anything.
+  bool has_answer() const;
+  /// Whether anyone but the assistant does.
+  bool has_prompt() const;
+};
+
+/// Of the list of messages under `key`, with the record's `system` and `tools`.
+Conversation read_conversation(const Json& record, const std::string& key, std::string place);
+
+/// Each field is a text or a list of messages. Only the response is trained on.
+Conversation read_pair(const Json& record, const std::string& prompt, const std::string& response, std::string place);
+
+}  // namespace weft

@@ -1,0 +1,159 @@
+#include "weft/data/token_cache.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "weft/base/error.h"
+#include "weft/base/hash.h"
+#include "weft/base/json.h"
+#include "weft/base/random.h"
+#include "weft/data/indexed_dataset.h"
+
+namespace weft {
+namespace {
+
+/// Part of each entry's name. It must rise whenever the same input would give other tokens.
+constexpr int token_cache_version = 1;
+constexpr std::string_view entry_suffix = ".tokens";
+constexpr std::chrono::days unused_life{30};
+
+uint64_t hash_file(const fs::path& path, uint64_t hash) {
+  File file = File::open(path);
+  std::string block(256 << 10, '\0');
+  while (const size_t count = file.read(block.data(), block.size())) hash = hash_bytes({block.data(), count}, hash);
+  return hash;
+}
+
+std::string entry_name(std::span<const Source> sources, const DataOptions& options, const Tokenizer& tokenizer) {
+  uint64_t content = 0;
+  for (const Source& source : sources) {
+    content = hash_file(source.path, random_bits(content, static_cast<uint64_t>(source.kind)));
+  }
+  const auto& [text, prompt, response] = options.fields;
+  uint64_t settings = random_bits(tokenizer.end_of_text().value_or(-1), options.with_documents ? 1 : 0);
+  for (const std::string& field : {text, prompt, response}) settings = hash_bytes(field, settings);
+  for (const auto& [name, bytes] : tokenizer.files()) settings = hash_bytes(bytes, hash_bytes(name, settings));
+  return fmt::format("{:016x}-{:016x}-v{}{}", content, settings, token_cache_version, entry_suffix);
+}
+
+/// The user may have named a folder that holds other things too.
+bool is_entry_name(const std::string& name) {
+  return name.find_first_not_of("0123456789abcdef-") == 34 && name[34] == 'v' && name.ends_with(entry_suffix);
+}
+
+uint64_t stamp_of(std::span<const Source> sources) {
+  uint64_t stamp = 0;
+  std::error_code gone;
+  for (const Source& source : sources) {
+    stamp = random_bits(stamp, fs::file_size(source.path, gone));
+    stamp = random_bits(stamp, fs::last_write_time(source.path, gone).time_since_epoch().count());
+  }
+  return stamp;
+}
+
+/// Other processes may be at the same work, so errors are passed over.
+template <typename Predicate>
+void remove_entries_if(const fs::path& folder, Predicate goes) {
+  std::error_code error, ignored;
+  for (fs::directory_iterator at(folder, error); !error && at != fs::directory_iterator(); at.increment(error)) {
+    if (goes(at->path())) fs::remove_all(at->path(), ignored);
+  }
+}
+
+DataCounts counts_from(const Json& entry, size_t sources) {
+  DataCounts counts{.documents = entry.at("documents"),
+                    .tokens = entry.at("tokens"),
+                    .trained_tokens = entry.at("trained_tokens"),
+                    .has_pairs = entry.at("has_pairs")};
+  for (const Json& skip : entry.at("skips")) {
+    counts.skips.push_back({skip.at("what"), skip.at("count"), skip.at("places").get<decltype(Skip::places)>()});
+    for (const auto& place : counts.skips.back().places) {
+      if (place.first >= sources) refuse("names a file that is not there");
+    }
+  }
+  return counts;
+}
+
+}  // namespace
+
+fs::path default_token_cache() {
+  const auto variable = [](const char* name) {
+    return fs::path(std::getenv(name) != nullptr ? std::getenv(name) : "");
+  };
+  if (const fs::path cache = variable("XDG_CACHE_HOME"); !cache.empty()) return cache / "weft/tokens";
+  return variable("HOME").empty() ? fs::path() : variable("HOME") / ".cache/weft/tokens";
+}
+
+std::unique_ptr<TokenCacheEntry> TokenCacheEntry::open(std::span<const Source> sources, const DataOptions& options,
+                                                       const Tokenizer& tokenizer) {
+  const auto is_file = [](const Source& source) { return fs::is_regular_file(source.path); };
+  if (options.cache.empty() || !std::ranges::all_of(sources, is_file)) return nullptr;
+  const uint64_t stamp = stamp_of(sources);
+  const fs::path folder = options.cache / entry_name(sources, options, tokenizer);
+  std::error_code error;
+  fs::create_directories(folder, error);
+  const int lock = error || ::access(folder.c_str(), W_OK) != 0 ? -1 : ::open(folder.c_str(), O_RDONLY | O_CLOEXEC);
+  if (lock < 0) {
+    warn(fmt::format("{}: cannot keep tokens here: {}; choose another --token-cache, or `off`", options.cache.string(),
+                     error ? error.message() : system_reason()));
+    return nullptr;
+  }
+  std::unique_ptr<TokenCacheEntry> entry(new TokenCacheEntry(sources, stamp, folder, lock));
+  while (::flock(lock, LOCK_EX) != 0) {
+    if (errno == EINTR) continue;
+    warn(fmt::format("{}: cannot lock: {}; choose another --token-cache, or `off`", folder.string(), system_reason()));
+    return nullptr;
+  }
+  fs::last_write_time(folder, fs::file_time_type::clock::now(), error);
+  return entry;
+}
+
+TokenCacheEntry::~TokenCacheEntry() { ::close(lock_); }
+
+uint64_t TokenCacheEntry::checksum() const {
+  const uint64_t hash = hash_file(index_path(prefix()), hash_file(tokens_path(prefix()), 0));
+  return fs::exists(mask_path(prefix())) ? hash_file(mask_path(prefix()), hash) : hash;
+}
+
+std::optional<DataCounts> TokenCacheEntry::load() const {
+  if (fs::exists(folder_ / "entry.json")) {
+    try {
+      const Json entry = read_json(folder_ / "entry.json");
+      if (entry.at("checksum") != checksum()) refuse("its checksum is wrong");
+      return counts_from(entry, sources_.size());
+    } catch (const std::exception& error) {
+      warn(fmt::format("{}: is damaged ({}), so the data is tokenized again", folder_.string(), error.what()));
+    }
+  }
+  remove_entries_if(folder_, [](const fs::path& /*path*/) { return true; });
+  return std::nullopt;
+}
+
+void TokenCacheEntry::store(const DataCounts& counts) const {
+  // Otherwise the tokens are not those of the bytes that named the entry.
+  if (stamp_of(sources_) != stamp_) return;
+  Json skips = Json::array();
+  for (const Skip& skip : counts.skips) {
+    skips.push_back({{"what", skip.what}, {"count", skip.count}, {"places", skip.places}});
+  }
+  write_json(folder_ / "entry.json", {{"checksum", checksum()},
+                                      {"documents", counts.documents},
+                                      {"tokens", counts.tokens},
+                                      {"trained_tokens", counts.trained_tokens},
+                                      {"has_pairs", counts.has_pairs},
+                                      {"skips", skips}});
+  remove_entries_if(
+      folder_.parent_path(), [oldest = fs::file_time_type::clock::now() - unused_life](const fs::path& path) {
+        std::error_code gone;
+        return is_entry_name(path.filename().string()) && fs::last_write_time(path, gone) < oldest && !gone;
+      });
+}
+
+}  // namespace weft
