@@ -54,8 +54,9 @@ TEST(Jinja, WhatIsWrongOrMissingIsNamedWithItsLine) {
 
 TEST(Jinja, NestingIsBounded) {
   for (const std::string& source :
-       {"{{ " + many_times("(", 5000), "{{ " + many_times("not ", 5000), "{{ 1" + many_times("+1", 5000) + " }}",
-        many_times("{% if 1 %}", 5000), std::string("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}"),
+       {"{{ " + many_times("(", 5000) + " }}", "{{ " + many_times("not ", 5000) + " }}",
+        "{{ 1" + many_times("+1", 5000) + " }}", many_times("{% if 1 %}", 5000),
+        std::string("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}"),
         std::string("{% set n = namespace(a=1) %}{% for i in range(999) %}{% set n.a = [n.a] %}{% endfor %}")}) {
     EXPECT_THAT(rendering_refusal(source), testing::HasSubstr("nests deeper"));
   }
