@@ -62,6 +62,8 @@ weft_layer(checkpoint weft_base ${CMAKE_DL_LIBS})
 # libcurl is loaded only for a download.
 target_include_directories(weft_checkpoint SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
 weft_layer(train weft_plan weft_runtime weft_data weft_checkpoint PkgConfig::toml)
+set_source_files_properties(src/weft/train/survey/profile_cache.cpp PROPERTIES COMPILE_DEFINITIONS
+                            WEFT_VERSION="${PROJECT_VERSION}")
 weft_layer(report weft_runtime)
 include(cmake/ReportPage.cmake)
 weft_report_page(${PROJECT_BINARY_DIR}/empty_page.cpp)

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "bench_machine.h"
 #include "command.h"
 #include "weft/base/text.h"
 #include "weft/device/cpu/cores.h"
@@ -16,9 +17,11 @@ namespace weft {
 namespace {
 
 struct BenchConfig {
-  std::string subject;
+  std::string subject = "machine";
   std::optional<int64_t> ranks;
-  int64_t largest = 256;
+  std::optional<int64_t> threads;
+  std::optional<double> seconds;
+  std::optional<int64_t> largest;
   TransferConfig transfer;
 };
 
@@ -56,7 +59,7 @@ void take_own_cores(const Topology& topology) {
 void bench_transfers(const BenchConfig& config, Communicator& communicator, bool json) {
   take_own_cores(communicator.topology());
   std::vector<int64_t> sizes = {8, 64 << 10, 4 << 20, 256 << 20};
-  std::erase_if(sizes, [&](int64_t bytes) { return bytes > std::max<int64_t>(8, config.largest << 20); });
+  std::erase_if(sizes, [&](int64_t bytes) { return bytes > std::max<int64_t>(8, config.largest.value_or(256) << 20); });
   Json results = Json::array();
   for (const TransferTime& time : measure_transfers(communicator, sizes)) {
     results.push_back({{"op", time.op}, {"bytes", time.bytes}, {"seconds", time.seconds}});
@@ -69,6 +72,47 @@ void bench_transfers(const BenchConfig& config, Communicator& communicator, bool
   print_transfer_tables(results, ranks);
 }
 
+void refuse_unused_options(const BenchConfig& config) {
+  const auto only_for = [&](bool is_given, std::string_view option, bool applies) {
+    if (is_given && !applies) refuse("--{}: means nothing to `weft bench {}`; leave it out", option, config.subject);
+  };
+  const bool machine = config.subject == "machine", transfer = config.subject == "transfer";
+  only_for(config.largest.has_value(), "largest", transfer);
+  only_for(config.threads.has_value(), "threads", !transfer);
+  only_for(config.seconds.has_value(), "seconds", machine);
+  only_for(config.transfer.policy != TransferConfig().policy, "transfer-policy", transfer);
+  only_for(config.transfer.peer_timeout != TransferConfig().peer_timeout, "peer-timeout", !machine);
+  if (config.ranks == 1 && (!machine || config.transfer.options().route)) {
+    refuse("--ranks 1: a transfer takes two ranks; give 2 or more");
+  }
+}
+
+void run_bench(const BenchConfig& config, bool json) {
+  refuse_unused_options(config);
+  const TransferOptions options = config.transfer.options();
+  const std::optional<Launch> launch = find_launch();
+  const bool joins = launch && launch->size > 1;
+  if (config.subject == "machine") {
+    if (joins) refuse("weft bench: starts its own ranks; run it without {}", launch->launcher);
+    return bench_machine({config.ranks, config.threads, options.route, config.seconds.value_or(usual_survey_s)}, json);
+  }
+  const auto body = [&](Communicator& communicator) {
+    if (config.subject == "transfer") return bench_transfers(config, communicator, json);
+    bench_link(communicator, config.threads, options.route.value_or(Route::shm), json);
+  };
+  if (!joins) {
+    const LocalJob job{static_cast<int>(config.ranks.value_or(2)), options};
+    restart_under_mpirun_if_needed(job.ranks, job.options);
+    return run_ranks(job, body);
+  }
+  if (config.ranks.value_or(launch->size) != launch->size) {
+    refuse("--ranks {}: but {} started {}; drop the option", *config.ranks, launch->launcher, launch->size);
+  }
+  Communicator communicator = Communicator::join(options);
+  body(communicator);
+  communicator.close();
+}
+
 }  // namespace
 
 Command bench_command() {
@@ -77,29 +121,20 @@ Command bench_command() {
       {.name = "subject",
        .placeholder = "WHAT",
        .target = &config->subject,
-       .help = "What to measure.",
-       .choices = {"transfer"},
-       .required = true,
+       .help = "machine writes this machine's profile, link measures one route of it again, and transfer prints the "
+               "time of each collective and the counters of each link.",
+       .choices = {"machine", "link", "transfer"},
        .positional = true},
-      {"ranks", "N", &config->ranks, "Processes to start. Default: 2, or those of mpirun, srun or torchrun.", 2, 1024},
-      {"largest", "MIB", &config->largest, "Leave out the sizes above this many MiB.", 0, 256}};
+      {"ranks", "N", &config->ranks,
+       "Processes to start. Default: 2, or those of mpirun, srun or torchrun; for machine, 1 and then 2.", 1, 1024},
+      {"threads", "N", &config->threads, "Threads of each rank in the profile. Default: the ranks share the cores.", 1,
+       1024},
+      {"seconds", "S", &config->seconds, "How long machine times kernels, for each number of ranks. Default: 9.", 0,
+       3600},
+      {"largest", "MIB", &config->largest, "Leave out transfer's sizes above this many MiB. Default: 256.", 0, 256}};
   for (Option& row : config->transfer.rows()) options.push_back(std::move(row));
-  const auto run = [config](bool json) {
-    const auto body = [&](Communicator& communicator) { bench_transfers(*config, communicator, json); };
-    const std::optional<Launch> launch = find_launch();
-    if (!launch || launch->size == 1) {
-      const LocalJob job{static_cast<int>(config->ranks.value_or(2)), config->transfer.options()};
-      restart_under_mpirun_if_needed(job.ranks, job.options);
-      return run_ranks(job, body);
-    }
-    if (config->ranks.value_or(launch->size) != launch->size) {
-      refuse("--ranks {}: but {} started {}; drop the option", *config->ranks, launch->launcher, launch->size);
-    }
-    Communicator communicator = Communicator::join(config->transfer.options());
-    body(communicator);
-    communicator.close();
-  };
-  return {"bench", "Measure transfers between ranks, and show the route and the counters of each link.", options, run};
+  return {"bench", "Measure this machine's kernels and routes, and keep a profile for the planner.", options,
+          [config](bool json) { run_bench(*config, json); }};
 }
 
 }  // namespace weft

@@ -31,7 +31,7 @@ std::vector<int64_t> traced_steps(const Json& events, int rank) {
 }
 
 TEST_F(Trace, HasEveryRanksComputeTransfersAndWaitsOnTracksThatNeverOverlap) {
-  const Json events = trace("--steps 7 --pp 2 --dp 2 --zero 3 --micro-batch 1 --eval-every 1");
+  const Json events = trace("--steps 7 --pp 2 --dp 2 --zero 3 --micro-batch 1 --eval-every 4 --eval-batches 1");
   for (int rank = 0; rank < 4; ++rank) {
     EXPECT_THAT(traced_steps(events, rank), testing::ElementsAre(3, 4, 5));
     for (const char* category : {"pass", "compute", "transfer", "wait", "in_flight"}) {

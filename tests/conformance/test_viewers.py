@@ -51,7 +51,7 @@ def test_tensorboard_reads_each_step_once_after_a_resume(tmp_path):
     train(tmp_path, options + "--lr 0.01")
     assert_holds_the_metrics(watching, tmp_path)
     assert_holds_the_metrics(EventAccumulator(str(tmp_path / "tensorboard")), tmp_path)
-    [file] = (tmp_path / "tensorboard").iterdir()
+    [file] = [file for file in (tmp_path / "tensorboard").iterdir() if file.stat().st_size > 0]
     events = LegacyEventFileLoader(str(file)).Load()
     assert [event.step for event in events if any(v.tag == "loss" for v in event.summary.value)] == list(range(1, 9))
 

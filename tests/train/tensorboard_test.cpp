@@ -9,12 +9,11 @@
 namespace weft {
 namespace {
 
-/// The Events of a run's only event file, less the time that each starts with.
+/// The Events of a run's event files, less the time that each starts with.
 std::vector<std::string> events_of(const fs::path& out) {
-  const std::vector<fs::path> files(fs::directory_iterator(out / "tensorboard"), {});
-  if (files.size() != 1) fail("there are {} event files", files.size());
+  std::string bytes;
+  for (const fs::directory_entry& file : fs::directory_iterator(out / "tensorboard")) bytes += read_file(file);
   constexpr size_t head = 12, time = 9, checksum = 4;
-  const std::string bytes = read_file(files[0]);
   std::vector<std::string> events;
   for (size_t at = 0; at < bytes.size(); at += head + time + events.back().size() + checksum) {
     events.push_back(bytes.substr(at + head + time, static_cast<uint8_t>(bytes[at]) - time));

@@ -12,12 +12,6 @@
 namespace weft {
 namespace {
 
-/// Peers read an arena in place, unless sharing it would cost the kernels their huge pages.
-DeviceMemory allocate_arena(size_t bytes, Device& device, Communicator& communicator) {
-  const bool shared = communicator.engine().segment() != nullptr && shared_pages_are_as_fast();
-  return shared ? communicator.allocate(bytes) : device.allocate(bytes);
-}
-
 /// `arena` may be null when the kernel is only asked for its workspace. `variant` is as in Compute.
 KernelCall make_call(const Instruction& instruction, std::byte* arena, const Slots& slots, size_t variant) {
   const auto at = [&](const Operand& operand) { return arena == nullptr ? nullptr : arena + operand.offset_in(slots); };
@@ -37,6 +31,11 @@ KernelCall make_call(const Instruction& instruction, std::byte* arena, const Slo
 }
 
 }  // namespace
+
+DeviceMemory allocate_arena(size_t bytes, Device& device, Communicator& communicator) {
+  const bool shared = communicator.engine().segment() != nullptr && shared_pages_are_as_fast();
+  return shared ? communicator.allocate(bytes) : device.allocate(bytes);
+}
 
 size_t workspace_bytes(const Program& program, Device& device) {
   size_t most = 0;

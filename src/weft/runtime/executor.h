@@ -16,6 +16,9 @@
 
 namespace weft {
 
+/// Peers read an arena in place, unless sharing it would cost the kernels their huge pages.
+DeviceMemory allocate_arena(size_t bytes, Device& device, Communicator& communicator);
+
 /// The scratch memory that a program's kernels need beside its arena.
 size_t workspace_bytes(const Program& program, Device& device);
 

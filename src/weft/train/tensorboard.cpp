@@ -58,12 +58,12 @@ std::string event_record(double time_s, const std::string& fields) {
   return length + masked_checksum(length) + event + masked_checksum(event);
 }
 
-/// A TensorBoard that is already watching follows a new name, but not a file that has shrunk.
+/// A TensorBoard that is already watching goes on to a file with a later name, but only if the old one still exists.
 File replace_event_files(const fs::path& folder) {
   fs::create_directories(folder);
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
-    if (name.starts_with(event_file_prefix) && name.ends_with(event_file_suffix)) fs::remove(entry);
+    if (name.starts_with(event_file_prefix) && name.ends_with(event_file_suffix)) fs::resize_file(entry, 0);
   }
   return File::create(folder / fmt::format("{}{:.6f}{}", event_file_prefix, wall_time_s(), event_file_suffix));
 }

@@ -7,7 +7,7 @@ namespace weft {
 /// A run's metrics as a TensorBoard event file, under OUT/tensorboard.
 class EventLog {
  public:
-  /// Replaces the files of earlier attempts, whose last steps may be about to run again. The caller adds the records
+  /// Empties the files of earlier attempts, whose last steps may be about to run again. The caller adds the records
   /// that still stand.
   explicit EventLog(const fs::path& out);
 

@@ -1,0 +1,24 @@
+// `weft bench` without a subject, and `weft bench link`.
+#pragma once
+
+#include "weft/train/local_machine.h"
+#include "weft/transfer/communicator.h"
+
+namespace weft {
+
+struct MachineBench {
+  /// Without it, one rank and two.
+  std::optional<int> ranks;
+  std::optional<int> threads;
+  /// Without it, all that this machine has.
+  std::optional<Route> route;
+  double seconds = usual_survey_s;
+};
+
+/// Measures and caches a profile for each number of ranks and each route, and prints what they say.
+void bench_machine(const MachineBench& bench, bool json);
+
+/// Adds the profile for this job's route, with the kernels of the one for shared memory.
+void bench_link(Communicator& communicator, std::optional<int> threads, Route route, bool json);
+
+}  // namespace weft

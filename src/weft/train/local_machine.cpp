@@ -1,0 +1,125 @@
+#include "weft/train/local_machine.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "weft/base/error.h"
+#include "weft/base/temporary_folder.h"
+#include "weft/base/text.h"
+#include "weft/device/cpu/cpu_device.h"
+#include "weft/plan/machine_file.h"
+#include "weft/runtime/launcher.h"
+#include "weft/runtime/watchdog.h"
+#include "weft/train/memory.h"
+#include "weft/train/survey/kernel_survey.h"
+#include "weft/train/survey/link_survey.h"
+
+namespace weft {
+namespace {
+
+/// How many ranks each get the cores that they ask for.
+int ranks_with_cores(const LocalShape& shape) {
+  return std::clamp(default_cpu_threads(1) / shape.threads, 1, shape.ranks);
+}
+
+MachineLink usual_link(Route route) {
+  const bool in_memory = route != Route::net;
+  return {.latency_s = in_memory ? 2e-6 : 4e-5, .bandwidth = in_memory ? 5e9 : 1e9, .interference = 1};
+}
+
+/// Kernels at the shares of the peak that they tend to reach.
+Machine usual_machine(const LocalShape& shape, double peak_flops) {
+  Machine machine{.name = "local", .ranks_per_host = shape.ranks, .threads = shape.threads, .peak_flops = peak_flops};
+  machine.memory_bytes = static_cast<double>(available_memory()) / shape.ranks;
+  machine.kernel_s = 2e-7;
+  const Curve by_side{{{32, 0.7}, {128, 0.93}, {512, 1}}};
+  machine.kernels["matmul"] = {0.88 * peak_flops, {}, by_side, by_side, by_side};
+  machine.kernels["attention"] = {0.7 * peak_flops, {}, {}, {{{32, 0.25}, {128, 0.6}, {512, 0.85}, {2048, 1}}}};
+  machine.kernels["stream"] = {peak_flops / 4};
+  machine.inside_host = usual_link(shape.route);
+  return machine;
+}
+
+/// For ranks that take turns on the cores.
+void share_cores(Machine& machine, const LocalShape& shape) {
+  const double share = static_cast<double>(ranks_with_cores(shape)) / shape.ranks;
+  machine.peak_flops *= share;
+  for (auto& [name, kernel] : machine.kernels) kernel.rate *= share;
+}
+
+/// Runs `survey` on each rank, and returns what the first made of `machine`.
+Machine survey_on_ranks(const LocalJob& job, Machine machine,
+                        const std::function<void(Communicator&, Machine&)>& survey) {
+  const TemporaryFolder folder;
+  // Even one rank is forked, so that the survey does not count toward the peak memory of a run.
+  Watchdog watchdog(0, job.ranks);
+  fork_ranks(job, watchdog, [&](Communicator& communicator) {
+    survey(communicator, machine);
+    if (communicator.rank() == 0) write_file(folder / "profile", machine_text(machine));
+  });
+  return parse_machine(read_file(folder / "profile"), "the measured profile");
+}
+
+Machine rough_machine(const LocalShape& shape) {
+  // A rank's kernels change little with the number of ranks beside it.
+  for (const int ranks : {shape.ranks, 2, 1}) {
+    const LocalShape similar{ranks, shape.threads};
+    std::optional<Machine> machine =
+        ranks != shape.ranks || shape.route != Route::shm ? read_cached_profile(similar) : std::nullopt;
+    if (!machine || ranks_with_cores(similar) < ranks) continue;
+    machine->measured = false;
+    machine->ranks_per_host = shape.ranks;
+    if (shape.route != Route::shm) machine->inside_host = usual_link(shape.route);
+    share_cores(*machine, shape);
+    return *machine;
+  }
+  const int threads = std::min(shape.threads, default_cpu_threads(1));
+  Machine machine = usual_machine(shape, make_cpu_device({threads})->peak_flops());
+  share_cores(machine, shape);
+  return machine;
+}
+
+}  // namespace
+
+Machine measure_local_machine(const LocalShape& shape, double seconds) {
+  const uint64_t needed = kernel_survey_bytes(shape.threads), available = available_memory();
+  if (needed > available) {
+    refuse("measuring this machine needs {} of memory, but it has {} free; free some, or give the layout yourself",
+           format_bytes(needed), format_bytes(available));
+  }
+  const LocalJob job{static_cast<int>(std::min<uint64_t>(ranks_with_cores(shape), available / needed))};
+  Machine machine = survey_on_ranks(job, usual_machine(shape, 0), [&](Communicator& communicator, Machine& own) {
+    survey_kernels(communicator, shape.threads, seconds, own);
+  });
+  share_cores(machine, shape);
+  const bool has_link = shape.ranks > 1;
+  machine.measured = !has_link || shape.route != Route::mpi;
+  if (has_link && machine.measured) machine.inside_host = measure_local_link(shape);
+  return machine;
+}
+
+MachineLink measure_local_link(const LocalShape& shape) {
+  // Further ranks would only wait for a core.
+  const LocalJob job{std::max(2, ranks_with_cores(shape)), {.route = shape.route}};
+  const auto survey = [](Communicator& communicator, Machine& own) { own.inside_host = survey_link(communicator); };
+  MachineLink link = survey_on_ranks(job, usual_machine(shape, 1e9), survey).inside_host;
+  link.bandwidth *= static_cast<double>(job.ranks) / shape.ranks;
+  return link;
+}
+
+Machine local_machine(int ranks, int threads, bool may_be_rough, Route route) {
+  const LocalShape shape{ranks, threads, route};
+  if (std::optional<Machine> cached = read_cached_profile(shape)) return *cached;
+  if (may_be_rough) return rough_machine(shape);
+  fmt::print(stderr, "measuring this machine for {} rank{} of {} thread{}, once; that takes about {} s\n", ranks,
+             ranks > 1 ? "s" : "", threads, threads > 1 ? "s" : "", usual_survey_s);
+  Machine machine = measure_local_machine(shape, usual_survey_s);
+  try {
+    write_cached_profile(shape, machine);
+  } catch (const InputError& error) {
+    warn(error.what());
+  }
+  return machine;
+}
+
+}  // namespace weft

@@ -1,0 +1,19 @@
+// This machine, as the simulator sees it. These functions may fork, so call them before starting threads.
+#pragma once
+
+#include "weft/plan/machine.h"
+#include "weft/train/survey/profile_cache.h"
+
+namespace weft {
+
+/// The cached profile. Without one, it measures and caches one, which takes some seconds. Or, if it `may_be_rough`, it
+/// measures only the cores' peak and returns a profile that is not marked as `measured`.
+Machine local_machine(int ranks, int threads, bool may_be_rough, Route route = Route::shm);
+
+/// Measures the kernels for about `seconds`, and then the link, unless that is MPI's, which only mpirun can start.
+Machine measure_local_machine(const LocalShape& shape, double seconds);
+MachineLink measure_local_link(const LocalShape& shape);
+
+inline constexpr double usual_survey_s = 9;
+
+}  // namespace weft

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+#include "weft/plan/machine.h"
+#include "weft/transfer/communicator.h"
+
+namespace weft {
+
+/// About what each rank of a survey takes.
+uint64_t kernel_survey_bytes(int threads);
+
+/// Sets the machine's peak, kernel rates and fixed costs, from about `seconds` of work. All ranks call it, and so load
+/// the machine as a job would.
+void survey_kernels(Communicator& communicator, int threads, double seconds, Machine& machine);
+
+}  // namespace weft
