@@ -32,8 +32,10 @@ TEST(RateFit, PredictsShapesThatWereNotTimed) {
     timing = draw();
     timing.seconds *= between(0.9, 1 / 0.9);
   }
+  timings.push_back({{{"copy", "stream", 8}}, 1e-7, 1e-6});
   Machine machine;
   fit_kernel_rates(timings, machine);
+  EXPECT_FALSE(machine.kernels.contains("copy")) << "the copy of a scalar would set the rate of large ones";
   for (int trial = 0; trial < 100; ++trial) {
     const KernelTiming unseen = draw();
     double predicted = 0;

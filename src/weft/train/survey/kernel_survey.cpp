@@ -131,13 +131,12 @@ class SurveyModel {
   double last_step_s_ = 0;
 };
 
-double relative_deviation(const std::vector<double>& numbers) {
-  if (numbers.size() < 2) return 0;
-  const auto count = static_cast<double>(numbers.size());
-  const double mean = std::accumulate(numbers.begin(), numbers.end(), 0.0) / count;
-  double squares = 0;
-  for (const double number : numbers) squares += (number - mean) * (number - mean);
-  return std::sqrt(squares / (count - 1)) / mean;
+/// The deviation at which the simulator expects the slowest of these ranks to be as slow as it was.
+double implied_spread(const std::vector<double>& seconds) {
+  if (seconds.size() < 2) return 0;
+  const auto ranks = static_cast<double>(seconds.size());
+  const double mean = std::accumulate(seconds.begin(), seconds.end(), 0.0) / ranks;
+  return std::min(1.0, (std::ranges::max(seconds) / mean - 1) / std::sqrt(2 * std::log(ranks)));
 }
 
 }  // namespace
@@ -158,7 +157,7 @@ void survey_kernels(Communicator& communicator, int threads, double seconds, Mac
   for (bool goes_on = true; goes_on;) {
     const double begin_s = Executor::clock_s();
     for (SurveyModel& model : models) {
-      deviations.push_back(relative_deviation(gather_values(model.take_turn(), communicator)));
+      deviations.push_back(implied_spread(gather_values(model.take_turn(), communicator)));
     }
     const double next_end_s = 2 * Executor::clock_s() - begin_s;
     goes_on = gather_values(end_s - next_end_s, communicator)[0] > 0;

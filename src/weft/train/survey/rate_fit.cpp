@@ -14,6 +14,8 @@ constexpr int curve_points = 5;
 constexpr int fitting_rounds = 40;
 /// How strongly a point follows its neighbours, against all of its op's timings. One without timings then just follows.
 constexpr double curve_stiffness = 0.01;
+/// An op that was timed only on less than this says nothing about its rate, and keeps that of its family.
+constexpr double least_telling_size = 16 << 10;
 
 struct CurveKind {
   Curve KernelRate::*curve;
@@ -66,7 +68,9 @@ void adjust_curves(std::span<const KernelTiming> timings, std::string_view Kerne
     }
   }
   for (const auto& [key, pull] : pulls) {
-    auto& points = (machine.kernels.find(key)->second.*kind.curve).points;
+    const auto rate = machine.kernels.find(key);
+    if (rate == machine.kernels.end()) continue;
+    auto& points = (rate->second.*kind.curve).points;
     for (int point = 0; point < std::ssize(points) && pull.total_weight > 0; ++point) {
       double error = pull.error[point], weight = pull.weight[point];
       for (const int neighbour : {point - 1, point + 1}) {
@@ -104,7 +108,7 @@ void fit_kernel_rates(std::span<const KernelTiming> timings, Machine& machine) {
   for (const KernelTiming& timing : timings) {
     for (const KernelWork& work : timing.work) {
       if (work.size <= 0) continue;
-      family_of[work.op] = work.family;
+      if (work.size >= least_telling_size) family_of[work.op] = work.family;
       sizes_and_seconds[work.family].first += work.size;
       sizes_and_seconds[work.family].second += timing.seconds;
     }
