@@ -21,7 +21,8 @@ NAMES = ["llama3", "llama3_1", "llama3_2", "qwen2_5", "qwen3", "qwen3_instruct_2
 
 @pytest.fixture(scope="module")
 def tokenizer():
-    return transformers.AutoTokenizer.from_pretrained(MODEL)
+    """AutoTokenizer would build GPT-2's pre-tokenizer in place of the one in tokenizer.json."""
+    return transformers.PreTrainedTokenizerFast.from_pretrained(MODEL)
 
 
 def write_records(folder, records):
