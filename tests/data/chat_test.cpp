@@ -97,6 +97,17 @@ TEST_F(Chat, AnAnswerOfWeightZeroIsOnlyContext) {
   EXPECT_EQ(shown(record), "User:\nQ\n\nAssistant:\nbad<|endoftext|>Assistant:\n⟦good<|endoftext|>⟧");
 }
 
+TEST_F(Chat, AnswersAreFoundInMessagesThatTheTemplateRebuilds) {
+  tokenizer = tokenizer.with_chat_template(
+      "{% set all = namespace(turns=[]) %}{% for m in messages %}"
+      "{% set all.turns = all.turns + [dict(role=m.role, text=m.thinking ~ m.content)] %}{% endfor %}"
+      "{% for turn in all.turns %}{{ turn.text }}.{% endfor %}");
+  const std::string start = R"({"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A", )";
+  EXPECT_EQ(shown(start + R"("reasoning": "T"}]})"), "Q.⟦TA.⟧");
+  EXPECT_THAT(refusal([&] { open(start + R"("weight": 0}, {"role": "assistant", "content": "B"}]})"); }),
+              HasSubstr("does not show which text is message 2"));
+}
+
 TEST_F(Chat, ARecordThatAlsoHasTextStaysTextUnlessTheFieldIsNamed) {
   const std::string record = R"({"text": "T\u001b", )" + std::string(plain_exchange + 1);
   options.with_documents = true;

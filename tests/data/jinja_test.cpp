@@ -35,7 +35,7 @@ TEST(Jinja, WhatIsWrongOrMissingIsNamedWithItsLine) {
       {"{{ lipsum() }}", "the function `lipsum` is not supported"},
       {"{{ [] | map('trim', default=1) }}", "`map` with the argument default is not supported"},
       {"{{ '%s' % 1 }}", "formatting a string with % is not supported"},
-      {"{{ 1 < 2 < 3 }}", "a chain of comparisons is not supported"},
+      {"{{ 2 ** 3 }}", "the operator ** is not supported"},
       {"{{ 'a' + content }}", "`content` is undefined"},
       {"{{ a.b }}", "`a` is undefined"},
       {"{{ 1 % 0 }}", "divides by zero"},

@@ -38,21 +38,28 @@ std::vector<TextRange> in_order_and_apart(std::vector<TextRange> ranges, std::st
   return result;
 }
 
-void drop_untrained(const Conversation& conversation, const jinja::Rendering& rendering,
-                    std::vector<TextRange>& blocks) {
+/// The turns of the answers that are only context.
+std::vector<TextRange> untrained_turns(const Conversation& conversation, const jinja::Rendering& rendering) {
   const auto is_untrained = [&](size_t i) {
     return !conversation.trained[i] && conversation.messages[i]["role"] == "assistant";
   };
+  std::vector<TextRange> ranges;
   std::vector<bool> has_turn(conversation.trained.size());
-  for (const jinja::Rendering::Turn& turn : rendering.turns) has_turn[turn.message] = true;
+  for (const auto& [message, role, range] : rendering.turns) {
+    if (message) has_turn[*message] = true;
+    if (message && is_untrained(*message)) ranges.push_back(range);
+  }
   for (size_t i = 0; i < has_turn.size(); ++i) {
     if (has_turn[i] || !is_untrained(i)) continue;
     refuse("the chat template: does not show which text is message {}, which is not to be trained on", i + 1);
   }
-  std::erase_if(blocks, [&](const TextRange& block) {
-    const auto turn =
-        std::ranges::upper_bound(rendering.turns, block.begin, {}, [](const auto& t) { return t.range.end; });
-    return turn != rendering.turns.end() && turn->range.begin <= block.begin && is_untrained(turn->message);
+  return ranges;
+}
+
+void drop_those_within(const std::vector<TextRange>& turns, std::vector<TextRange>& answers) {
+  std::erase_if(answers, [&](const TextRange& answer) {
+    const auto turn = std::ranges::upper_bound(turns, answer.begin, {}, &TextRange::end);
+    return turn != turns.end() && turn->begin <= answer.begin;
   });
 }
 
@@ -65,7 +72,7 @@ AnswerFinder::AnswerFinder(const Tokenizer& tokenizer) : template_(tokenizer) {
 }
 
 void AnswerFinder::learn_turns(const jinja::Rendering& probe) {
-  const auto answer = std::ranges::find(probe.turns, 1, &jinja::Rendering::Turn::message);
+  const auto answer = std::ranges::find(probe.turns, "assistant", &jinja::Rendering::Turn::role);
   if (answer == probe.turns.end()) refuse_unmarked();
   const std::string_view turn = part_of(probe.text, answer->range);
   const std::string content = ChatTemplate::probe_text(1);
@@ -100,15 +107,11 @@ TextRange AnswerFinder::answer_in(std::string_view text, TextRange turn) const {
 ChatText AnswerFinder::render(const Conversation& conversation) const {
   try {
     jinja::Rendering rendering = template_.render(conversation.messages, conversation.tools, false);
-    std::vector<TextRange> answers;
-    if (marks_answers_) {
-      answers = rendering.generations;
-      drop_untrained(conversation, rendering, answers);
-    } else {
-      for (const auto& [message, range] : rendering.turns) {
-        if (conversation.trained[message]) answers.push_back(answer_in(rendering.text, range));
-      }
+    std::vector<TextRange> answers = rendering.generations;
+    for (const jinja::Rendering::Turn& turn : rendering.turns) {
+      if (!marks_answers_ && turn.role == "assistant") answers.push_back(answer_in(rendering.text, turn.range));
     }
+    drop_those_within(untrained_turns(conversation, rendering), answers);
     answers = in_order_and_apart(std::move(answers), rendering.text);
     if (answers.empty()) refuse("the chat template: writes none of the answers");
     return {std::move(rendering.text), std::move(answers)};

@@ -125,7 +125,7 @@ class Packer {
     const int64_t needed = up_to_last_trained(std::ssize(trained));
     const int64_t inputs = up_to_last_trained(std::min(needed, options_.seq));
     result_.needed_seq = std::max(result_.needed_seq, needed);
-    if (inputs < needed) ++(inputs > 0 ? result_.cut : result_.skipped);
+    if (inputs < needed || needed == 0) ++(inputs > 0 ? result_.cut : result_.skipped);
     if (inputs == 0) return;
     const int64_t targets = inputs - std::ranges::count(trained.first(inputs), 0);
     waiting_.push_back({start, static_cast<int32_t>(inputs), static_cast<int32_t>(targets)});

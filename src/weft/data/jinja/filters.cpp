@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 
 #include "weft/data/jinja/builtins.h"
 #include "weft/data/jinja/operators.h"
@@ -59,6 +61,20 @@ Value tojson_filter(const Call& call) {
   return to_json_text(call.self, style, call.budget);
 }
 
+/// What is no number gives the default, or else 0.
+template <typename Number>
+Value number_filter(const Call& call) {
+  std::optional<double> number = call.self.number();
+  if (const auto* written = call.self.as<std::string>()) {
+    const std::string_view text = strip(*written, Ends::both);
+    double parsed = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), parsed);
+    if (error == std::errc{} && end == text.data() + text.size()) number = parsed;
+  }
+  if (number && std::abs(*number) < 0x1p63) return static_cast<Number>(*number);
+  return call[0].is<Undefined>() ? Value(Number{0}) : call[0];
+}
+
 Value items_filter(const Call& call) {
   return call.self.is<Undefined>() ? Value(List()) : call_method("items", call.self, {}, call.budget);
 }
@@ -114,6 +130,8 @@ std::span<const Builtin> filter_table() {
       {"d", {"default_value", "boolean"}, default_filter},
       {"string", {}, [](const Call& call) -> Value { return own_text(call); }},
       {"safe", {}, [](const Call& call) -> Value { return own_text(call); }},
+      {"int", {"default"}, number_filter<int64_t>},
+      {"float", {"default"}, number_filter<double>},
       {"tojson", {"ensure_ascii", "indent", "separators", "sort_keys"}, tojson_filter},
       {"trim",
        {"chars"},

@@ -263,11 +263,20 @@ class Parser {
   Expression comparison() {
     Expression left = sum();
     if (!is_at_comparison()) return left;
+    return comparison_with(std::move(left));
+  }
+
+  /// `a < b < c` is `a < b and b < c`.
+  Expression comparison_with(Expression left) {
     std::string symbol = accept("not") ? "not " : "";
     symbol += take().text;
-    Expression result = node(Kind::binary, symbol, std::move(left), sum());
-    if (is_at_comparison()) refuse("line {}: a chain of comparisons is not supported", peek().line);
-    return result;
+    Expression right = sum();
+    if (!is_at_comparison()) return node(Kind::binary, symbol, std::move(left), std::move(right));
+    // Copies within copies would grow exponentially.
+    if (right.height > 3) refuse("line {}: a chain of comparisons around so long a term is not supported", peek().line);
+    const Descent descent(*this);
+    Expression first = node(Kind::binary, symbol, std::move(left), right);
+    return node(Kind::binary, "and", std::move(first), comparison_with(std::move(right)));
   }
 
   Expression sum() { return chain({"+", "-"}, &Parser::concatenation); }

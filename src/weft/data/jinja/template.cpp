@@ -123,13 +123,17 @@ class Renderer {
   }
 
   Exit run_turn(const std::vector<Statement>& body, const Value& item, Scope& scope) {
-    const auto message = messages_.find(item.as<Dict>());
-    if (message == messages_.end() || !notes_turns_) return run(body, scope);
+    const Value* role = notes_turns_ && item.is<Dict>() ? find_entry(*item.as<Dict>(), "role", budget_) : nullptr;
+    if (role == nullptr || !role->is<std::string>()) return run(body, scope);
     const size_t begin = out_.text.size();
     notes_turns_ = false;
     const Exit exit = run(body, scope);
     notes_turns_ = true;
-    if (out_.text.size() > begin) out_.turns.push_back({message->second, {begin, out_.text.size()}});
+    if (out_.text.size() == begin) return exit;
+    const auto message = messages_.find(item.as<Dict>());
+    out_.turns.push_back({message != messages_.end() ? std::optional(message->second) : std::nullopt,
+                          to_text(*role, budget_),
+                          {begin, out_.text.size()}});
     return exit;
   }
 

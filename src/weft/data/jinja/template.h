@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,9 +16,11 @@ namespace weft::jinja {
 struct Statement;
 
 struct Rendering {
-  /// What one turn of a for loop wrote, while its item was one of the variable `messages`.
+  /// What one turn of a for loop wrote, while its item was a mapping with a `role`.
   struct Turn {
-    size_t message;
+    /// Its place in the variable `messages`, unless the template made it itself.
+    std::optional<size_t> message;
+    std::string role;
     TextRange range;
   };
 

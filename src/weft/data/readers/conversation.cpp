@@ -78,6 +78,14 @@ void add_message(Conversation& conversation, const Json& written, const std::str
     const bool is_read = key == "role" || key == "from" || key == "content" || key == "value" || key == "weight";
     if (!is_read && !item.value().empty()) message[key] = item.value();
   }
+  // As transformers does, since templates know the thoughts by either name.
+  for (const char* name : {"reasoning_content", "thinking", "reasoning"}) {
+    if (!message.contains(name)) continue;
+    const Json thoughts = message[name];
+    message["reasoning_content"] = thoughts;
+    message.emplace("thinking", thoughts);
+    break;
+  }
   if (!written.contains("content") && !written.contains("value") && !message.contains("tool_calls")) {
     refuse(R"({}: has no "content" or "value"; mend or remove the record)", place);
   }
