@@ -16,7 +16,17 @@ from test_models import weft
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATES = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
 # Each has a variant with generation blocks, NAME_training, which gives transformers' masks.
-NAMES = ["llama3", "llama3_1", "llama3_2", "qwen2_5", "qwen3", "qwen3_instruct_2507", "mistral", "mistral_v3", "smollm2"]
+NAMES = [
+    "llama3",
+    "llama3_1",
+    "llama3_2",
+    "qwen2_5",
+    "qwen3",
+    "qwen3_instruct_2507",
+    "mistral",
+    "mistral_v3",
+    "smollm2",
+]
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +65,9 @@ def marked_template(name):
     template = (TEMPLATES / f"{name}_training.jinja").read_text()
     blocks = re.compile(r"({%- generation %}.*?{%- endgeneration %})", re.DOTALL)
     ending = r"<|im_end|>\n"
-    return blocks.sub(lambda m: m[1].replace(ending, "<|im_end|>") + (r"{{- '\n' }}" if ending in m[1] else ""), template)
+    return blocks.sub(
+        lambda m: m[1].replace(ending, "<|im_end|>") + (r"{{- '\n' }}" if ending in m[1] else ""), template
+    )
 
 
 @pytest.mark.parametrize("name", NAMES + [name + "_training" for name in NAMES])
