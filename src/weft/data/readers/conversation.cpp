@@ -36,7 +36,8 @@ bool says_something(const Json& message) {
 std::string role_of(const Json& message, const std::string& place) {
   const Json& role = either(message, "role", "from");
   if (role.is_null()) refuse(R"({}: has no "role" or "from"; mend or remove the record)", place);
-  const std::string spelling = role.is_string() ? lower_case(role.get<std::string>()) : "";
+  std::string spelling = role.is_string() ? lower_case(role.get<std::string>()) : "";
+  std::erase(spelling, ' ');
   for (const auto& [known, meaning] : role_spellings) {
     if (spelling == known) return meaning;
   }
@@ -83,7 +84,7 @@ void add_message(Conversation& conversation, const Json& written, const std::str
     if (!message.contains(name)) continue;
     const Json thoughts = message[name];
     message["reasoning_content"] = thoughts;
-    message.emplace("thinking", thoughts);
+    if (!message.contains("thinking")) message["thinking"] = thoughts;
     break;
   }
   if (!written.contains("content") && !written.contains("value") && !message.contains("tool_calls")) {
