@@ -28,20 +28,22 @@ def inside(end: int, command: str) -> list[str]:
 
 
 @contextmanager
-def limited_link(gbits: float) -> Iterator[None]:
+def limited_link(gbits: float, queue_ms: int = 5) -> Iterator[None]:
+    # Being terminated must delete the namespaces too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with ExitStack() as cleanup:
         for space in SPACES:
             subprocess.run(["ip", "netns", "add", space], check=True)
             cleanup.callback(subprocess.run, ["ip", "netns", "delete", space], check=True)
         subprocess.run(inside(0, f"ip link add wire type veth peer name wire netns {SPACES[1]}"), check=True)
-        # The bucket holds a millisecond of traffic, and its queue five.
+        # The bucket holds a millisecond of traffic.
         burst = max(int(gbits * 1e9 / 8 / 1000), 128 << 10)
         for end in range(2):
             for command in (
                 f"ip address add {ADDRESSES[end]}/24 dev wire",
                 "ip link set wire up",
                 "ip link set lo up",
-                f"tc qdisc add dev wire root tbf rate {gbits}gbit burst {burst} latency 5ms",
+                f"tc qdisc add dev wire root tbf rate {gbits}gbit burst {burst} latency {queue_ms}ms",
             ):
                 subprocess.run(inside(end, command), check=True)
         yield
@@ -90,8 +92,6 @@ def main() -> int:
     for program in ("ip", "tc", "iperf3", BENCH_NET):
         if not shutil.which(program):
             parser.error(f"{program} is missing; install iproute2 and iperf3, and build the target bench_net")
-    # Being terminated must delete the namespaces too.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
 
     print("Cores are the sender's / the receiver's. Round trips are of 8 bytes, as median / 99th percentile in µs.")
     print("| Gbit/s | Program | Share of the rate | Against iperf3 | Cores | Idle round trip | Under load |")

@@ -1,7 +1,8 @@
 """Measures how much of the transfer time --overlap hides, on a rate-limited link between two ranks. Needs root.
 
 Transfer time is what a step takes beyond the same step over shared memory, so it includes the CPU time of the network
-stack. The link's rate is chosen from each layout's traffic. Runs take turns, and each keeps its best round's median.
+stack. The link's rate is chosen from each case's traffic, so a case that computes more for each byte gets a slower link.
+Runs take turns, and each keeps its best round's median.
 """
 
 import argparse
@@ -13,22 +14,41 @@ import statistics
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from net_link import ADDRESSES, inside, limited_link
 
 WEFT = os.environ.get("WEFT", "build/weft")
-WARM_STEPS, TIMED_STEPS, SEQ = 1, 4, 256
-MODEL = {
-    "model_type": "llama",
-    "hidden_size": 256,
-    "intermediate_size": 768,
-    "num_attention_heads": 8,
-    "num_key_value_heads": 4,
-}
-LAYOUTS = {
-    "dp": "--batch 8 --micro-batch 4",
-    "zero3": "--batch 8 --micro-batch 4 --zero 3",
-    "tp-sp": "--batch 8 --micro-batch 8 --tp 2 --sp",
+WARM_STEPS, TIMED_STEPS, SEQ = 1, 2, 256
+
+
+class Case(NamedTuple):
+    hidden: int
+    layers: int
+    flags: str
+
+    def config(self) -> dict[str, int | str]:
+        return {
+            "model_type": "llama",
+            "hidden_size": self.hidden,
+            "intermediate_size": 3 * self.hidden,
+            "num_hidden_layers": self.layers,
+            "num_attention_heads": 8,
+            "num_key_value_heads": 4,
+            # 7% of the weights then embed, as in Llama 3 8B.
+            "vocab_size": self.hidden * self.layers,
+        }
+
+
+# Data parallelism sends the same bytes for any number of tokens, and tensor parallelism fewer for each FLOP of a wider
+# model. The "fast" cases need a link three or four times as fast, whose network stack takes that much more of the cores.
+CASES = {
+    "dp": Case(256, 8, "--batch 24 --micro-batch 12"),
+    "zero3": Case(256, 8, "--batch 24 --micro-batch 12 --zero 3"),
+    "tp-sp": Case(1024, 2, "--batch 4 --micro-batch 4 --tp 2 --sp"),
+    "dp-fast": Case(256, 8, "--batch 8 --micro-batch 4"),
+    "zero3-fast": Case(256, 8, "--batch 8 --micro-batch 4 --zero 3"),
+    "tp-sp-fast": Case(256, 8, "--batch 8 --micro-batch 8 --tp 2 --sp"),
 }
 
 
@@ -63,11 +83,13 @@ def train(folder: Path, flags: str, linked: bool) -> tuple[float, int]:
 
 
 def measure(folder: Path, name: str, wire_share: float, rounds: int) -> None:
-    flags = LAYOUTS[name]
-    alone, sent = train(folder, f"{flags} --overlap off", linked=False)
+    flags = CASES[name].flags
+    (folder / "config.json").write_text(json.dumps(CASES[name].config()))
+    alone, sent = min(train(folder, f"{flags} --overlap off", linked=False) for _ in range(2))
     gbits = round(8 * sent / 1e9 / (wire_share * alone), 3)
     off = on = float("inf")
-    with limited_link(gbits):
+    # A short queue drops packets on a slow link, and the pauses to send them again would only flatter `on`.
+    with limited_link(gbits, queue_ms=100):
         for turn in range(rounds):
             if turn > 0:
                 alone = min(alone, train(folder, f"{flags} --overlap off", linked=False)[0])
@@ -79,21 +101,15 @@ def measure(folder: Path, name: str, wire_share: float, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
-    parser.add_argument("--layers", type=int, default=8)
-    parser.add_argument(
-        "--vocab", type=int, default=2048, help="with 8 layers, 7%% of the weights embed, as in Llama 3 8B"
-    )
-    parser.add_argument("--wire-share", type=float, default=0.4, help="time on the wire over time on shared memory")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--wire-share", type=float, default=0.5, help="time on the wire over time on shared memory")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    print("| Layout | Gbit/s | Shared memory, s | `off`, s | `on`, s | Transfers' share of `off` | Hidden |")
+    print("| Case | Gbit/s | Shared memory, s | `off`, s | `on`, s | Transfers' share of `off` | Hidden |")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        sizes = {"num_hidden_layers": args.layers, "vocab_size": args.vocab}
-        (folder / "config.json").write_text(json.dumps(MODEL | sizes))
         (folder / "text.txt").write_text("".join(random.choices("abcdefgh ", k=100 * SEQ)))
-        for name in args.layouts:
+        for name in args.cases:
             measure(folder, name, args.wire_share, args.rounds)
 
 
