@@ -10,7 +10,9 @@ namespace weft {
 inline constexpr double cost_of_memory_byte = 6;
 /// A byte that is sent is copied at both ends, and the ranks wait for each other.
 inline constexpr double cost_of_sent_byte = 30;
-/// Between hosts: 10 Gbit/s and 50 µs, against 100 GFLOP/s.
+/// Turns a measured time into these units.
+inline constexpr double cost_of_core_second = 5e10;
+/// Between hosts, unless measured: 10 Gbit/s and 50 µs, against two cores.
 inline constexpr double cost_of_network_byte = 80;
 inline constexpr double cost_of_network_message = 5e6;
 

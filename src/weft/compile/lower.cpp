@@ -37,7 +37,9 @@ void join_last_two(std::vector<Instruction>& instructions) {
 
 std::vector<Step> steps_of(const Module& module, const ShardedGraph& block, int rank) {
   std::vector<Step> steps = make_steps(block, module.mesh(), rank);
-  if (module.overlap() == Overlap::chunked) steps = split_into_chunks(std::move(steps), block, module.mesh(), rank);
+  if (module.overlap() == Overlap::chunked) {
+    steps = split_into_chunks(std::move(steps), block, module.mesh(), rank, module.link_byte_cost());
+  }
   return fuse_steps(std::move(steps), block.graph);
 }
 

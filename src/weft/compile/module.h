@@ -49,8 +49,8 @@ enum class Overlap : uint8_t { off, reordered, chunked };
 /// Shapes are global, and collectives explicit.
 class Module {
  public:
-  explicit Module(Mesh mesh = {}, int pipeline_rank = 0, Overlap overlap = Overlap::off)
-      : mesh_(std::move(mesh)), pipeline_rank_(pipeline_rank), overlap_(overlap) {}
+  explicit Module(Mesh mesh = {}, int pipeline_rank = 0, Overlap overlap = Overlap::off, double link_byte_cost = 0)
+      : mesh_(std::move(mesh)), pipeline_rank_(pipeline_rank), overlap_(overlap), link_byte_cost_(link_byte_cost) {}
 
   void declare(const std::string& name, Buffer buffer);
   /// Takes a graph whose reshards are explicit. An input or output that is not yet declared gets a buffer that is
@@ -65,6 +65,7 @@ class Module {
 
   int pipeline_rank() const { return pipeline_rank_; }
   Overlap overlap() const { return overlap_; }
+  double link_byte_cost() const { return link_byte_cost_; }
   const std::map<std::string, std::vector<Call>>& sequences() const { return sequences_; }
   const Mesh& mesh() const { return mesh_; }
   const std::map<std::string, Buffer>& buffers() const { return buffers_; }
@@ -74,6 +75,7 @@ class Module {
   Mesh mesh_;
   int pipeline_rank_;
   Overlap overlap_;
+  double link_byte_cost_;
   std::map<std::string, std::vector<Call>> sequences_;
   std::map<std::string, Buffer> buffers_;
   std::map<std::string, ShardedGraph> blocks_;

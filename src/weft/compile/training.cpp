@@ -199,7 +199,7 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
   }
   Pipeline& pipeline = training.pipeline;
   for (int rank = 0; rank < options.pp; ++rank) {
-    Module& module = pipeline.modules.emplace_back(mesh, rank, settings_.overlap);
+    Module& module = pipeline.modules.emplace_back(mesh, rank, settings_.overlap, settings_.link_byte_cost);
     for (const HeldParameter& parameter : held[rank]) declare_state(module, parameter, settings_.precision);
     // Programs that no device runs need no start.
     if (settings_.precision == Precision::mixed) continue;

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "weft/compile/cost.h"
 #include "weft/compile/cut.h"
 #include "weft/compile/forward.h"
 #include "weft/compile/module.h"
@@ -43,6 +44,8 @@ struct TrainingSettings {
   Overlap overlap = Overlap::off;
   /// Programs of mixed precision can be simulated, but no device runs them yet.
   Precision precision = Precision::fp32;
+  /// Of a byte between tensor ranks, in the units of cost.h. It sets the number of chunks, which changes no sum.
+  double link_byte_cost = cost_of_network_byte;
 };
 
 struct CompiledTraining {

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <thread>
 
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/runtime/launcher.h"
 #include "weft/train/memory.h"
 #include "weft/transfer/gather.h"
+#include "weft/transfer/group.h"
+#include "weft/transfer/measure.h"
 #include "weft/transfer/surroundings.h"
 
 namespace weft {
@@ -36,6 +39,21 @@ bool appears_soon(const fs::path& file) {
   return fs::exists(file, error);
 }
 
+/// The same on all ranks. Within a host it counts as 0, because there a transfer is work that nothing hides.
+double time_tp_byte(Communicator& peers, int tp) {
+  const std::vector<int>& hosts = peers.topology().hosts;
+  bool crosses = false;
+  for (int rank = 0; rank < peers.size(); ++rank) crosses = crosses || hosts[rank] != hosts[rank / tp * tp];
+  if (!crosses) return 0;
+  std::vector<int> members(tp);
+  std::iota(members.begin(), members.end(), peers.rank() / tp * tp);
+  const int64_t part = (2 << 20) / tp;
+  std::vector<std::byte> own(part), all(part * tp);
+  Group group(peers, members);
+  const double seconds = time_on_all_ranks(peers, 0.05, [&] { group.all_gather(own.data(), all.data(), part).wait(); });
+  return seconds / static_cast<double>(part * (tp - 1));
+}
+
 }  // namespace
 
 Communicator join_job(TrainConfig& config) {
@@ -61,6 +79,9 @@ Communicator join_job(TrainConfig& config) {
   config.joined_free_bytes = std::ranges::min(gather_values(available_memory() / neighbours, peers)) * peers.size();
   const int threads = std::ranges::min(gather_values(default_cpu_threads(topology.core_sharers), peers));
   config.threads = config.threads.value_or(threads);
+  if (config.overlap == "on" && config.tp > 1 && peers.size() % config.tp == 0) {
+    config.transfer.tp_byte_s = time_tp_byte(peers, static_cast<int>(config.tp));
+  }
   return peers;
 }
 

@@ -102,7 +102,8 @@ std::vector<ProcessMemory> process_memories(const Pipeline& pipeline, int64_t th
   for (const Module& module : pipeline.modules) {
     const Program program = compile_program(module, 0);
     const uint64_t workspace = workspace_bytes(program, *device);
-    const uint64_t routes = transfer_footprint(ranks, program.arena_bytes + workspace);
+    const uint64_t shared = program.arena_bytes + workspace;
+    const uint64_t routes = transfer_footprint(ranks, shared) + (joined ? staging_footprint(shared) : 0);
     memories.push_back(
         {program.arena_bytes, workspace, routes + used_mailbox_bytes(pipeline, program),
          libraries + (traced ? tracer_bytes(program) : 0) + program_bytes(pipeline, program, threads, source)});

@@ -44,6 +44,11 @@ Overlap overlap_of(const TrainConfig& config) {
   return config.transfer.spans_hosts || config.transfer.transport == "net" ? Overlap::chunked : Overlap::reordered;
 }
 
+double link_byte_cost(const TrainConfig& config) {
+  const std::optional<double>& seconds = config.transfer.tp_byte_s;
+  return seconds ? *seconds * cost_of_core_second * static_cast<double>(*config.threads) : cost_of_network_byte;
+}
+
 TrainingSettings training_settings(const TrainConfig& config, const Model& model) {
   return {.batch = config.batch,
           .seq = *config.seq,
@@ -53,7 +58,8 @@ TrainingSettings training_settings(const TrainConfig& config, const Model& model
           .seed = static_cast<uint64_t>(config.seed),
           .adamw = {config.betas[0], config.betas[1], config.eps, config.weight_decay, config.clip},
           .evaluates = config.validates(),
-          .overlap = overlap_of(config)};
+          .overlap = overlap_of(config),
+          .link_byte_cost = link_byte_cost(config)};
 }
 
 Model with_dropout(const Model& model, double probability) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "weft/train/option.h"
@@ -12,8 +13,9 @@ struct TransferConfig {
   std::string transport = "auto";
   std::string policy = "balanced";
   double peer_timeout = 60;
-  /// No option: joining the job finds it out.
+  /// No options: joining the job finds them out. The time is that of a byte between tensor ranks.
   bool spans_hosts = false;
+  std::optional<double> tp_byte_s;
 
   Options rows();
   TransferOptions options() const;

@@ -126,6 +126,10 @@ Memory Engine::allocate_pages(size_t bytes, bool huge) {
   return {shared, [segment = &near_->segment(), bytes](std::byte* start) { segment->give_back(start, bytes); }};
 }
 
+StagingQueue* Engine::staging_queue(const std::vector<int>& group) {
+  return std::ranges::all_of(group, [&](int member) { return is_near(member); }) ? nullptr : &staging_queues_[group];
+}
+
 std::byte* Engine::take_staging(size_t bytes) {
   const int size_class = staging_class(bytes);
   std::byte* block = free_staging_[size_class];

@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -32,6 +33,12 @@ struct Wiring {
   std::function<void()> while_waiting;
 };
 
+/// Counts the collectives of one group that take turns at staging memory.
+struct StagingQueue {
+  uint64_t begun = 0;
+  uint64_t finished = 0;
+};
+
 class Engine {
  public:
   explicit Engine(Wiring wiring);
@@ -49,6 +56,8 @@ class Engine {
   void check_peer(int peer) const;
 
   Memory allocate(size_t bytes);
+  /// Null for a group within this host, which reads its terms where they lie.
+  StagingQueue* staging_queue(const std::vector<int>& group);
 
   // These take the lock.
   void start(Operation& operation);
@@ -111,6 +120,7 @@ class Engine {
   Monitor monitor_;
   std::vector<uint64_t> serials_;
   std::vector<Memory> staging_;
+  std::map<std::vector<int>, StagingQueue> staging_queues_;
   /// By the logarithm of the size. A free block starts with the address of the next.
   std::array<std::byte*, 64> free_staging_{};
 

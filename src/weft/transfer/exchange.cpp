@@ -14,6 +14,10 @@ namespace {
 
 /// Chunks of one leg that may be under way at once.
 constexpr int64_t chunks_in_flight = 4;
+/// A group's collectives that may hold staging memory at once, apart from those that need next to none. The members
+/// start them in the same order, so the oldest always has its turn on all.
+constexpr uint64_t staged_at_once = 3;
+constexpr size_t negligible_staging_bytes = 32 << 10;
 
 /// Chunks shrink as members multiply, so that what is in flight, and its staging, stays about the same.
 int64_t chunk_bytes_for(Policy policy, size_t members) {
@@ -62,6 +66,7 @@ Exchange::Exchange(Engine& engine, const ExchangeSpec& spec)
   }
   std::ranges::sort(by_peer_, {}, [&](size_t index) { return plan_.legs[index].peer; });
   slots_ = std::make_unique<Post[]>(slots);
+  if (staging_bytes_ > negligible_staging_bytes) queue_ = engine.staging_queue(spec.ranks);
 }
 
 Exchange::~Exchange() { settle(); }
@@ -83,10 +88,7 @@ void Exchange::run(const void* source, void* destination) {
 }
 
 void Exchange::begin() {
-  if (staging_bytes_ > 0) staging_ = engine_.take_staging(staging_bytes_);
-  if (plan_.snapshot > 0 && source_ == destination_) {
-    source_ = static_cast<std::byte*>(std::memcpy(staging_, source_, plan_.snapshot * width_));
-  }
+  if (queue_ != nullptr) turn_ = queue_->begun++;
   for (Cursor& cursor : cursors_) cursor.posted = cursor.done = 0;
   int peer = Leg::none;
   uint64_t serial = 0;
@@ -97,7 +99,17 @@ void Exchange::begin() {
   }
 }
 
+bool Exchange::take_turn() {
+  if (queue_ != nullptr && turn_ >= queue_->finished + staged_at_once) return false;
+  staging_ = engine_.take_staging(staging_bytes_);
+  if (plan_.snapshot > 0 && source_ == destination_) {
+    source_ = static_cast<std::byte*>(std::memcpy(staging_, source_, plan_.snapshot * width_));
+  }
+  return true;
+}
+
 bool Exchange::advance() {
+  if (staging_bytes_ > 0 && staging_ == nullptr && !take_turn()) return false;
   bool moved = false;
   bool complete = true;
   for (size_t index = 0; index < cursors_.size(); ++index) {
@@ -118,7 +130,8 @@ bool Exchange::advance() {
     complete &= cursor.done == leg.size;
   }
   if (!complete) return moved;
-  if (staging_bytes_ > 0) engine_.return_staging(staging_, staging_bytes_);
+  if (staging_bytes_ > 0) engine_.return_staging(std::exchange(staging_, nullptr), staging_bytes_);
+  if (queue_ != nullptr) ++queue_->finished;
   finish();
   return true;
 }

@@ -10,6 +10,7 @@
 namespace weft {
 
 struct Post;
+struct StagingQueue;
 
 /// One member's part in a collective, planned once and run any number of times. It waits only for its group.
 ///
@@ -41,6 +42,7 @@ class Exchange final : public Operation {
   void aim(const void* source, void* destination);
   void begin() override;
   bool advance() override;
+  bool take_turn();
   int64_t chunk_end(const Leg& leg, int64_t position) const;
   bool post_chunks(const Leg& leg, Cursor& cursor);
   bool retire_chunks(const Leg& leg, Cursor& cursor);
@@ -61,6 +63,8 @@ class Exchange final : public Operation {
   std::unique_ptr<Post[]> slots_;
   std::vector<const std::byte*> terms_;
   size_t staging_bytes_ = 0;
+  StagingQueue* queue_ = nullptr;
+  uint64_t turn_ = 0;
 
   const std::byte* source_ = nullptr;
   std::byte* destination_ = nullptr;

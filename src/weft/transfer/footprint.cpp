@@ -15,4 +15,9 @@ uint64_t transfer_footprint(int ranks, uint64_t arena_bytes) {
   return rings + std::min(visited, peers * arena_bytes);
 }
 
+uint64_t staging_footprint(uint64_t arena_bytes) {
+  // Three collectives of up to 4 MiB each, and as much again in the smaller blocks that the engine keeps.
+  return std::min<uint64_t>(24 << 20, arena_bytes / 4);
+}
+
 }  // namespace weft

@@ -24,8 +24,8 @@ struct TokenFrame {
 
 class Chunker {
  public:
-  Chunker(std::vector<Step> steps, const ShardedGraph& block, const Mesh& mesh, int rank)
-      : steps_(std::move(steps)), block_(block), mesh_(mesh), rank_(rank) {
+  Chunker(std::vector<Step> steps, const ShardedGraph& block, const Mesh& mesh, int rank, double byte_cost)
+      : steps_(std::move(steps)), block_(block), mesh_(mesh), rank_(rank), byte_cost_(byte_cost) {
     for (const Step& step : steps_) {
       const ValueId id = step.results[0].value;
       const Shape& shape = block.graph.value(id).type.shape;
@@ -162,7 +162,7 @@ class Chunker {
         if (const auto* collective = dynamic_cast<const Collective*>(step->op.get())) {
           const TensorType& type = block_.graph.value(step->inputs[0]).type;
           transfers +=
-              cost_of_network_byte * static_cast<double>(sent_bytes(mesh_, type, collective->from, collective->move()));
+              byte_cost_ * static_cast<double>(sent_bytes(mesh_, type, collective->from, collective->move()));
           repeated += cost_of_network_message;
         }
         for (size_t i = 0; i < step->inputs.size(); ++i) {
@@ -213,13 +213,14 @@ class Chunker {
   const ShardedGraph& block_;
   const Mesh& mesh_;
   int rank_;
+  double byte_cost_;
   std::optional<TokenFrame> frame_;
 };
 
 }  // namespace
 
-std::vector<Step> split_into_chunks(std::vector<Step> steps, const ShardedGraph& block, const Mesh& mesh, int rank) {
-  return Chunker(std::move(steps), block, mesh, rank).run();
+std::vector<Step> split_into_chunks(std::vector<Step> steps, const ShardedGraph& block, const Mesh& mesh, int rank, double byte_cost) {
+  return Chunker(std::move(steps), block, mesh, rank, byte_cost).run();
 }
 
 Box chunk_of(const Box& part, const Box& rows) {
