@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <map>
 
+#include "weft/base/random.h"
+
 namespace weft {
 namespace {
 
@@ -126,6 +128,35 @@ Placement place_lifetimes(std::span<const Lifetime> lifetimes) {
     if (settled.total_bytes < best.total_bytes) best = std::move(settled);
   }
   return best;
+}
+
+Placement tighten(std::span<const Lifetime> lifetimes, Placement placement, size_t wanted_bytes) {
+  if (placement.total_bytes <= wanted_bytes) return placement;
+  const auto overhang = [&](const Placement& tried) {
+    size_t bytes = 0;
+    for (size_t index = 0; index < lifetimes.size(); ++index) {
+      bytes += std::max(wanted_bytes, tried.offsets[index] + lifetimes[index].bytes) - wanted_bytes;
+    }
+    return bytes;
+  };
+  Order order = order_by(lifetimes, [&](size_t index) { return placement.offsets[index]; });
+  size_t least_overhang = overhang(placement);
+  const size_t count = order.size();
+  const size_t moves = std::min<size_t>(10'000, 50'000'000 / (count * count));
+  // A walk through orders, which moves one lifetime at a time and takes every move that is no worse.
+  for (size_t move = 0; move < moves && placement.total_bytes > wanted_bytes; ++move) {
+    Order next = order;
+    const auto from = next.begin() + static_cast<int64_t>(random_bits(0, move) % count);
+    const size_t moved = *from;
+    next.erase(from);
+    next.insert(next.begin() + static_cast<int64_t>(random_bits(1, move) % count), moved);
+    Placement tried = place_in_order(lifetimes, next);
+    if (overhang(tried) > least_overhang) continue;
+    least_overhang = overhang(tried);
+    order = std::move(next);
+    if (tried.total_bytes < placement.total_bytes) placement = std::move(tried);
+  }
+  return placement;
 }
 
 }  // namespace weft

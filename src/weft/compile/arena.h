@@ -46,4 +46,8 @@ class Area {
 /// Fills an Area in one order after another, until next to nothing is lost to gaps or a fixed effort is spent.
 Placement place_lifetimes(std::span<const Lifetime> lifetimes);
 
+/// A far longer search, for a few large lifetimes that the usual orders leave gaps between. It ends once they fit in
+/// `wanted_bytes`, or a fixed effort is spent.
+Placement tighten(std::span<const Lifetime> lifetimes, Placement placement, size_t wanted_bytes);
+
 }  // namespace weft

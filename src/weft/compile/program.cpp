@@ -103,7 +103,10 @@ size_t place_slots(std::vector<ProgramCall>& calls, const std::map<std::string, 
       lifetime = {blocks.at(call.block).slot_bytes[slot], std::min(lifetime.first, i), call.leads_pair ? i + 1 : i};
     }
   }
-  const Placement placement = place_lifetimes(slots);
+  // Up to a fiftieth of the arena is not worth a long search.
+  const size_t live = most_live_in(calls, blocks);
+  const size_t wanted = std::max(most_live_at_once(slots), live + (start + live) / 50);
+  const Placement placement = tighten(slots, place_lifetimes(slots), wanted);
   for (ProgramCall& call : calls) {
     const size_t first = first_slot_of.at({call.block, call.micro_batch});
     for (size_t slot = 0; slot < call.slots.size(); ++slot) call.slots[slot] = start + placement.offsets[first + slot];

@@ -14,7 +14,7 @@ class BlockPlacer {
   explicit BlockPlacer(std::span<const Lifetime> lifetimes)
       : lifetimes_(lifetimes), waiting_(lifetimes.size()), result_{std::vector<Spot>(lifetimes.size())} {
     std::iota(waiting_.begin(), waiting_.end(), 0);
-    std::ranges::stable_sort(waiting_, std::greater{}, [&](size_t index) { return lifetimes[index].bytes; });
+    sort_waiting([](const Lifetime& lifetime) { return ~lifetime.bytes; });
   }
 
   /// Makes a slot, or the temporaries' memory, just large enough for the waiting values that `belongs` picks.
@@ -50,11 +50,16 @@ class BlockPlacer {
     });
   }
 
+  /// Those that come first get the first pick of the gaps.
+  template <typename Key>
+  void sort_waiting(Key key) {
+    std::ranges::stable_sort(waiting_, {}, [&](size_t index) { return key(lifetimes_[index]); });
+  }
+
   BlockPlacement& result() { return result_; }
 
  private:
   std::span<const Lifetime> lifetimes_;
-  /// Largest first.
   std::vector<size_t> waiting_;
   std::array<Area, Slots().size()> areas_;
   BlockPlacement result_;
@@ -86,6 +91,33 @@ std::vector<size_t> hand_over(std::vector<Lifetime>& lifetimes, size_t backward,
   return owners;
 }
 
+/// Puts what lives within one call into the gaps of the lasting slots, and the rest into a slot for its call.
+BlockPlacement place_temporaries(BlockPlacer placer, size_t backward, size_t weights) {
+  const auto any = [](const Lifetime& /*lifetime*/) { return true; };
+  placer.fill(late_slot, [&](const Lifetime& lifetime) { return lifetime.first >= backward; });
+  placer.fill(saved_slot, [&](const Lifetime& lifetime) { return lifetime.first < weights; });
+  placer.fill(lasting_slot, any);
+  placer.open(forward_slot, [&](const Lifetime& lifetime) { return lifetime.first < backward; });
+  placer.open(backward_slot, [&](const Lifetime& lifetime) { return lifetime.first < weights; });
+  placer.open(weight_gradient_slot, any);
+  return std::move(placer.result());
+}
+
+BlockPlacement place_in_slots(BlockPlacer placer, size_t backward, size_t weights) {
+  const auto is_saved = [&](const Lifetime& lifetime) { return lasts_into(lifetime, backward); };
+  const auto is_late = [&](const Lifetime& lifetime) { return lasts_into(lifetime, weights); };
+  placer.open(lasting_slot, [&](const Lifetime& lifetime) { return is_saved(lifetime) && is_late(lifetime); });
+  placer.open(saved_slot, is_saved);
+  placer.open(late_slot, is_late);
+  const BlockPlacement by_size = place_temporaries(placer, backward, weights);
+  placer.sort_waiting([](const Lifetime& lifetime) { return lifetime.first; });
+  const BlockPlacement by_start = place_temporaries(std::move(placer), backward, weights);
+  const auto total = [](const BlockPlacement& one) {
+    return std::accumulate(one.memory.slot_bytes.begin(), one.memory.slot_bytes.end(), size_t{0});
+  };
+  return total(by_start) < total(by_size) ? by_start : by_size;
+}
+
 void count_live(std::span<const Lifetime> lifetimes, PartStarts starts, BlockMemory& memory) {
   const size_t borders[] = {0, starts.input_gradient, starts.weight_gradient, SIZE_MAX};
   for (size_t part = 0; part < memory.most_live.size(); ++part) {
@@ -105,27 +137,13 @@ BlockPlacement place_block(std::span<const Lifetime> lifetimes, PartStarts start
   const size_t weights = pauses == Pauses::after_each_part ? starts.weight_gradient : SIZE_MAX;
   std::vector<Lifetime> joined(lifetimes.begin(), lifetimes.end());
   const std::vector<size_t> owners = hand_over(joined, backward, weights);
-  const auto any = [](const Lifetime& /*lifetime*/) { return true; };
   BlockPlacer placer(joined);
-  if (pauses == Pauses::none) {
-    placer.open(std::nullopt, any);
-  } else {
-    const auto is_saved = [&](const Lifetime& lifetime) { return lasts_into(lifetime, backward); };
-    const auto is_late = [&](const Lifetime& lifetime) { return lasts_into(lifetime, weights); };
-    placer.open(lasting_slot, [&](const Lifetime& lifetime) { return is_saved(lifetime) && is_late(lifetime); });
-    placer.open(saved_slot, is_saved);
-    placer.open(late_slot, is_late);
-    placer.fill(late_slot, [&](const Lifetime& lifetime) { return lifetime.first >= backward; });
-    placer.fill(saved_slot, [&](const Lifetime& lifetime) { return lifetime.first < weights; });
-    placer.fill(lasting_slot, any);
-    placer.open(forward_slot, [&](const Lifetime& lifetime) { return lifetime.first < backward; });
-    placer.open(backward_slot, [&](const Lifetime& lifetime) { return lifetime.first < weights; });
-    placer.open(weight_gradient_slot, any);
-  }
-  BlockPlacement& placement = placer.result();
+  if (pauses == Pauses::none) placer.open(std::nullopt, [](const Lifetime& /*lifetime*/) { return true; });
+  BlockPlacement placement =
+      pauses == Pauses::none ? std::move(placer.result()) : place_in_slots(std::move(placer), backward, weights);
   for (size_t index = 0; index < owners.size(); ++index) placement.spots[index] = placement.spots[owners[index]];
   count_live(lifetimes, starts, placement.memory);
-  return std::move(placement);
+  return placement;
 }
 
 }  // namespace weft
