@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <map>
 
@@ -140,19 +141,26 @@ Placement tighten(std::span<const Lifetime> lifetimes, Placement placement, size
     return bytes;
   };
   Order order = order_by(lifetimes, [&](size_t index) { return placement.offsets[index]; });
-  size_t least_overhang = overhang(placement);
   const size_t count = order.size();
-  const size_t moves = std::min<size_t>(10'000, 50'000'000 / (count * count));
-  // A walk through orders, which moves one lifetime at a time and takes every move that is no worse.
+  // Annealing, begun again and again. The heat is the share of the size by which a typical move may be worse.
+  constexpr size_t cooling_moves = 2000;
+  constexpr double first_heat = 0.06;
+  const size_t moves = std::min<size_t>(15 * cooling_moves, 100'000'000 / (count * count));
+  size_t last_overhang = overhang(placement);
   for (size_t move = 0; move < moves && placement.total_bytes > wanted_bytes; ++move) {
+    const auto any_place = [&](uint64_t key) { return static_cast<int64_t>(random_bits(key, move) % count); };
     Order next = order;
-    const auto from = next.begin() + static_cast<int64_t>(random_bits(0, move) % count);
-    const size_t moved = *from;
-    next.erase(from);
-    next.insert(next.begin() + static_cast<int64_t>(random_bits(1, move) % count), moved);
+    // Large lifetimes move more often.
+    const int64_t from = std::max(any_place(0), any_place(1), [&](int64_t a, int64_t b) {
+      return lifetimes[order[a]].bytes < lifetimes[order[b]].bytes;
+    });
+    next.erase(next.begin() + from);
+    next.insert(next.begin() + any_place(2), order[from]);
     Placement tried = place_in_order(lifetimes, next);
-    if (overhang(tried) > least_overhang) continue;
-    least_overhang = overhang(tried);
+    const double heat = first_heat * (1 - static_cast<double>(move % cooling_moves) / cooling_moves);
+    const double leeway = -heat * static_cast<double>(wanted_bytes) * std::log1p(-random_uniform(3, move));
+    if (static_cast<double>(overhang(tried)) > static_cast<double>(last_overhang) + leeway) continue;
+    last_overhang = overhang(tried);
     order = std::move(next);
     if (tried.total_bytes < placement.total_bytes) placement = std::move(tried);
   }

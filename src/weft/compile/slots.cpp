@@ -110,12 +110,13 @@ BlockPlacement place_in_slots(BlockPlacer placer, size_t backward, size_t weight
   placer.open(saved_slot, is_saved);
   placer.open(late_slot, is_late);
   const BlockPlacement by_size = place_temporaries(placer, backward, weights);
-  placer.sort_waiting([](const Lifetime& lifetime) { return lifetime.first; });
-  const BlockPlacement by_start = place_temporaries(std::move(placer), backward, weights);
+  // The gaps widen as the backward pass goes on.
+  placer.sort_waiting([](const Lifetime& lifetime) { return ~lifetime.first; });
+  const BlockPlacement latest_first = place_temporaries(std::move(placer), backward, weights);
   const auto total = [](const BlockPlacement& one) {
     return std::accumulate(one.memory.slot_bytes.begin(), one.memory.slot_bytes.end(), size_t{0});
   };
-  return total(by_start) < total(by_size) ? by_start : by_size;
+  return total(latest_first) < total(by_size) ? latest_first : by_size;
 }
 
 void count_live(std::span<const Lifetime> lifetimes, PartStarts starts, BlockMemory& memory) {

@@ -161,8 +161,7 @@ class Chunker {
         has_product = has_product || multiplies(*step);
         if (const auto* collective = dynamic_cast<const Collective*>(step->op.get())) {
           const TensorType& type = block_.graph.value(step->inputs[0]).type;
-          transfers +=
-              byte_cost_ * static_cast<double>(sent_bytes(mesh_, type, collective->from, collective->move()));
+          transfers += byte_cost_ * static_cast<double>(sent_bytes(mesh_, type, collective->from, collective->move()));
           repeated += cost_of_network_message;
         }
         for (size_t i = 0; i < step->inputs.size(); ++i) {
@@ -219,7 +218,8 @@ class Chunker {
 
 }  // namespace
 
-std::vector<Step> split_into_chunks(std::vector<Step> steps, const ShardedGraph& block, const Mesh& mesh, int rank, double byte_cost) {
+std::vector<Step> split_into_chunks(std::vector<Step> steps, const ShardedGraph& block, const Mesh& mesh, int rank,
+                                    double byte_cost) {
   return Chunker(std::move(steps), block, mesh, rank, byte_cost).run();
 }
 

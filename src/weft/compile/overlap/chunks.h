@@ -9,7 +9,8 @@
 
 namespace weft {
 
-std::vector<Step> split_into_chunks(std::vector<Step> steps, const ShardedGraph& block, const Mesh& mesh, int rank, double byte_cost);
+std::vector<Step> split_into_chunks(std::vector<Step> steps, const ShardedGraph& block, const Mesh& mesh, int rank,
+                                    double byte_cost);
 
 /// The part of a [batch, seq, ...] tensor that lies in a chunk's `rows`. It is contiguous.
 Box chunk_of(const Box& part, const Box& rows);
