@@ -16,7 +16,7 @@ Command eval_command() {
     fmt::print("{}\n", dump_json({{"loss", loss}, {"perplexity", std::exp(loss)}, {"tokens", tokens}}));
   };
   return {"eval", "Measure a model's loss on text, or on the answers of chat data, in samples of --seq.",
-          input_options(*config, {"model", "tokenizer", "data", "field", "prompt-field", "response-field",
+          input_options(*config, {"model", "adapter", "tokenizer", "data", "field", "prompt-field", "response-field",
                                   "chat-template", "token-cache", "doc-mask", "seq", "threads"}),
           run};
 }

@@ -20,7 +20,9 @@ Command observed_train_command(const MakeObserver& observer) {
       fmt::print("step {}, loss {:.4f}\n", result["step"].get<int64_t>(), result["loss"].get<double>());
     }
     if (result.contains("best_checkpoint")) fmt::print("best: {}\n", result["best_checkpoint"].get<std::string>());
-    if (result.contains("model")) fmt::print("model: {}\n", result["model"].get<std::string>());
+    for (const char* folder : {"model", "adapter"}) {
+      if (result.contains(folder)) fmt::print("{}: {}\n", folder, result[folder].get<std::string>());
+    }
   };
   return {"train", "Pretrain or fine-tune a model.", train_options(*config), run, true};
 }

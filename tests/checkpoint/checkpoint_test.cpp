@@ -186,7 +186,7 @@ class Export : public testing::Test {
     return Checkpoint(commit_checkpoint(scratch_.path(), 1, 1, {}, {}));
   }
   void export_as(DType dtype, uint64_t shard_bytes = 1000, float norm = 1) {
-    export_model(save(norm), tensors_, dtype, {{"config.json", "{}"}}, folder_ / "", shard_bytes);
+    export_model(tensors_of(save(norm)), tensors_, dtype, {{"config.json", "{}"}}, folder_ / "", {shard_bytes});
   }
   static std::vector<std::string> listing(const fs::path& folder) {
     std::vector<std::string> names;

@@ -74,8 +74,9 @@ class WeftTest : public testing::Test {
   Scratch here;
 };
 
-inline std::map<std::string, std::vector<float>> read_weights(const fs::path& folder) {
-  const SafetensorsReader file(folder / "model.safetensors");
+inline std::map<std::string, std::vector<float>> read_weights(const fs::path& folder,
+                                                              const char* file_name = "model.safetensors") {
+  const SafetensorsReader file(folder / file_name);
   std::map<std::string, std::vector<float>> weights;
   for (const auto& [name, tensor] : file.tensors()) {
     weights[name].resize(element_count(tensor.shape));
@@ -85,9 +86,10 @@ inline std::map<std::string, std::vector<float>> read_weights(const fs::path& fo
 }
 
 /// The largest difference between two models' weights. Infinite unless they have the same tensors, without NaN.
-inline double largest_difference(const fs::path& folder, const fs::path& other_folder) {
-  const auto weights = read_weights(folder);
-  auto others = read_weights(other_folder);
+inline double largest_difference(const fs::path& folder, const fs::path& other_folder,
+                                 const char* file_name = "model.safetensors") {
+  const auto weights = read_weights(folder, file_name);
+  auto others = read_weights(other_folder, file_name);
   double largest = weights.size() == others.size() ? 0 : INFINITY;
   for (const auto& [name, values] : weights) {
     if (others[name].size() != values.size()) return INFINITY;

@@ -92,6 +92,10 @@ CaseInputs head(int64_t rows, int64_t width, int64_t vocabulary, double spread =
   return {var({rows, width}, -spread, spread), var({vocabulary, width}), ids({rows}, static_cast<double>(vocabulary)),
           constant({rows}, 0, 1)};
 }
+CaseInputs frozen_head(CaseInputs inputs) {
+  inputs[1].differentiated = false;
+  return inputs;
+}
 CaseInputs optimizer(int64_t size, double squared_norm) {
   return {constant({size}),
           constant({size}),
@@ -162,6 +166,7 @@ std::vector<OpCase> make_cases() {
 
       {"fused_loss", of(LinearCrossEntropy{}), head(23, 19, 257)},
       {"fused_loss/chunks", of(LinearCrossEntropy{}), head(1031, 5, 19)},
+      {"fused_loss/frozen_head", of(LinearCrossEntropy{}), frozen_head(head(531, 7, 33))},
       {"fused_loss/large_logits", of(LinearCrossEntropy{}), head(9, 8, 1100, 40)},
       {"fused_loss/tiny", of(LinearCrossEntropy{}), head(1024, 256, 4096, 0.1), model_sized},
       {"fused_loss/smol", of(LinearCrossEntropy{}), head(512, 576, 49152, 0.1), model_sized},

@@ -69,7 +69,7 @@ Module partition(const Trial& trial, const Mesh& mesh) {
   const ShardedGraph wanted{trial.graph, propagate(trial.graph, mesh, trial.annotations, trial.strategy).shardings};
   const ShardedGraph forward =
       insert_reshards(wanted, mesh, trial.strategy == Strategy::bytes ? std::set<std::string>() : weights);
-  const ShardedGraph block = with_gradients(forward, mesh, weights);
+  const ShardedGraph block = with_gradients(forward, mesh, weights, weights);
   Module module(mesh);
   for (const Output& output : block.graph.outputs()) {
     const TensorType& type = block.graph.value(output.value).type;

@@ -10,7 +10,6 @@
 #include "weft/checkpoint/file_parts.h"
 #include "weft/checkpoint/folders.h"
 #include "weft/checkpoint/safetensors.h"
-#include "weft/checkpoint/shard_index.h"
 
 namespace weft {
 namespace {
@@ -67,21 +66,21 @@ struct Shard {
   uint64_t bytes = 0;
 };
 
-std::vector<Shard> plan_shards(std::span<const StoredTensor> tensors, DType dtype, uint64_t shard_bytes) {
+std::vector<Shard> plan_shards(std::span<const StoredTensor> tensors, DType dtype, const WeightFiles& files) {
   std::vector<Shard> shards(1);
   std::set<std::string> placed;
   for (const StoredTensor& tensor : tensors) {
     const uint64_t bytes = element_count(tensor.file_shape) * byte_size(dtype);
     for (const FilePart& part : file_parts(tensor)) {
       if (!placed.insert(part.file_name).second) continue;
-      if (shards.back().bytes > 0 && shards.back().bytes + bytes > shard_bytes) shards.emplace_back();
+      if (shards.back().bytes > 0 && shards.back().bytes + bytes > files.shard_bytes) shards.emplace_back();
       shards.back().shapes[part.file_name] = tensor.file_shape;
       shards.back().bytes += bytes;
     }
   }
   for (size_t i = 0; i < shards.size(); ++i) {
-    shards[i].file = shards.size() == 1 ? single_weights_file
-                                        : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+    shards[i].file =
+        shards.size() == 1 ? files.single_name : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
   }
   return shards;
 }
@@ -104,20 +103,16 @@ void check_fits_f16(const std::string& name, std::span<const float> values) {
   }
 }
 
-void write_shard(const Checkpoint& checkpoint, std::span<const StoredTensor> tensors, DType dtype, const Shard& shard,
+void write_shard(const ReadTensor& read, std::span<const StoredTensor> tensors, DType dtype, const Shard& shard,
                  const fs::path& folder) {
   SafetensorsWriter writer(folder / shard.file, shard.shapes, dtype);
   std::vector<float> values;
   for (const StoredTensor& tensor : tensors) {
-    if (checkpoint.shape(tensor.name) != tensor.shape) {
-      refuse("{}: tensor {} is {}, but the model's is {}; use a checkpoint of this model", checkpoint.folder().string(),
-             tensor.name, to_string(checkpoint.shape(tensor.name)), to_string(tensor.shape));
-    }
     for (const FilePart& part : file_parts(tensor)) {
       if (!shard.shapes.contains(part.file_name)) continue;
       for_each_slab(part.box, staged_values, [&](const Box& slab) {
         values.resize(slab.size());
-        checkpoint.read(tensor.name, slab, values);
+        read(tensor, slab, values);
         if (dtype == DType::f16) check_fits_f16(part.file_name, values);
         writer.write(part.file_name, tensor.view, shifted(slab, part.shift), values);
       });
@@ -152,15 +147,25 @@ void check_export_folder(const fs::path& folder) {
   }
 }
 
-void export_model(const Checkpoint& checkpoint, std::span<const StoredTensor> tensors, DType dtype,
-                  const NamedFiles& files, const fs::path& folder, uint64_t shard_bytes) {
+ReadTensor tensors_of(const Checkpoint& checkpoint) {
+  return [&checkpoint](const StoredTensor& tensor, const Box& box, std::span<float> values) {
+    if (checkpoint.shape(tensor.name) != tensor.shape) {
+      refuse("{}: tensor {} is {}, but the model's is {}; use a checkpoint of this model", checkpoint.folder().string(),
+             tensor.name, to_string(checkpoint.shape(tensor.name)), to_string(tensor.shape));
+    }
+    checkpoint.read(tensor.name, box, values);
+  };
+}
+
+void export_model(const ReadTensor& read, std::span<const StoredTensor> tensors, DType dtype, const NamedFiles& files,
+                  const fs::path& folder, const WeightFiles& weight_files) {
   check_export_folder(folder);
   fs::path target = fs::weakly_canonical(fs::absolute(folder));
   if (!target.has_filename()) target = target.parent_path();
   const fs::path draft = target.parent_path() / fmt::format(".{}.weft-draft", target.filename().string());
   retire_export(draft, target);
 
-  const std::vector<Shard> shards = plan_shards(tensors, dtype, shard_bytes);
+  const std::vector<Shard> shards = plan_shards(tensors, dtype, weight_files);
   NamedFiles small_files = files;
   if (shards.size() > 1) small_files[shard_index_file] = index_of_shards(shards);
   const std::string marker = marker_for(shards, small_files, target);
@@ -168,7 +173,7 @@ void export_model(const Checkpoint& checkpoint, std::span<const StoredTensor> te
   try {
     write_file(draft / export_marker, marker);
     for (const auto& [name, content] : small_files) write_file(draft / name, content);
-    for (const Shard& shard : shards) write_shard(checkpoint, tensors, dtype, shard, draft);
+    for (const Shard& shard : shards) write_shard(read, tensors, dtype, shard, draft);
   } catch (const Error&) {
     remove_tree(draft);
     throw;

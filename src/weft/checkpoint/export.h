@@ -1,21 +1,34 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "weft/base/dtype.h"
 #include "weft/base/stored_tensor.h"
 #include "weft/checkpoint/checkpoint.h"
+#include "weft/checkpoint/shard_index.h"
 
 namespace weft {
 
 /// Refuses a folder that has content but is not an earlier export. Call it before long work that ends in an export.
 void check_export_folder(const fs::path& folder);
 
-/// Writes a Hugging Face folder, in a few MiB of memory: `files`, and `tensors`, which the checkpoint holds under their
-/// `name`, as f32, bf16 or f16. Weights above `shard_bytes` are split over several files, with an index.
+/// Reads a box of a tensor, in the parameter's own coordinates.
+using ReadTensor = std::function<void(const StoredTensor&, const Box&, std::span<float>)>;
+
+/// Reads the tensors that the checkpoint holds under their `name`.
+ReadTensor tensors_of(const Checkpoint& checkpoint);
+
+struct WeightFiles {
+  /// Weights above this size are split over several files, with an index.
+  uint64_t shard_bytes = 5'000'000'000;
+  std::string single_name = single_weights_file;
+};
+
+/// Writes a Hugging Face folder, in a few MiB of memory: `files`, and `tensors` as f32, bf16 or f16.
 /// An earlier export is replaced in one step, and files that were added to it are kept.
-void export_model(const Checkpoint& checkpoint, std::span<const StoredTensor> tensors, DType dtype,
-                  const NamedFiles& files, const fs::path& folder, uint64_t shard_bytes = 5'000'000'000);
+void export_model(const ReadTensor& read, std::span<const StoredTensor> tensors, DType dtype, const NamedFiles& files,
+                  const fs::path& folder, const WeightFiles& weight_files = {});
 
 }  // namespace weft

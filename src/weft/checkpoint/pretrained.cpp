@@ -7,7 +7,6 @@
 #include "weft/base/error.h"
 #include "weft/base/region.h"
 #include "weft/checkpoint/file_parts.h"
-#include "weft/checkpoint/shard_index.h"
 
 namespace weft {
 namespace {
@@ -26,11 +25,11 @@ namespace {
 
 }  // namespace
 
-PretrainedWeights::PretrainedWeights(const fs::path& folder, std::string base_prefix)
+PretrainedWeights::PretrainedWeights(const fs::path& folder, std::string base_prefix, const std::string& single_name)
     : folder_(folder), base_prefix_(std::move(base_prefix)) {
   // With both present, transformers takes the single file too.
-  if (fs::exists(folder / single_weights_file)) {
-    files_.emplace_back(folder / single_weights_file);
+  if (fs::exists(folder / single_name)) {
+    files_.emplace_back(folder / single_name);
     for (const auto& [name, tensor] : files_[0].tensors()) file_of_[name] = 0;
   } else if (fs::exists(folder / shard_index_file)) {
     open_shards(folder / shard_index_file);

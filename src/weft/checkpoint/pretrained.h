@@ -7,6 +7,7 @@
 
 #include "weft/base/stored_tensor.h"
 #include "weft/checkpoint/safetensors.h"
+#include "weft/checkpoint/shard_index.h"
 
 namespace weft {
 
@@ -16,7 +17,8 @@ class PretrainedWeights {
  public:
   /// Every name given to this class is found with or without `base_prefix`, such as "transformer." or "model.".
   /// Refuses a folder that has no safetensors weights.
-  explicit PretrainedWeights(const fs::path& folder, std::string base_prefix = "");
+  explicit PretrainedWeights(const fs::path& folder, std::string base_prefix = "",
+                             const std::string& single_name = single_weights_file);
 
   bool contains(const std::string& file_name) const;
   /// As the files spell them, sorted.

@@ -9,11 +9,12 @@ namespace weft {
 
 std::string gradient_name(const std::string& weight) { return "gradient." + weight; }
 
-ShardedGraph with_gradients(ShardedGraph forward, const Mesh& mesh, const std::set<std::string>& weights) {
+ShardedGraph with_gradients(ShardedGraph forward, const Mesh& mesh, const std::set<std::string>& weights,
+                            const std::set<std::string>& trained) {
   Graph& graph = forward.graph;
   std::vector<Tensor> sources;
   for (const ValueId id : graph.inputs()) {
-    if (weights.contains(graph.value(id).name)) sources.push_back(graph.tensor(id));
+    if (trained.contains(graph.value(id).name)) sources.push_back(graph.tensor(id));
   }
   const std::vector<Output> outputs = graph.release_outputs();
   graph.enter({graph.place().scope, Phase::input_gradient});

@@ -11,7 +11,9 @@ namespace weft {
 std::string gradient_name(const std::string& weight);
 
 /// Differentiates a graph whose reshards are explicit and whose first output is a scalar, for the inputs named in
-/// `weights`. Each term of a gradient becomes an accumulating output, split like its weight and left partial.
-ShardedGraph with_gradients(ShardedGraph forward, const Mesh& mesh, const std::set<std::string>& weights);
+/// `trained`, which are among the `weights`. Each term of a gradient becomes an accumulating output, split like its
+/// weight and left partial.
+ShardedGraph with_gradients(ShardedGraph forward, const Mesh& mesh, const std::set<std::string>& weights,
+                            const std::set<std::string>& trained);
 
 }  // namespace weft

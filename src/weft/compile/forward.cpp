@@ -16,7 +16,10 @@ ShardedForward shard_forward(const Model& model, const Layout& layout, const Sam
   const ModelOutput output = model.forward(builder);
   graph.output(block.training ? std::string(loss_name) : block.name + ".loss",
                linear_cross_entropy(output.hidden, output.head, targets, weights), block.training);
-  for (const Parameter& parameter : builder.parameters()) forward.weights.insert(parameter.name());
+  for (const Parameter& parameter : builder.parameters()) {
+    forward.weights.insert(parameter.name());
+    if (!parameter.frozen) forward.trained.insert(parameter.name());
+  }
   if (block.training && model.experts > 0) graph = with_balance_outputs(graph, weights.id, model.balance_weight);
   if (layout.options().cp > 1) graph = with_context_attention(graph, layout.options());
 

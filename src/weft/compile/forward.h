@@ -25,6 +25,8 @@ struct ShardedForward {
   Annotations annotations;
   Propagation propagation;
   std::set<std::string> weights;
+  /// Those that are not frozen.
+  std::set<std::string> trained;
 };
 
 /// In training the loss accumulates in this buffer. In evaluation it replaces NAME.loss.

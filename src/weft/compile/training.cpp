@@ -15,7 +15,7 @@ namespace {
 WholeBlock compile_block(const Model& model, const Layout& layout, const SampleBlock& block) {
   const ShardedForward forward = shard_forward(model, layout, block);
   ShardedGraph graph = insert_reshards(forward.sharded, layout.mesh(), forward.weights);
-  if (block.training) graph = with_gradients(std::move(graph), layout.mesh(), forward.weights);
+  if (block.training) graph = with_gradients(std::move(graph), layout.mesh(), forward.weights, forward.trained);
   return {block.name, std::move(graph), forward.weights};
 }
 
@@ -53,9 +53,12 @@ std::map<std::string, ParameterShardings> shard_parameters(std::span<const Param
     Sharding& all = accumulators.emplace(output.name, term).first->second;
     all.partial = partial_union(layout.mesh(), all, term);
   }
+  std::map<std::string, Sharding> inputs;
+  for (const ValueId id : block.graph.inputs()) inputs[block.graph.value(id).name] = block.shardings[id];
   std::map<std::string, ParameterShardings> shardings;
   for (const Parameter& parameter : parameters) {
-    const Sharding& used = accumulators.at(gradient_name(parameter.name()));
+    const Sharding& used =
+        parameter.frozen ? inputs.at(parameter.name()) : accumulators.at(gradient_name(parameter.name()));
     shardings[parameter.name()] = layout.parameter_shardings(parameter.shape(), used);
   }
   return shardings;
@@ -83,6 +86,7 @@ void declare_state(Module& module, const HeldParameter& held, Precision precisio
   const TensorType type{DType::f32, held.parameter.shape()};
   const bool is_copy = held.holders.front() != module.pipeline_rank();
   module.declare(name, {type, held.shardings.stored, BufferKind::weight, is_copy});
+  if (held.parameter.frozen) return;
   module.declare(gradient_name(name), {type, held.shardings.gradient, BufferKind::gradient});
   for (const std::string& moment : moment_names(name)) {
     module.declare(moment, {type, held.shardings.optimizer, BufferKind::optimizer, is_copy});
@@ -192,18 +196,22 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
   }
 
   const std::map<std::string, std::vector<int>> holders = find_holders(schedule, staged.front().stages);
-  std::vector<std::vector<HeldParameter>> held(options.pp);
+  std::vector<std::vector<HeldParameter>> held(options.pp), frozen(options.pp);
   for (const Parameter& parameter : parameters_) {
     const std::vector<int>& ranks = holders.at(parameter.name());
-    for (const int rank : ranks) held[rank].push_back({parameter, training.shardings.at(parameter.name()), ranks});
+    for (const int rank : ranks) {
+      (parameter.frozen ? frozen : held)[rank].push_back({parameter, training.shardings.at(parameter.name()), ranks});
+    }
   }
   Pipeline& pipeline = training.pipeline;
   for (int rank = 0; rank < options.pp; ++rank) {
     Module& module = pipeline.modules.emplace_back(mesh, rank, settings_.overlap, settings_.link_byte_cost);
     for (const HeldParameter& parameter : held[rank]) declare_state(module, parameter, settings_.precision);
+    for (const HeldParameter& parameter : frozen[rank]) declare_state(module, parameter, settings_.precision);
     // Programs that no device runs need no start.
     if (settings_.precision == Precision::mixed) continue;
     module.add_block(std::string(blocks::random_weights), random_weights_graph(held[rank], settings_.seed));
+    module.add_block(std::string(blocks::random_frozen_weights), random_weights_graph(frozen[rank], settings_.seed));
     module.add_block(std::string(blocks::zero_moments), zero_moments_graph(held[rank]));
   }
 

@@ -18,6 +18,7 @@ namespace weft {
 
 namespace blocks {
 inline constexpr std::string_view random_weights = "random_weights";
+inline constexpr std::string_view random_frozen_weights = "random_frozen_weights";
 inline constexpr std::string_view zero_moments = "zero_moments";
 /// Forward and backward over a whole micro-batch on each rank, and over what is left of a batch after those.
 inline constexpr std::string_view micro_batch = "micro_batch";

@@ -56,9 +56,11 @@ class ReverseSweep final : public Backward {
   Tensor gradient() const override { return terms_[node_.outputs[0]].front(); }
   void offer_result(Tensor copy) override { gradients_.by_products[node_.outputs[0]] = copy.id; }
 
+  bool needs(size_t input) const override { return dependence_[node_.inputs[input]].on_sources; }
+
   void give(size_t input, const std::function<Tensor()>& make) override {
+    if (!needs(input)) return;
     const ValueId id = node_.inputs[input];
-    if (!dependence_[id].on_sources) return;
     const Place before = graph_.place();
     enter_phase_of(id);
     record(id, make());

@@ -39,6 +39,7 @@ class Backward {
   virtual Tensor gradient() const = 0;
   std::vector<Tensor> inputs_and_gradient() const;
 
+  virtual bool needs(size_t input) const = 0;
   /// Gives an input its gradient. `make` is called only if that gradient is needed.
   virtual void give(size_t input, const std::function<Tensor()>& make) = 0;
   void give(size_t input, Tensor gradient) {

@@ -1,6 +1,10 @@
 #include "weft/models/builder.h"
 
+#include <cmath>
+
 #include "weft/base/error.h"
+#include "weft/ops/elementwise.h"
+#include "weft/ops/fill.h"
 
 namespace weft {
 
@@ -25,6 +29,48 @@ Tensor ModelBuilder::vector(const std::string& name, const Dims& dims, float con
   return declare(name, {dims}, {.constant = constant}, part);
 }
 
+Tensor ModelBuilder::project(const std::string& name, Tensor x, const Dims& in, const Dims& out, float deviation,
+                             WeightOrder order, const FusedPart& part) {
+  const bool out_first = order == WeightOrder::out_in;
+  const Tensor weight = matrix(name + ".weight", out_first ? out : in, out_first ? in : out, deviation, part);
+  projections_.push_back({graph().place().scope + "." + name, parameters_.back().name(), order});
+  if (!lora_ || !lora_->adapts(projections_.back().module)) return linear(x, weight, in.size(), order);
+  // The large product comes last, so that the sum and the ops after it are fused into that one.
+  const Tensor term = adapter_term(name, x, in, out, part);
+  return term + linear(x, weight, in.size(), order);
+}
+
+Tensor ModelBuilder::adapter_term(const std::string& name, Tensor x, const Dims& in, const Dims& out,
+                                  const FusedPart& part) {
+  const Dims rank = {{"rank", lora_->rank}};
+  Projection& projection = projections_.back();
+  projection.down = projection.module + ".lora_A.weight";
+  if (part.index == 0) {
+    double inputs = 1;
+    for (const Dim& dim : in) inputs *= static_cast<double>(dim.size);
+    // The variance of PEFT's uniform start.
+    const auto deviation = static_cast<float>(1 / std::sqrt(3 * inputs));
+    narrowed_ = linear(x, adapter_matrix(name + ".lora_A.weight", rank, in, deviation, {}), in.size());
+    if (lora_->scale() != 1) narrowed_ = multiply(narrowed_, fill(graph(), narrowed_.shape(), lora_->scale()));
+  }
+  const Tensor up = adapter_matrix(name + ".lora_B.weight", out, rank, 0, part);
+  projection.up = parameters_.back().name();
+  return linear(narrowed_, up);
+}
+
+Tensor ModelBuilder::adapter_matrix(const std::string& name, const Dims& rows, const Dims& columns, float deviation,
+                                    const FusedPart& part) {
+  const Tensor tensor = matrix(name, rows, columns, deviation, {part.name});
+  parameters_.back().frozen = false;
+  StoredTensor& stored = newest_stored();
+  stored.file_name.insert(0, adapter_prefix);
+  // Here the parts of a fused module lie one below the other.
+  stored.file_shape[0] *= part.count;
+  stored.view[0] *= part.count;
+  stored.origin[0] = part.index * stored.shape[0];
+  return tensor;
+}
+
 Tensor ModelBuilder::name(Tensor x, std::string_view name, const Dims& dims) {
   DimNames names = {"batch", "seq"};
   for (const Dim& dim : dims) names.push_back(dim.name);
@@ -33,7 +79,7 @@ Tensor ModelBuilder::name(Tensor x, std::string_view name, const Dims& dims) {
 
 Tensor ModelBuilder::declare(const std::string& name, const std::vector<Dims>& groups, Initial initial,
                              const FusedPart& part) {
-  Parameter parameter{.initial = initial, .decays = groups.size() > 1};
+  Parameter parameter{.initial = initial, .decays = groups.size() > 1, .frozen = lora_.has_value()};
   StoredTensor& stored = parameter.stored;
   stored.file_name = graph().place().scope + "." + name;
   stored.name = part.name.empty() ? stored.file_name : stored.file_name + "." + part.name;

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "weft/base/stored_tensor.h"
 #include "weft/graph/graph.h"
+#include "weft/models/lora.h"
 #include "weft/ops/attention.h"
+#include "weft/ops/linear.h"
 
 namespace weft {
 
@@ -23,6 +26,8 @@ struct Parameter {
   Initial initial;
   /// Matrices decay; norms and biases do not.
   bool decays = false;
+  /// It then has no gradient and no optimizer state.
+  bool frozen = false;
 
   const std::string& name() const { return stored.name; }
   const Shape& shape() const { return stored.shape; }
@@ -41,6 +46,15 @@ struct FusedPart {
   std::string name;
   int64_t index = 0;
   int64_t count = 1;
+};
+
+/// A matrix that activations are multiplied by. The strings after `module` name parameters.
+struct Projection {
+  std::string module;
+  std::string weight;
+  WeightOrder order = WeightOrder::out_in;
+  /// Of its adapter, [rank, in] and [out, rank], or empty.
+  std::string down, up;
 };
 
 /// What a model's forward pass is written against: its inputs, and a place to declare its parameters.
@@ -65,6 +79,12 @@ class ModelBuilder {
                 const FusedPart& part = {});
   Tensor vector(const std::string& name, const Dims& dims, float constant, const FusedPart& part = {});
 
+  /// Declares the matrix of the module `name`, and multiplies x by it.
+  Tensor project(const std::string& name, Tensor x, const Dims& in, const Dims& out, float deviation,
+                 WeightOrder order = WeightOrder::out_in, const FusedPart& part = {});
+  /// Freezes all later parameters, and gives adapters to the projections that are targets.
+  void use_adapters(const Lora& lora) { lora_ = lora; }
+
   /// Names an activation whose dimensions are batch, seq and then `dims`.
   static Tensor name(Tensor x, std::string_view name, const Dims& dims);
 
@@ -76,11 +96,15 @@ class ModelBuilder {
   }
 
   const std::vector<Parameter>& parameters() const { return parameters_; }
+  const std::vector<Projection>& projections() const { return projections_; }
   /// To be amended where files lay the newest parameter out in a way of their own.
   StoredTensor& newest_stored() { return parameters_.back().stored; }
 
  private:
   Tensor declare(const std::string& name, const std::vector<Dims>& groups, Initial initial, const FusedPart& part);
+  Tensor adapter_term(const std::string& name, Tensor x, const Dims& in, const Dims& out, const FusedPart& part);
+  Tensor adapter_matrix(const std::string& name, const Dims& rows, const Dims& columns, float deviation,
+                        const FusedPart& part);
   /// A mask unlike all earlier ones.
   DropoutMask mask(float probability) { return {training_ ? probability : 0, masks_++}; }
 
@@ -90,6 +114,10 @@ class ModelBuilder {
   uint64_t masks_ = 0;
   int64_t most_layers_ = std::numeric_limits<int64_t>::max();
   std::vector<Parameter> parameters_;
+  std::vector<Projection> projections_;
+  std::optional<Lora> lora_;
+  /// scale · A · x of the newest adapter, which the parts of a fused module share.
+  Tensor narrowed_;
 };
 
 }  // namespace weft

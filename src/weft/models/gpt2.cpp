@@ -21,7 +21,7 @@ struct Gpt2 {
 
   static Tensor project(ModelBuilder& m, const std::string& name, Tensor x, const Dims& in, const Dims& out,
                         float deviation, const FusedPart& part = {}) {
-    const Tensor y = linear(x, m.matrix(name + ".weight", in, out, deviation, part), in.size(), WeightOrder::in_out);
+    const Tensor y = m.project(name, x, in, out, deviation, WeightOrder::in_out, part);
     const Tensor biased = add_bias(y, m.vector(name + ".bias", out, 0, part));
     return ModelBuilder::name(biased, part.name.empty() ? name : name + "." + part.name, out);
   }

@@ -25,7 +25,7 @@ int64_t padding_id_of(const Config& config, int64_t vocab) {
 
 Tensor Llama::project(ModelBuilder& m, const std::string& name, Tensor x, const Dims& in, const Dims& out,
                       bool bias) const {
-  const Tensor y = linear(x, m.matrix(name + ".weight", out, in, deviation), in.size());
+  const Tensor y = m.project(name, x, in, out, deviation);
   return ModelBuilder::name(bias ? add_bias(y, m.vector(name + ".bias", out, 0)) : y, name, out);
 }
 

@@ -33,6 +33,13 @@ std::vector<Parameter> Model::parameters() const {
   return builder.parameters();
 }
 
+std::vector<Projection> Model::projections() const {
+  Graph graph;
+  ModelBuilder builder(graph, "", 1, 1, false);
+  forward(builder);
+  return builder.projections();
+}
+
 Model make_model(const Config& config) {
   if (config.has("quantization_config")) {
     config.refuse_field("quantization_config", "Weft reads only models that are not quantized, so use the original");

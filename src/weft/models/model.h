@@ -36,8 +36,11 @@ struct Model {
   /// What the experts' balance loss is multiplied by in training.
   double balance_weight = 0;
   std::function<ModelOutput(ModelBuilder&)> forward;
+  /// Set by with_lora.
+  std::optional<Lora> lora;
 
   std::vector<Parameter> parameters() const;
+  std::vector<Projection> projections() const;
 };
 
 /// The file's name for a head that is not tied.

@@ -6,10 +6,12 @@
 namespace weft {
 
 void LinearCrossEntropy::differentiate(Backward& backward) const {
-  const std::vector<Tensor> results = apply_op(LinearCrossEntropyGrad{}, backward.inputs_and_gradient());
+  const std::vector<Tensor> inputs = backward.inputs_and_gradient();
+  const std::vector<Tensor> results =
+      backward.needs(1) ? apply_op(LinearCrossEntropyGrad{}, inputs) : apply_op(LinearCrossEntropyInputGrad{}, inputs);
   backward.give(0, results[0]);
-  backward.give(1, results[1]);
-  backward.offer_result(results[2]);
+  if (backward.needs(1)) backward.give(1, results[1]);
+  backward.offer_result(results.back());
 }
 
 std::vector<Tensor> LinearCrossEntropy::expand(std::span<const Tensor> inputs) const {

@@ -25,6 +25,14 @@ struct LinearCrossEntropyGrad final : EinsumOp {
   bool takes_addend(size_t result) const override { return result > 0; }
 };
 
+/// The same for a frozen head: (x, head, targets, weights, dloss) -> (dx, loss)
+struct LinearCrossEntropyInputGrad final : EinsumOp {
+  std::string_view name() const override { return "linear_cross_entropy_input_grad"; }
+  Signature signature() const override { return {"Re,ve,#R,R,->Re,", "ev"}; }
+  double flops(Types inputs) const override { return 4 * volume(inputs); }
+  bool takes_addend(size_t result) const override { return result > 0; }
+};
+
 // The ops below serve a vocabulary that is split over ranks. A rank sees its own range of each row's logits.
 
 /// logits -> log Σ exp of each row; -inf for an empty one. It has no gradient, as CrossEntropy accounts for it.

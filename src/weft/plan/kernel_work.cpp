@@ -83,8 +83,9 @@ void add_loss_work(const KernelPart& part, std::vector<KernelWork>& work) {
   const auto logit_bytes = static_cast<double>(byte_size(hidden.global.dtype));
   work.push_back(matmul_work("linear", rows, vocab, embed));
   work.push_back({"logits", families::stream, 3 * rows * vocab * logit_bytes, rows, vocab});
-  if (part.as<LinearCrossEntropyGrad>() == nullptr) return;
+  if (part.as<LinearCrossEntropy>() != nullptr) return;
   work.push_back(matmul_work("linear", rows, embed, vocab));
+  if (part.as<LinearCrossEntropyGrad>() == nullptr) return;
   work.push_back(matmul_work("linear_weight_grad", vocab, embed, rows));
 }
 
@@ -119,7 +120,8 @@ void add_work(const KernelPart& part, std::vector<KernelWork>& work) {
     work.push_back(product_work(part));
   } else if (part.as<AttentionOp>() != nullptr) {
     work.push_back(attention_work(part));
-  } else if (part.as<LinearCrossEntropy>() != nullptr || part.as<LinearCrossEntropyGrad>() != nullptr) {
+  } else if (part.as<LinearCrossEntropy>() != nullptr || part.as<LinearCrossEntropyGrad>() != nullptr ||
+             part.as<LinearCrossEntropyInputGrad>() != nullptr) {
     add_loss_work(part, work);
   } else {
     work.push_back(stream_work(part, work.empty() ? part.op.name() : "fused"));

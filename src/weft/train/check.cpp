@@ -138,7 +138,9 @@ CheckResult check_layout(TrainConfig config) {
                                                          config.seed, !config.no_shuffle)
                                               : open_training_data(tested, scratch.path()).training;
   std::vector<std::string> weights;
-  for (const Parameter& parameter : tested.source.model.parameters()) weights.push_back(parameter.name());
+  for (const Parameter& parameter : tested.source.model.parameters()) {
+    if (!parameter.frozen) weights.push_back(parameter.name());
+  }
 
   record_gradients(tested, samples, weights, scratch / "tested");
   record_gradients(reference, samples, weights, scratch / "reference");

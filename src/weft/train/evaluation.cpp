@@ -49,7 +49,7 @@ Evaluation evaluate(const InputConfig& config) {
   check_fit(config, source, pipeline, "try a lower --seq or a smaller model");
   Communicator alone;
   Rank rank(pipeline, threads, alone);
-  load_pretrained(rank.executor, *source.weights, stored_tensors(source.model));
+  load_pretrained(rank.executor, source);
   const Evaluation result = evaluate_samples(rank.executor, alone, samples, {});
   if (!std::isfinite(result.loss)) {
     fail("{}: the loss is not finite; the weights are damaged, or come from a run that diverged", config.model);

@@ -191,8 +191,9 @@ class Explainer {
     if (forward_.weights.contains(value.name) && plan_.config.zero > 0) {
       const ParameterShardings& shardings = plan_.training.shardings.at(value.name);
       row["stored"] = to_string(mesh_, shardings.stored);
-      row["gradient"] = to_string(mesh_, shardings.gradient);
-      row["optimizer"] = to_string(mesh_, shardings.optimizer);
+      const bool trains = forward_.trained.contains(value.name);
+      row["gradient"] = trains ? to_string(mesh_, shardings.gradient) : "none";
+      row["optimizer"] = trains ? to_string(mesh_, shardings.optimizer) : "none";
     }
     return row;
   }

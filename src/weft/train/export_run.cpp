@@ -5,9 +5,50 @@
 #include "weft/base/error.h"
 #include "weft/checkpoint/export.h"
 #include "weft/checkpoint/manifest.h"
+#include "weft/train/lora_merge.h"
 #include "weft/train/model_source.h"
+#include "weft/train/peft.h"
 
 namespace weft {
+namespace {
+
+DType export_type(const std::string& dtype) {
+  return dtype == "bf16" ? DType::bf16 : dtype == "fp16" ? DType::f16 : DType::f32;
+}
+
+Config config_in(const Checkpoint& checkpoint, const std::string& name) {
+  const auto file = checkpoint.files().find(name);
+  return Config::parse(file == checkpoint.files().end() ? "" : file->second, (checkpoint.folder() / name).string());
+}
+
+Model model_of(const Checkpoint& checkpoint) {
+  Model model = make_model(config_in(checkpoint, "config.json"));
+  if (!checkpoint.files().contains(adapter_config_file)) return model;
+  const Config config = config_in(checkpoint, adapter_config_file);
+  Lora lora = read_lora_sizes(config);
+  lora.targets = config.texts("target_modules");
+  return with_lora(std::move(model), lora);
+}
+
+/// A checkpoint holds frozen weights only if they came from no files.
+ReadTensor frozen_weights(const Checkpoint& checkpoint) {
+  const Json address = config_in(checkpoint, adapter_config_file).json().value("base_model_name_or_path", Json());
+  if (!address.is_string()) return tensors_of(checkpoint);
+  const std::string base = address;
+  const std::string need =
+      fmt::format("{}: holds only adapters, and merging them needs {}", checkpoint.folder().string(), base);
+  constexpr const char* cure = "put that model back, or export with --adapter-only";
+  if (fs::path(base).is_absolute() && !fs::exists(base)) refuse("{}, which is gone; {}", need, cure);
+  const auto source = std::make_shared<ModelSource>(open_model({.model = base}, Weights::required));
+  if (checkpoint.state().value("model", Json()) != source->weights_identity()) {
+    refuse("{}, whose weights have changed; {}", need, cure);
+  }
+  return [source](const StoredTensor& tensor, const Box& box, std::span<float> values) {
+    source->weights->read(tensor, box, values);
+  };
+}
+
+}  // namespace
 
 Checkpoint open_checkpoint(const fs::path& path) {
   if (fs::exists(path / manifest_file)) return Checkpoint(path);
@@ -18,10 +59,11 @@ Checkpoint open_checkpoint(const fs::path& path) {
 
 void export_checkpoint(const Checkpoint& checkpoint, const std::string& dtype, const fs::path& folder,
                        const std::optional<Tokenizer>& tokenizer) {
-  const DType type = dtype == "bf16" ? DType::bf16 : dtype == "fp16" ? DType::f16 : DType::f32;
+  const DType type = export_type(dtype);
   const char* torch_name = type == DType::bf16 ? "bfloat16" : type == DType::f16 ? "float16" : "float32";
   NamedFiles files = checkpoint.files();
-  Model model = make_model(Config::parse(files["config.json"], checkpoint.folder().string()));
+  files.erase(adapter_config_file);
+  Model model = model_of(checkpoint);
   if (!files.contains("tokenizer.json") && tokenizer) {
     files.insert(tokenizer->files().begin(), tokenizer->files().end());
     model.config = ending_with(model.config, *tokenizer);
@@ -33,7 +75,18 @@ void export_checkpoint(const Checkpoint& checkpoint, const std::string& dtype, c
   // Transformers 4 reads the first key, and 5 the second.
   files["config.json"] =
       dump_json(model.config.with("torch_dtype", torch_name).with("dtype", torch_name).json(), 2) + "\n";
-  export_model(checkpoint, stored_tensors(model), type, files, folder);
+  const ReadTensor saved = tensors_of(checkpoint);
+  export_model(model.lora ? merged_weights(model, frozen_weights(checkpoint), saved) : saved, stored_tensors(model),
+               type, files, folder);
+}
+
+void export_adapter(const Checkpoint& checkpoint, const std::string& dtype, const fs::path& folder) {
+  const Model model = model_of(checkpoint);
+  if (!model.lora) refuse("--adapter-only: {} was trained without LoRA; drop the option", checkpoint.folder().string());
+  // PEFT reads one file, of any size.
+  export_model(tensors_of(checkpoint), adapter_tensors(model), export_type(dtype),
+               {{adapter_config_file, checkpoint.files().at(adapter_config_file)}}, folder,
+               {UINT64_MAX, adapter_weights_file});
 }
 
 }  // namespace weft

@@ -12,8 +12,11 @@ namespace weft {
 Checkpoint open_checkpoint(const fs::path& path);
 
 /// Writes a Hugging Face folder. `dtype` is a choice of --export-dtype. `tokenizer` serves if the checkpoint has none,
-/// as after training on token files.
+/// as after training on token files. Adapters are merged into the weights.
 void export_checkpoint(const Checkpoint& checkpoint, const std::string& dtype, const fs::path& folder,
                        const std::optional<Tokenizer>& tokenizer);
+
+/// Writes the adapters of a run with LoRA as a PEFT folder.
+void export_adapter(const Checkpoint& checkpoint, const std::string& dtype, const fs::path& folder);
 
 }  // namespace weft

@@ -112,7 +112,7 @@ Generation generate(const GenerateConfig& config, const std::function<void(std::
   check_fit(config, source, pipeline, "try fewer --tokens or a smaller model");
   Communicator alone;
   Rank rank(pipeline, config.threads.value_or(default_cpu_threads(1)), alone);
-  load_pretrained(rank.executor, *source.weights, stored_tensors(source.model));
+  load_pretrained(rank.executor, source);
   for (int64_t next = 0; next < known; next += chunk) {
     const int64_t start = std::min(next, known - chunk);
     run_tokens(rank.executor, blocks::prefill, prompt.subspan(start, chunk), start);

@@ -19,7 +19,7 @@ namespace {
 /// Paths may differ from host to host, so it is what lies there that is compared.
 Json options_without_paths(TrainConfig config) {
   Json options = options_to_json(train_options(config));
-  for (const char* name : {"model", "tokenizer", "data", "val_data", "chat_template", "token_cache", "out"})
+  for (const char* name : {"model", "adapter", "tokenizer", "data", "val_data", "chat_template", "token_cache", "out"})
     options.erase(name);
   return options;
 }

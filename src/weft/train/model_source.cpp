@@ -10,6 +10,7 @@
 #include "weft/checkpoint/hub.h"
 #include "weft/data/chat/chat_template.h"
 #include "weft/models/presets.h"
+#include "weft/train/peft.h"
 
 namespace weft {
 namespace {
@@ -33,6 +34,8 @@ fs::path find_model(const std::string& name, Weights weights) {
   const std::string cure = fmt::format("the presets are {}", fmt::join(presets, ", "));
   fs::path path = find_or_fetch(name, weights == Weights::unused ? HubFiles::config : HubFiles::model, "--model", cure);
   if (fs::is_directory(path) && !fs::exists(path / "config.json")) {
+    if (fs::exists(path / adapter_config_file))
+      refuse("{}: is an adapter; give it as --adapter, and the model that it was made for as --model", name);
     if (fs::exists(path / "model" / "config.json"))
       refuse("{}: is a run; give its model, {}", name, (path / "model").string());
     refuse("{}: has no config.json; give a Hugging Face folder, which `weft export` makes from a checkpoint", name);
@@ -96,6 +99,7 @@ ModelSource open_model(const InputConfig& config, Weights weights) {
   ModelSource source{make_model(preset ? *preset : read_config(has_weights ? path / "config.json" : path))};
   if (!preset) source.folder = has_weights ? path : fs::absolute(path).parent_path();
   if (has_weights && weights != Weights::unused) open_weights(source);
+  if (has_weights) source.weights_address = fs::exists(config.model) ? fs::canonical(path).string() : config.model;
 
   const std::vector<int32_t> ends = preset ? std::vector<int32_t>() : source.model.config.ids("eos_token_id");
   const std::optional<int32_t> end = ends.empty() ? std::nullopt : std::optional(ends[0]);
@@ -107,7 +111,28 @@ ModelSource open_model(const InputConfig& config, Weights weights) {
   if (preset && source.tokenizer && lower_case(config.model) == tiny_preset) {
     source.model = make_model(preset->with_count("vocab_size", source.tokenizer->vocab_size()));
   }
+  if (!config.adapter.empty()) source.adapter = open_adapter(config.adapter, source.model);
   return source;
+}
+
+void add_lora(TrainConfig& config, ModelSource& source) {
+  if (source.adapter && config.lora) refuse("--lora: --adapter has its own rank, alpha and targets; drop one");
+  if (!config.lora) {
+    if (!config.lora_alpha && config.lora_targets.empty()) return;
+    refuse("--lora-{}: needs --lora RANK; add that, or drop this", config.lora_alpha ? "alpha" : "targets");
+  }
+  const std::vector<std::string> modules = adaptable_modules(source.model);
+  if (modules.empty()) refuse("--lora: {} has no projection to adapt; drop the option", config.model);
+  for (const std::string& target : config.lora_targets) {
+    const Lora one{.targets = {target}};
+    if (std::ranges::any_of(modules, [&](const std::string& module) { return one.adapts(module); })) continue;
+    refuse("--lora-targets {}: names no projection that can have an adapter; {} has {}", target, config.model,
+           fmt::join(short_names(modules), " "));
+  }
+  if (config.lora_targets.empty()) config.lora_targets = default_targets(source.model);
+  config.lora_alpha = config.lora_alpha.value_or(2 * *config.lora);
+  source.model =
+      with_lora(source.model, {.rank = *config.lora, .alpha = *config.lora_alpha, .targets = config.lora_targets});
 }
 
 const Tokenizer& ModelSource::need_tokenizer() {
@@ -143,6 +168,7 @@ NamedFiles ModelSource::files() const {
   NamedFiles files = tokenizer ? tokenizer->files() : NamedFiles();
   const Config config = tokenizer && !weights ? ending_with(model.config, *tokenizer) : model.config;
   files["config.json"] = dump_json(config.json(), 2) + "\n";
+  if (model.lora) files[adapter_config_file] = adapter_config_text(model, weights_address);
   if (weights && fs::exists(folder / generation_config_name)) {
     files[std::string(generation_config_name)] = read_file(folder / generation_config_name);
   }
@@ -158,11 +184,11 @@ int64_t ModelSource::resolve_seq(std::optional<int64_t> seq) const {
   return *seq;
 }
 
-uint64_t ModelSource::weights_fingerprint() const {
+std::string ModelSource::weights_identity() const {
+  if (!weights) return "random weights";
   uint64_t hash = 0;
-  if (!weights) return hash;
   for (const StoredTensor& tensor : stored_tensors(model)) hash = hash_first_values(*weights, tensor, hash);
-  return hash;
+  return fmt::format("weights with hash {:016x}", hash);
 }
 
 Config ending_with(const Config& config, const Tokenizer& tokenizer) {
@@ -173,7 +199,9 @@ Config ending_with(const Config& config, const Tokenizer& tokenizer) {
 
 std::vector<StoredTensor> stored_tensors(const Model& model) {
   std::vector<StoredTensor> tensors;
-  for (const Parameter& parameter : model.parameters()) tensors.push_back(parameter.stored);
+  for (const Parameter& parameter : model.parameters()) {
+    if (!model.lora || parameter.frozen) tensors.push_back(parameter.stored);
+  }
   return tensors;
 }
 

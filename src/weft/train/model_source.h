@@ -23,6 +23,10 @@ struct ModelSource {
   std::optional<Tokenizer> tokenizer;
   /// Empty for a preset.
   fs::path folder;
+  /// What finds the weights again from any working directory: a hub name or a whole path. Empty if there are none.
+  std::string weights_address;
+  /// From --adapter.
+  std::optional<PretrainedWeights> adapter;
 
   /// Falls back on bytes, with a warning if the vocabulary is another. Refuses if the weights came with a tokenizer
   /// in a form that Weft does not read.
@@ -33,8 +37,8 @@ struct ModelSource {
   std::vector<int32_t> stop_tokens() const;
   /// config.json, and the other small files that belong with the weights.
   NamedFiles files() const;
-  /// 0 for random weights.
-  uint64_t weights_fingerprint() const;
+  /// Tells these weights from others, in words. Adapters do not count.
+  std::string weights_identity() const;
   /// The --seq to use. Refuses one that the model has no positions for.
   int64_t resolve_seq(std::optional<int64_t> seq) const;
 };
@@ -42,11 +46,15 @@ struct ModelSource {
 /// Checks that the weights fit the config, without reading them.
 ModelSource open_model(const InputConfig& config, Weights weights);
 
+/// Carries out --lora and its options, and resolves them.
+void add_lora(TrainConfig& config, ModelSource& source);
+
 Tokenizer open_tokenizer(const std::string& name, std::optional<int32_t> model_end_of_text = std::nullopt);
 
 /// The config of a model that has learned to end texts with this tokenizer's token, and to start one after it.
 Config ending_with(const Config& config, const Tokenizer& tokenizer);
 
+/// Without adapters.
 std::vector<StoredTensor> stored_tensors(const Model& model);
 
 }  // namespace weft

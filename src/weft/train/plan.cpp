@@ -65,7 +65,7 @@ TrainingSettings training_settings(const TrainConfig& config, const Model& model
 Model with_dropout(const Model& model, double probability) {
   Config config = model.config;
   for (const std::string& key : model.dropout_keys) config = config.with_number(key, probability);
-  return make_model(config);
+  return model.lora ? with_lora(make_model(config), *model.lora) : make_model(config);
 }
 
 void resolve_balance_weight(TrainConfig& config, Model& model) {
@@ -117,6 +117,7 @@ TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
   resolve_options(config);
   ModelSource source = open_model(config, purpose == Purpose::run_here ? Weights::optional : Weights::unused);
   if (config.dropout) source.model = with_dropout(source.model, *config.dropout);
+  add_lora(config, source);
   resolve_balance_weight(config, source.model);
   config.seq = source.resolve_seq(config.seq);
   if (config.cp > *config.seq) refuse("--cp {}: is more than the {} tokens of --seq; lower it", config.cp, *config.seq);

@@ -1,5 +1,7 @@
 #include "weft/train/resume.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -132,8 +134,11 @@ void adapt_state(RunState& state, const Changes& changes, const TrainConfig& con
 
 Json run_identity(const TrainingPlan& plan, uint64_t data_fingerprint) {
   const TrainConfig& config = plan.config;
-  const uint64_t weights = plan.source.weights_fingerprint();
-  return {{"model", plan.source.weights ? fmt::format("weights with hash {:016x}", weights) : "random weights"},
+  const std::optional<Lora>& lora = plan.source.model.lora;
+  return {{"model", plan.source.weights_identity()},
+          {"lora", lora ? Json(fmt::format("of rank {} and scale {} on {}", lora->rank, lora->scale(),
+                                           fmt::join(std::set(lora->targets.begin(), lora->targets.end()), " ")))
+                        : Json()},
           {"data", fmt::format("tokens with hash {:016x}", data_fingerprint)},
           {"weights", config.weights.empty() ? Json() : Json(config.weights)},
           {"val-fraction", config.validates() ? config.val_fraction : 0},

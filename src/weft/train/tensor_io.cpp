@@ -5,6 +5,7 @@
 
 #include "weft/base/error.h"
 #include "weft/base/hash.h"
+#include "weft/train/peft.h"
 
 namespace weft {
 namespace {
@@ -49,11 +50,15 @@ void check_finite(const std::string& name, std::span<const std::byte> bytes) {
 
 }  // namespace
 
-void load_pretrained(Executor& executor, const PretrainedWeights& weights, std::span<const StoredTensor> tensors) {
-  for (const StoredTensor& tensor : tensors) {
-    fill_buffer(executor, tensor.name,
-                [&](const Box& box, std::span<float> values) { weights.read(tensor, box, values); });
-  }
+void load_pretrained(Executor& executor, const ModelSource& source) {
+  const auto load = [&](const PretrainedWeights& weights, const std::vector<StoredTensor>& tensors) {
+    for (const StoredTensor& tensor : tensors) {
+      fill_buffer(executor, tensor.name,
+                  [&](const Box& box, std::span<float> values) { weights.read(tensor, box, values); });
+    }
+  };
+  if (source.weights) load(*source.weights, stored_tensors(source.model));
+  if (source.adapter) load(*source.adapter, adapter_tensors(source.model));
 }
 
 void load_buffers(Executor& executor, const Checkpoint& checkpoint, std::span<const std::string> names) {

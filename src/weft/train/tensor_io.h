@@ -5,14 +5,15 @@
 #include <string>
 
 #include "weft/checkpoint/checkpoint.h"
-#include "weft/checkpoint/pretrained.h"
 #include "weft/runtime/executor.h"
+#include "weft/train/model_source.h"
 
 namespace weft {
 
 // Each passes over the tensors that belong to other stages.
 
-void load_pretrained(Executor& executor, const PretrainedWeights& weights, std::span<const StoredTensor> tensors);
+/// Loads the weights and the adapter, where the source has them.
+void load_pretrained(Executor& executor, const ModelSource& source);
 void load_buffers(Executor& executor, const Checkpoint& checkpoint, std::span<const std::string> names);
 
 /// A rank's parts of some buffers. Replicas take turns in saving them.

@@ -33,6 +33,7 @@ void check_out_folder(const TrainConfig& config) {
   if (config.no_save) return;
   check_writable(out / "checkpoints");
   check_export_folder(out / "model");
+  if (config.lora || !config.adapter.empty()) check_export_folder(out / "adapter");
 }
 
 /// The attempts at one run: the first, and one more after each lost rank.
@@ -120,6 +121,10 @@ Json conclude(const TrainingPlan& plan, int64_t done, bool stopped) {
     result["best_checkpoint"] = checkpoint_folder(out, best->step).string();
   }
   if (done == config.steps) {
+    if (plan.source.model.lora) {
+      export_adapter(last, config.export_dtype, out / "adapter");
+      result["adapter"] = (out / "adapter").string();
+    }
     export_checkpoint(last, config.export_dtype, out / "model", plan.source.tokenizer);
     result["model"] = (out / "model").string();
   }

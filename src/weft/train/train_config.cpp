@@ -58,6 +58,8 @@ Options input_options(InputConfig& config, const std::vector<std::string>& names
                            "or a preset: {}.",
                            fmt::join(preset_names(), ", ")),
        .required = true},
+      {"adapter", "DIR", &config.adapter,
+       "A PEFT folder with a LoRA adapter for --model. Training goes on with it alone."},
       {"tokenizer", "TOKENIZER", &config.tokenizer,
        "A tokenizer.json, a folder, a hub name or `bytes`. Default: the model's, else `bytes`."},
       {.name = "data",
@@ -89,8 +91,9 @@ Option export_dtype_option(std::string& target) {
 }
 
 Options train_options(TrainConfig& config) {
-  Options options = input_options(config, {"model", "tokenizer", "data", "field", "prompt-field", "response-field",
-                                           "chat-template", "token-cache", "doc-mask", "seq", "threads"});
+  Options options =
+      input_options(config, {"model", "adapter", "tokenizer", "data", "field", "prompt-field", "response-field",
+                             "chat-template", "token-cache", "doc-mask", "seq", "threads"});
   const auto choice = [](const char* name, std::string& target, const char* help, std::vector<std::string> choices) {
     return Option{.name = name, .placeholder = "NAME", .target = &target, .help = help, .choices = std::move(choices)};
   };
@@ -128,6 +131,11 @@ Options train_options(TrainConfig& config) {
       {"aux-loss", "X", &config.aux_loss,
        "The weight of the experts' balance loss. Default: as config.json says if it has output_router_logits, else 0.",
        0, any_float},
+
+      {"lora", "RANK", &config.lora, "Freeze the model, and train adapters of this rank.", 1, 1 << 16},
+      {"lora-alpha", "X", &config.lora_alpha, "Adapters are scaled by X / RANK. Default: twice the rank.", 1e-6, 1e6},
+      {"lora-targets", "NAME...", &config.lora_targets,
+       "The projections to adapt, such as q_proj. Default: all in attention and, without experts, in the MLP."},
 
       choice("precision", config.precision, "The type of activations.", {"fp32"}),
       choice("device", config.device, "Where kernels run.", {"cpu"}),

@@ -12,6 +12,7 @@ namespace weft {
 /// Options that several commands share.
 struct InputConfig {
   std::string model;
+  std::string adapter;
   std::string tokenizer;
   std::vector<std::string> data;
   std::string field = "text";
@@ -53,6 +54,9 @@ struct TrainConfig : InputConfig {
   double clip = 1;
   std::optional<double> dropout;
   std::optional<double> aux_loss;
+  std::optional<int64_t> lora;
+  std::optional<double> lora_alpha;
+  std::vector<std::string> lora_targets;
 
   std::string precision = "fp32";
   std::string device = "cpu";

@@ -6,6 +6,7 @@
 
 #include "weft/base/hash.h"
 #include "weft/base/random.h"
+#include "weft/compile/backward.h"
 #include "weft/compile/balance.h"
 #include "weft/compile/optimizer.h"
 #include "weft/runtime/launcher.h"
@@ -45,15 +46,15 @@ Trainer::Trainer(const TrainingPlan& plan, Samples samples, Communicator& commun
 }
 
 void Trainer::start() {
-  if (plan_.source.weights) {
-    load_pretrained(rank_.executor, *plan_.source.weights, stored_tensors(plan_.source.model));
-  } else {
-    rank_.executor.run(blocks::random_weights);
-  }
+  const ModelSource& source = plan_.source;
+  if (!source.weights) rank_.executor.run(blocks::random_frozen_weights);
+  if (!source.weights || source.model.lora) rank_.executor.run(blocks::random_weights);
+  load_pretrained(rank_.executor, source);
   rank_.executor.run(blocks::zero_moments);
 }
 
 void Trainer::restore(const Checkpoint& checkpoint, const RunCounts& counts) {
+  if (plan_.source.model.lora) load_pretrained(rank_.executor, plan_.source);
   load_buffers(rank_.executor, checkpoint, state_buffers());
   counts_ = counts;
 }
@@ -119,6 +120,10 @@ ExpertMetrics Trainer::expert_metrics() {
 std::vector<std::string> Trainer::state_buffers() const {
   std::vector<std::string> names;
   for (const auto& [name, buffer] : rank_.module.buffers()) {
+    // Frozen weights stay in the files that they came from, if any.
+    if (plan_.source.weights && buffer.kind == BufferKind::weight &&
+        !rank_.module.buffers().contains(gradient_name(name)))
+      continue;
     if (buffer.kind == BufferKind::weight || buffer.kind == BufferKind::optimizer) names.push_back(name);
   }
   return names;

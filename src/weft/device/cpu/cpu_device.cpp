@@ -43,9 +43,10 @@ constexpr std::array<Binder, sizeof...(OpTypes)> binders_of() {
 constexpr auto binders =
     binders_of<Fused, AdamW, Attention, AttentionResumed, AttentionGrad, CachedAttention, Copy, Multiply, Embedding,
                EmbeddingGrad, Fill, RandomNormal, Linear, LinearWeightGrad, LinearCrossEntropy, LinearCrossEntropyGrad,
-               LogSumExp, CrossEntropy, CrossEntropyGrad, NormWeightGrad, Sum, Broadcast, SumSquares, Slice, RopeAngles,
-               ChooseExperts, ChooseExpertsGrad, CountRoutes, ExpertLoad, BalanceLoss, BalanceLossGrad, Dispatch,
-               Combine, GroupedLinear, GroupedWeightGrad, RoutedGated, RoutedGatedGrad, PackTokens, UnpackTokens>();
+               LinearCrossEntropyInputGrad, LogSumExp, CrossEntropy, CrossEntropyGrad, NormWeightGrad, Sum, Broadcast,
+               SumSquares, Slice, RopeAngles, ChooseExperts, ChooseExpertsGrad, CountRoutes, ExpertLoad, BalanceLoss,
+               BalanceLossGrad, Dispatch, Combine, GroupedLinear, GroupedWeightGrad, RoutedGated, RoutedGatedGrad,
+               PackTokens, UnpackTokens>();
 
 class CpuDevice final : public Device {
  public:

@@ -112,6 +112,7 @@ Kernel cpu_kernel(Processor& cpu, const struct Linear& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct LinearWeightGrad& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct LinearCrossEntropy& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct LinearCrossEntropyGrad& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct LinearCrossEntropyInputGrad& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct LogSumExp& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct CrossEntropy& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct CrossEntropyGrad& op, Operands io);

@@ -76,6 +76,7 @@ struct FusedLoss {
                  [&](int64_t row) { row_losses[first + row] = finish_row(first + row, logits + row * stride()); });
     if (!dloss) return;
     matmul(cpu, {count, width, vocabulary, dlogits, weights, nullptr, dx + first * width, width});
+    if (!dhead) return;
     matmul(cpu,
            {vocabulary, width, count, dlogits.transposed(), inputs, first == 0 ? dhead_addend : dhead, dhead, width});
   }
@@ -109,6 +110,13 @@ Kernel cpu_kernel(Processor& cpu, const LinearCrossEntropyGrad& /*op*/, Operands
   fused.dx = io.out(0);
   fused.dhead = io.out(1);
   fused.dhead_addend = io.addend(1);
+  return fused.kernel();
+}
+
+Kernel cpu_kernel(Processor& cpu, const LinearCrossEntropyInputGrad& /*op*/, Operands io) {
+  FusedLoss fused = fused_loss(cpu, io, 1);
+  fused.dloss = io.in(4);
+  fused.dx = io.out(0);
   return fused.kernel();
 }
 

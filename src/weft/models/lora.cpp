@@ -1,0 +1,54 @@
+#include "weft/models/lora.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "weft/models/model.h"
+
+namespace weft {
+
+float Lora::scale() const {
+  const auto size = static_cast<double>(rank);
+  return static_cast<float>(alpha / (stabilized ? std::sqrt(size) : size));
+}
+
+bool Lora::adapts(std::string_view module) const {
+  return std::ranges::any_of(
+      targets, [&](const std::string& target) { return module == target || module.ends_with("." + target); });
+}
+
+std::vector<std::string> short_names(const std::vector<std::string>& modules) {
+  std::vector<std::string> names;
+  for (const std::string& module : modules) {
+    const std::string name = module.substr(module.rfind('.') + 1);
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  return names;
+}
+
+std::vector<std::string> adaptable_modules(const Model& model) {
+  std::vector<std::string> modules;
+  for (const Projection& projection : model.projections()) {
+    if (modules.empty() || modules.back() != projection.module) modules.push_back(projection.module);
+  }
+  return modules;
+}
+
+std::vector<std::string> default_targets(const Model& model) {
+  std::vector<std::string> modules = adaptable_modules(model);
+  if (model.experts > 0) {
+    std::erase_if(modules, [](const std::string& module) { return module.find(".mlp.") != std::string::npos; });
+  }
+  return short_names(modules);
+}
+
+Model with_lora(Model model, const Lora& lora) {
+  model.lora = lora;
+  model.forward = [plain = std::move(model.forward), lora](ModelBuilder& builder) {
+    builder.use_adapters(lora);
+    return plain(builder);
+  };
+  return model;
+}
+
+}  // namespace weft
