@@ -8,6 +8,7 @@ from support import ROOT
 # The arguments of its small form, a file that it must leave, and text that it must print.
 EXAMPLES = {
     "pretrain.sh": ("--steps 4 --batch 2 --seq 32", "runs/pretrain/model/model.safetensors", "perplexity"),
+    "chat_lora.sh": ("--model tiny --epochs 0.1", "runs/chat/adapter/adapter_model.safetensors", "adapter: runs/chat"),
     "custom_model.py": ("--steps 4", "runs/custom/model/model.safetensors", "The loss went from 5."),
     "kv_cache.py": ("--layers 3 --tokens 256", None, "All 3 layers arrived intact: 3.0 MiB over shm."),
 }
