@@ -1,7 +1,7 @@
 """Measures what a save costs training, beside the time that writing it takes.
 
 One run saves after every third step. So steps that share the machine with a save take turns with steps that do not,
-and the stall is the difference: waiting for the writer, and the CPU time that it takes from the kernels.
+and the slowdown is the difference: waiting for the writer, and the CPU time that writing takes from the kernels.
 """
 
 import argparse
@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("--saves", type=int, default=5)
     parser.add_argument("--folder", help="where to write; the default is the temporary folder")
     args, more = parser.parse_known_args()
-    steps = (args.saves + 1) * SAVE_EVERY
+    steps = (args.saves + 1) * SAVE_EVERY - 1
     with tempfile.TemporaryDirectory(dir=args.folder) as scratch:
         text, run = Path(scratch) / "text.txt", Path(scratch) / "run"
         text.write_text("".join(random.choices("abcdefgh ", k=steps * args.batch * args.seq)))
@@ -37,15 +37,19 @@ def main() -> None:
         seconds = [json.loads(line)["step_s"] for line in (run / "metrics.jsonl").read_text().splitlines()]
         record = json.loads((run / "run.json").read_text())
         size = sum(file.stat().st_size for file in (run / "checkpoints" / f"step-{steps}").glob("*.safetensors"))
-    plain = statistics.median(seconds[SAVE_EVERY - 1 :: SAVE_EVERY])
-    print(f"a checkpoint has {size / 2**20:.0f} MiB, and an undisturbed step takes {plain:.2f} s")
+    undisturbed = [seconds[1], *seconds[SAVE_EVERY - 1 :: SAVE_EVERY]]
+    plain = statistics.median(undisturbed)
+    print(f"a checkpoint has {size / 2**20:.0f} MiB; undisturbed steps took", *(f"{s:.2f}" for s in undisturbed), "s")
     # No step follows the last save.
     saves = record["saves"][:-1]
     stalls = [sum(step - plain for step in seconds[save["step"] :][: SAVE_EVERY - 1]) for save in saves]
     for save, stall in zip(saves, stalls, strict=True):
-        times = f"written in {save['write_s']:.2f} s, waited for {save['wait_s']:.3f} s, stall {stall:.2f} s"
+        times = (
+            f"written in {save['write_s']:.2f} s, waited for {save['wait_s']:.3f} s, next steps slower by {stall:.2f} s"
+        )
         print(f"step {save['step']:3}: {times}")
-    print(f"stall / writing: {sum(stalls) / sum(save['write_s'] for save in saves):.3f}")
+    writing, waiting = (sum(save[key] for save in saves) for key in ("write_s", "wait_s"))
+    print(f"waiting / writing: {waiting / writing:.3f}; slowdown / writing: {sum(stalls) / writing:.3f}")
     rank = record["ranks"][0]
     print(f"peak RSS / planned: {rank['peak_rss_bytes'] / rank['planned_bytes']:.4f}")
 

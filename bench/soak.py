@@ -39,7 +39,8 @@ class Soak:
         self.folder = folder
         self.run = folder / "run"
         self.tally: Counter[str] = Counter()
-        # From the start of a process to its first step, the last time that it came so far.
+        # From the start of a process to its first step, the last time that it came so far. Training gets up to as long
+        # again, which is some steps and saves on a machine of any speed.
         self.start_up_s = 0.1
         (folder / "config.json").write_text(json.dumps(MODEL))
         (folder / "text.txt").write_text("".join(self.random.choices("abcdefgh ", k=20_000)))
@@ -62,7 +63,7 @@ class Soak:
             while (line := job.stderr.readline()) and not line.startswith("step "):
                 said += line
             self.start_up_s = time.monotonic() - begin
-        time.sleep(self.random.uniform(0, self.start_up_s if early else 0.1))
+        time.sleep(self.random.uniform(0, self.start_up_s))
         if job.poll() is not None:
             sys.exit(f"the job ended by itself:\n{said}{job.stderr.read()}")
         ranks = children(job.pid)
