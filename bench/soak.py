@@ -1,8 +1,8 @@
 """Kills a training job with SIGKILL at random moments, resumes it each time, and compares it with an unbroken run.
 
-The victim is the launcher or one of the ranks. A quarter of the moments lie anywhere from the start of the process on,
-and the rest within training, where every other step is saved. Exits 1 unless the final weights are bit-equal and
-metrics.jsonl has each step once, with the same loss.
+The victim is the launcher or one of the ranks. A quarter of the moments lie in the start-up, and the rest within
+training, where every other step is saved. Exits 1 unless the final weights are bit-equal and metrics.jsonl has each
+step once, with the same loss.
 """
 
 import argparse
