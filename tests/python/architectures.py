@@ -1,6 +1,7 @@
 """Custom models for the tests. `m` is a weft.Model, or its PyTorch twin in tests/conformance."""
 
 import random
+from collections.abc import Callable
 from typing import Any
 
 VOCAB, EMBED = {"vocab": 257}, {"embed": 12}
@@ -23,17 +24,16 @@ def build_random(m: Any, seed: int) -> Any:
 
     def decorate(x: Any) -> Any:
         last = dict([list(x.dims.items())[-1]])
-        return choose.choice(
-            [
-                lambda: x,
-                lambda: x * x * 0.5,
-                lambda: x + m.vector(next(names), choose.choice([last, x.dims]), fill=0.1),
-                lambda: m.vector(next(names), choose.choice([last, x.dims]), fill=0.9) * x,
-                lambda: m.rms_norm(x, m.vector(next(names), last, fill=1), eps=0.01),
-                lambda: m.layer_norm(x, m.vector(next(names), last, fill=1), m.vector(next(names), last), eps=0.01),
-                lambda: x - m.activate(x, choose.choice(["silu", "gelu", "gelu_pytorch_tanh"])),
-            ]
-        )()
+        ways: list[Callable[[], Any]] = [
+            lambda: x,
+            lambda: x * x * 0.5,
+            lambda: x + m.vector(next(names), choose.choice([last, x.dims]), fill=0.1),
+            lambda: m.vector(next(names), choose.choice([last, x.dims]), fill=0.9) * x,
+            lambda: m.rms_norm(x, m.vector(next(names), last, fill=1), eps=0.01),
+            lambda: m.layer_norm(x, m.vector(next(names), last, fill=1), m.vector(next(names), last), eps=0.01),
+            lambda: x - m.activate(x, choose.choice(["silu", "gelu", "gelu_pytorch_tanh"])),
+        ]
+        return choose.choice(ways)()
 
     def attention(x: Any) -> Any:
         heads, group, size = choose.choice([(2, 2, 4), (1, 4, 6), (4, 1, 4)])

@@ -9,7 +9,7 @@ ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests/fixtures/training"
 TEXT = FIXTURES / "text.txt"
 # A run of a few milliseconds a step.
-SMALL: dict[str, Any] = {
+SMALL: Any = {
     "model": FIXTURES / "qwen3/start",
     "data": TEXT,
     "batch": 2,
