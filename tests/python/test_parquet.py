@@ -6,8 +6,9 @@ from typing import Any
 import pyarrow
 import pytest
 from pyarrow import parquet
-from support import command, command_json
+from support import SMALL, command, command_json
 
+import weft
 from weft._program import PROGRAM
 
 TEXTS = [f'Row {row}: "é", a zero \0,\r\n and 😀' * (row % 9) for row in range(700)]
@@ -40,6 +41,17 @@ def test_parquet_gives_the_tokens_of_jsonl(kind: Any) -> None:
     parquet.write_table(table[400:], "folder/2-without-an-extension")
     write_jsonl("rows.jsonl", [{"text": text} for text in texts])
     assert prepared("folder") == prepared("rows.jsonl") != b""
+
+
+def test_chat_data_in_parquet_has_the_loss_of_jsonl() -> None:
+    rows = [
+        {"messages": [{"role": "user", "content": "2+2"}, {"role": "assistant", "content": str(n)}]} for n in range(4)
+    ]
+    parquet.write_table(pyarrow.Table.from_pylist(rows), "chat.parquet")
+    write_jsonl("chat.jsonl", rows)
+    options = SMALL | {"seq": 64, "steps": 1}
+    losses = [weft.train(**options | {"data": f"chat.{end}", "out": end})["loss"] for end in ("parquet", "jsonl")]
+    assert losses[0] == losses[1]
 
 
 def refusal(*words: str) -> str:
