@@ -18,6 +18,7 @@ from typing import Any
 
 WEFT = os.environ.get("WEFT", "build/weft")
 STEPS = 4
+LAYOUT_OPTIONS = ["dp", "tp", "pp", "cp", "ep", "sp", "zero", "cp_mode", "pipeline", "vpp", "micro_batch"]
 
 
 def config(family: str, layers: int, width: int, mlp: int, heads: int, kv_heads: int, vocab: int) -> dict[str, Any]:
@@ -43,6 +44,7 @@ class Pair:
     flags: list[object]
     is_choice: bool = False
     predicted_s: float = 0
+    resolved: str = ""
     steps_s: list[float] = field(default_factory=list)
 
     @property
@@ -69,7 +71,7 @@ def make_pairs(name: str, scratch: Path) -> list[Pair]:
     shared = ["--model", model, "--batch", batch, "--seq", seq]
     firsts = [weft("plan", *shared, "--ranks", ranks)["candidates"][0] for ranks in (1, 2)]
     best = min(firsts, key=lambda candidate: candidate["step_s"])
-    choice = " ".join(f"--{key} {value}" for key, value in best["layout"].items())
+    _, _, choice = best["command"].partition(f"--batch {batch} ")
     texts = ["--ranks 1", *(f"--ranks 2 {layout}" for layout in layouts), choice]
     return [Pair(name, text, [*shared, *shlex.split(text)], text is choice) for text in texts]
 
@@ -80,7 +82,17 @@ def run_once(pair: Pair, text: Path) -> None:
         weft("train", *pair.flags, *data, "--steps", STEPS, "--out", out, "--no-save")
         lines = Path(out, "metrics.jsonl").read_text().splitlines()
         pair.steps_s += [json.loads(line)["step_s"] for line in lines[1:]]
-        pair.predicted_s = json.loads(Path(out, "run.json").read_text())["predicted_step_s"]
+        run = json.loads(Path(out, "run.json").read_text())
+    pair.predicted_s = run["predicted_step_s"]
+    pair.resolved = json.dumps([run["config"][key] for key in ("model", *LAYOUT_OPTIONS)])
+
+
+def without_repeats(pairs: list[Pair]) -> list[Pair]:
+    """The planner may choose a layout that is listed anyway."""
+    kept: dict[str, Pair] = {}
+    for pair in pairs:
+        kept.setdefault(pair.resolved, pair).is_choice |= pair.is_choice
+    return list(kept.values())
 
 
 def main() -> None:
@@ -97,6 +109,7 @@ def main() -> None:
             start = time.monotonic()
             for pair in pairs if rounds % 2 == 0 else reversed(pairs):
                 run_once(pair, text)
+            pairs = without_repeats(pairs)
             rounds, round_s = rounds + 1, time.monotonic() - start
 
     print(f"{'model':7}{'predicted':>11}{'measured':>11}{'error':>8}  layout")

@@ -47,9 +47,10 @@ Pipeline compile_survey_shape(const SurveyShape& shape, int threads) {
   return compile_training(model, Layout({}, model.parameters()), {batch, shape.seq, batch}).pipeline;
 }
 
-double median_of(std::vector<double> numbers) {
+/// A third of the way up. Other work on the machine only ever adds time, and may do so for half of a short survey.
+double undisturbed(std::vector<double> numbers) {
   std::ranges::sort(numbers);
-  return (numbers[(numbers.size() - 1) / 2] + numbers[numbers.size() / 2]) / 2;
+  return numbers[(numbers.size() - 1) / 3];
 }
 
 class SurveyModel {
@@ -93,7 +94,7 @@ class SurveyModel {
     return seconds / steps;
   }
 
-  /// Each kernel's median, scaled so that they add up to the median step, which has its share of interruptions.
+  /// The kernels' times are scaled to add up to the step's, which has its share of interruptions.
   void add_timings(std::vector<KernelTiming>& timings) const {
     const size_t first = timings.size();
     double total_s = 0;
@@ -103,11 +104,11 @@ class SurveyModel {
         const size_t index = timings.size() - first;
         for (const auto& step : times_) seconds.push_back(step[index].end_s - step[index].begin_s);
         timings.push_back({instruction.is_kernel() ? kernel_work(instruction) : std::vector<KernelWork>(),
-                           std::max(1e-8, median_of(seconds))});
+                           std::max(1e-8, undisturbed(seconds))});
         total_s += timings.back().seconds;
       }
     }
-    const double step_s = median_of(step_s_);
+    const double step_s = undisturbed(step_s_);
     for (KernelTiming& timing : std::span(timings).subspan(first)) {
       timing.weight = timing.seconds / total_s;
       timing.seconds = timing.weight * step_s;
@@ -162,7 +163,7 @@ void survey_kernels(Communicator& communicator, int threads, double seconds, Mac
     const double next_end_s = 2 * Executor::clock_s() - begin_s;
     goes_on = gather_values(end_s - next_end_s, communicator)[0] > 0;
   }
-  machine.spread = std::accumulate(deviations.begin(), deviations.end(), 0.0) / static_cast<double>(deviations.size());
+  machine.spread = undisturbed(deviations);
 
   std::vector<KernelTiming> timings;
   for (const SurveyModel& model : models) model.add_timings(timings);
