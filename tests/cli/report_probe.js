@@ -7,7 +7,9 @@ function look() {
     const pixels = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
     let coloured = 0;
     // Axes and text are grey.
-    for (let at = 0; at < pixels.length; at += 4) coloured += pixels[at + 3] > 200 && Math.abs(pixels[at] - pixels[at + 2]) > 60;
+    for (let at = 0; at < pixels.length; at += 4) {
+      coloured += pixels[at + 3] > 200 && Math.abs(pixels[at] - pixels[at + 2]) > 60;
+    }
     charts[canvas.ariaLabel] = { coloured, labels, data: datasets.map(({ data }) => data) };
   }
   const notes = [...document.querySelectorAll(".note")].map((note) => note.textContent);

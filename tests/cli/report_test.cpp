@@ -65,7 +65,7 @@ TEST_F(ReportInBrowser, DrawsEveryPartOfATracedRunFromItsRealFigures) {
     EXPECT_EQ(charts[loss]["data"][1][index], Json({{"x", record["step"]}, {"y", record["loss"]}}));
     EXPECT_NEAR(seen["switched"]["charts"][loss]["data"][1][index]["x"], record["tokens"], 1e-6);
   }
-  EXPECT_THAT(charts["Timeline"]["labels"], testing::Contains("rank 3, measured"));
+  EXPECT_THAT(charts["Timeline"]["labels"], testing::IsSupersetOf({"rank 3, measured", "rank 2, predicted"}));
   for (const std::string& name : {loss, std::string("Timeline")}) {
     EXPECT_THAT(seen["zooms"].at(name)[0].get<double>(), testing::AllOf(testing::Gt(0.15), testing::Lt(0.3))) << name;
     EXPECT_EQ(seen["zooms"][name][1], 1) << name;

@@ -98,3 +98,4 @@ def check_trace(path):
 def test_traces_keep_to_the_format(options, ranks, tmp_path):
     train(tmp_path, options + " --steps 4 --no-save --trace")
     assert check_trace(Path(tmp_path, "trace.json")) == [f"rank {rank}" for rank in range(ranks)]
+    assert "rank 0" in check_trace(Path(tmp_path, "trace-predicted.json"))

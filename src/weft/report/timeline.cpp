@@ -40,6 +40,12 @@ std::string describe_arguments(const Json& arguments) {
   return fmt::format("{}, {}", format_bytes(arguments["bytes"]), arguments.value("cause", ""));
 }
 
+/// A fused kernel counts for its first part, and a collective's start and wait for the collective.
+std::string work_name(const std::string& name) {
+  const bool is_half = name.starts_with("start ") || name.starts_with("await ");
+  return is_half ? name.substr(name.find(' ') + 1) : name.substr(0, name.find(" + "));
+}
+
 class TimelineReader {
  public:
   void add(const Json& event) {
@@ -92,8 +98,7 @@ class TimelineReader {
     std::map<std::string, double> totals;
     for (const DrawnSpan& span : now_.spans) {
       totals[span.kind] += span.end - span.begin;
-      // A fused kernel counts for its first part.
-      by_name_[span.name.substr(0, span.name.find(" + "))] += span.end - span.begin;
+      by_name_[work_name(span.name)] += span.end - span.begin;
     }
     Json rank = {{"rank", now_.rank}, {"totals", totals}, {"state_bytes", now_.state_bytes}};
     if (ranks_.size() < most_drawn_ranks) {

@@ -31,10 +31,12 @@ function curveDatasets(run, field, view) {
     return [line(values, { ...style, pointRadius: points.length < 60 ? 3.5 : 0 })];
   }
   if (field === "lr") return [line(values)];
-  const data = points.flatMap((point, index) => point.slice(point.length > 2 ? 2 : 1).map((y) => ({ x: xs[index], y })));
+  const data = points.flatMap((point, index) =>
+    point.slice(point.length > 2 ? 2 : 1).map((y) => ({ x: xs[index], y })));
   // A short run is smoothed over fewer steps.
   const keep = 1 - 1 / (1 + (view.smoothing ** 2 * points.length) / 10);
-  return [line(smoothed(values, keep)), line([], { data, borderColor: `${run.colour}40`, borderWidth: 1, isRaw: true })];
+  const raw = { data, borderColor: `${run.colour}40`, borderWidth: 1, isRaw: true };
+  return [line(smoothed(values, keep)), line([], raw)];
 }
 
 /** The tooltip shows each line's nearest point, though runs may have different steps. */

@@ -51,8 +51,11 @@ const formatSeconds = orDash((seconds) => {
   return seconds === 0 ? "0" : `${digits(seconds / size)} ${name}`;
 });
 const formatMilliseconds = (time) => formatSeconds(time / 1e3);
-const formatOption = (value) =>
-  Array.isArray(value) ? value.join(", ") : typeof value === "string" ? value : JSON.stringify(value ?? null);
+function formatOption(value) {
+  if (Array.isArray(value)) return value.map(formatOption).join(", ");
+  // A rate that Weft worked out, such as 2.9999999999999997e-5, has digits that mean nothing.
+  return typeof value === "number" && !Number.isInteger(value) ? digits(value, 12) : String(value ?? "–");
+}
 
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 const largest = (items, measure) => items.reduce((best, item) => (measure(item) > measure(best) ? item : best));

@@ -12,7 +12,9 @@ const runs = JSON.parse(document.getElementById("runs").textContent).map((run, i
 
 function layoutText({ config }) {
   if (!config.ranks) return "";
-  const sizes = ["dp", "tp", "pp", "cp", "ep"].filter((name) => config[name] > 1).map((name) => `${name} ${config[name]}`);
+  const sizes = ["dp", "tp", "pp", "cp", "ep"]
+    .filter((name) => config[name] > 1)
+    .map((name) => `${name} ${config[name]}`);
   const more = [config.sp && "sp", config.zero > 0 && `ZeRO ${config.zero}`, config.pp > 1 && config.pipeline];
   return [config.ranks > 1 ? `${config.ranks} ranks` : "1 rank", ...sizes, ...more].filter(Boolean).join(", ");
 }
@@ -22,7 +24,8 @@ function figures({ config, last, median, ranks, run }) {
   const most = (field) => (ranks.length > 0 ? largest(ranks, (rank) => rank[field])[field] : NaN);
   const left = config.steps - (last.step ?? 0);
   const remark = (text, value, format) => (Number.isFinite(value) ? `${text} ${format(value)}` : "");
-  const progress = left > 0 ? `of ${formatWhole(config.steps)}, ${formatSeconds(left * median.step_s)} to go` : "finished";
+  const progress =
+    left > 0 ? `of ${formatWhole(config.steps)}, ${formatSeconds(left * median.step_s)} to go` : "finished";
   return [
     ["Step", formatWhole(last.step ?? 0), Number.isFinite(left) ? progress : ""],
     ["Loss", formatLoss(last.loss), remark("validation", last.val_loss, formatLoss)],
@@ -36,7 +39,8 @@ function figures({ config, last, median, ranks, run }) {
 const runLabel = (run) => [dot(run.colour), run.name];
 
 function optionsTable(shown, names) {
-  const rows = names.map((name) => [`--${name}`, ...shown.map((run) => formatOption(run.config[name]))]);
+  const rows = names.map((name) =>
+    [`--${name.replaceAll("_", "-")}`, ...shown.map((run) => formatOption(run.config[name]))]);
   return table(["Option", ...shown.map(runLabel)], rows);
 }
 
@@ -50,23 +54,26 @@ function overview() {
     [runLabel(run), box("faint", layoutText(run))],
     ...figures(run).map(([, value, remark]) => [value, box("faint", remark)]),
   ];
+  const columns = ["Run", ...figures(runs[0]).map(([title]) => title)];
+  return box("grid", card("", "Runs", () => table(columns, runs.map(row))));
+}
+
+function showDifferences(parent) {
   const names = [...new Set(runs.flatMap((run) => Object.keys(run.config)))];
   // An option that a run's version of Weft lacked is no difference.
   const differs = (name) =>
     new Set(runs.filter((run) => name in run.config).map((run) => formatOption(run.config[name]))).size > 1;
   const different = names.filter((name) => name !== "out" && differs(name));
-  return box("grid",
-    card("", "Runs", () => table(["Run", ...figures(runs[0]).map(([title]) => title)], runs.map(row))),
-    different.length > 0 && card("", "Options that differ", () => optionsTable(runs, different)));
+  if (different.length > 0) parent.append(heading("Options that differ"), box("card", optionsTable(runs, different)));
 }
 
 function showDetails(parent) {
   const details = box("");
   const show = (run) => {
     buttons.forEach((button, index) => button.setAttribute("aria-pressed", runs[index] === run));
-    const options = optionsTable([run], Object.keys(run.config));
-    fill(details, box("grid", stepCards(run)), heading("Ranks"),
-      box("grid", rankCards(run), element("details", { className: "card" }, element("summary", {}, "All options"), options)));
+    const options = element("details", { className: "card" }, element("summary", {}, "All options"),
+      optionsTable([run], Object.keys(run.config)));
+    fill(details, box("grid", stepCards(run)), heading("Ranks"), box("grid", rankCards(run), options));
   };
   const buttons = runs.map((run) => element("button", { onclick: () => show(run) }, runLabel(run)));
   parent.append(heading("Inside a step", runs.length > 1 && buttons), details);
@@ -82,6 +89,7 @@ function showPage() {
   fill(main, element("h1", {}, title), hint(about.filter(Boolean).join(" · ")),
     ...runs.flatMap((run) => run.notes.map((note) => box("note", note))), overview());
   showCurves(runs, main);
+  showDifferences(main);
   showDetails(main);
 }
 

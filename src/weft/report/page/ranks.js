@@ -20,14 +20,14 @@ function slowestRankCard(run) {
     if (times.length === 0) return hint("This is known once the run has stopped, or has written a trace.");
     const order = [...times.keys()].sort((a, b) => times[b] - times[a]);
     const [slowest, shown] = [order[0], order.slice(0, mostRows)];
+    const colours = shown.map((rank) => (rank === slowest ? palette[1] : palette[0]));
     const host = run.ranks[slowest]?.host;
     const lead = formatPercent(times[slowest] / times[order.at(-1)] - 1);
     return [
       element("p", { id: "slowest" }, element("b", {}, `Rank ${slowest}`), host && ` on ${host}`,
         ` computes for ${formatSeconds(times[slowest])} in ${source}, ${lead} longer than the fastest.`),
       barPlot("Compute by rank", shown.map((rank) => `rank ${rank}`),
-        [["compute", shown.map((rank) => (rank === slowest ? palette[1] : palette[0])), shown.map((rank) => times[rank])]],
-        formatSeconds),
+        [["compute", colours, shown.map((rank) => times[rank])]], formatSeconds),
     ];
   });
 }
@@ -79,7 +79,8 @@ function meshCard(run) {
     const part = (index) =>
       element("div", { className: "group", style: `color: ${axisColour(name)}` }, `${name} ${index}`,
         group(inner, first + index * stride));
-    return box("mesh", Array.from({ length: shown }, (_, index) => part(index)), size > shown && faint(`… ${size} in all`));
+    const parts = Array.from({ length: shown }, (_, index) => part(index));
+    return box("mesh", parts, size > shown && faint(`… ${size} in all`));
   };
   return card("", "Mesh", () => box("mesh", group(meshAxes(run), 0)));
 }
@@ -87,8 +88,9 @@ function meshCard(run) {
 function weightsCard(run) {
   const badge = (name) => element("span", { className: "axis", style: `background: ${axisColour(name)}` }, name);
   const split = (weight, dims) => {
-    const parts = dims.flatMap((axes, dim) =>
-      axes.length === 0 ? [] : [element("span", { className: "dim" }, weight.dims[dim] || `dim ${dim}`, axes.map(badge))]);
+    const label = (axes, dim) =>
+      element("span", { className: "dim" }, weight.dims[dim] || `dim ${dim}`, axes.map(badge));
+    const parts = dims.map(label).filter((_, dim) => dims[dim].length > 0);
     return parts.length === 0 ? faint("whole") : parts.flatMap((part) => [part, " "]);
   };
   // A picture of the tensor as a matrix, with rank 0's part marked.

@@ -1,6 +1,12 @@
 // One step of one run: its timeline, where its time goes, and its memory.
 
-const workColours = { forward: "#5b9be6", backward: "#2d5fb0", update: "#2a9d78", transfer: "#e8923a", wait: "#d1495b" };
+const workColours = {
+  forward: "#5b9be6",
+  backward: "#2d5fb0",
+  update: "#2a9d78",
+  transfer: "#e8923a",
+  wait: "#d1495b",
+};
 const underWayColour = "#e8923a70";
 const noTrace = "This run has no trace. Train with --trace to see a step from the inside.";
 
@@ -18,7 +24,8 @@ function timelineCard(run) {
     for (const [source, timeline] of timelines) {
       for (const { rank, spans, flights } of drawnRanks(timeline)) {
         const y = `rank ${rank}, ${source}`;
-        const bar = ([begin, end, kind, text]) => ({ x: [begin - timeline.begin, end - timeline.begin], y, kind, text });
+        const bar = ([begin, end, kind, text]) =>
+          ({ x: [begin - timeline.begin, end - timeline.begin], y, kind, text });
         labels.push(y);
         work.push(...spans.map(bar));
         underWay.push(...flights.map(bar));
