@@ -6,9 +6,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ctime>
 #include <list>
 #include <numeric>
 
+#include "weft/base/error.h"
 #include "weft/base/random.h"
 #include "weft/compile/optimizer.h"
 #include "weft/compile/training.h"
@@ -51,6 +53,12 @@ Pipeline compile_survey_shape(const SurveyShape& shape, int threads) {
 double undisturbed(std::vector<double> numbers) {
   std::ranges::sort(numbers);
   return numbers[(numbers.size() - 1) / 3];
+}
+
+double thread_cpu_s() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
 }
 
 class SurveyModel {
@@ -154,16 +162,26 @@ void survey_kernels(Communicator& communicator, int threads, double seconds, Mac
   for (const SurveyShape& shape : survey_shapes) models.emplace_back(shape, threads, *device);
 
   // The models take turns, so that a slow second does not pass for a slow shape.
-  std::vector<double> deviations;
+  std::vector<double> deviations, core_shares;
   for (bool goes_on = true; goes_on;) {
     const double begin_s = Executor::clock_s();
     for (SurveyModel& model : models) {
-      deviations.push_back(implied_spread(gather_values(model.take_turn(), communicator)));
+      const double turn_s = Executor::clock_s(), cpu_s = thread_cpu_s();
+      const double step_s = model.take_turn();
+      core_shares.push_back((thread_cpu_s() - cpu_s) / (Executor::clock_s() - turn_s));
+      deviations.push_back(implied_spread(gather_values(step_s, communicator)));
     }
     const double next_end_s = 2 * Executor::clock_s() - begin_s;
     goes_on = gather_values(end_s - next_end_s, communicator)[0] > 0;
   }
   machine.spread = undisturbed(deviations);
+  const double core_share = std::ranges::min(gather_values(undisturbed(core_shares), communicator));
+  if (constexpr double enough = 0.85; core_share < enough && communicator.rank() == 0) {
+    warn(
+        fmt::format("other programs took {:.0f}% of a core meanwhile, so predictions will be too slow; run `weft "
+                    "bench` when the machine is idle",
+                    100 * (1 - core_share)));
+  }
 
   std::vector<KernelTiming> timings;
   for (const SurveyModel& model : models) model.add_timings(timings);
