@@ -40,4 +40,5 @@ for (const box of document.querySelectorAll("input[type=checkbox]")) box.click()
 seen.switched = look();
 seen.title = document.title;
 seen.foreign = document.querySelectorAll("img, iframe, u, [src], a[href]").length + Number("injected" in window);
+Object.values(Chart.instances).forEach((chart) => chart.destroy());
 document.documentElement.textContent = `SEEN ${encodeURIComponent(JSON.stringify(seen))} END`;

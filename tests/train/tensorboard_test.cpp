@@ -25,8 +25,8 @@ TEST(TensorBoard, ARecordHasTheBytesThatTensorBoardWrites) {
   const Scratch out;
   EventLog(out.path()).add({{"step", 300}, {"loss", 1.5}, {"grad_norm", nullptr}, {"expert_load", {1, 2}}});
   using namespace std::string_literals;
-  EXPECT_THAT(events_of(out.path()),
-              testing::ElementsAre("\x1a\rbrain.Event:1", "\x10\xac\x02*\r\n\x0b\n\x04loss\x15\0\0\xc0?"s));
+  EXPECT_THAT(events_of(out.path()), testing::ElementsAre("\x1a\rbrain.Event:2", ":\x02\x08\x01",
+                                                          "\x10\xac\x02*\r\n\x0b\n\x04loss\x15\0\0\xc0?"s));
   // The length 24, and its checksum.
   EXPECT_THAT(read_file(fs::directory_iterator(out / "tensorboard")->path()),
               testing::StartsWith("\x18\0\0\0\0\0\0\0\xa3\x7fK\""s));
@@ -41,7 +41,7 @@ TEST(TensorBoard, AfterAResumeEachStepStandsOnce) {
   log(resumed.path(), 0, 4);
   log(resumed.path(), 2, 5);
   log(whole.path(), 0, 5);
-  EXPECT_EQ(events_of(whole.path()).size(), 6);
+  EXPECT_EQ(events_of(whole.path()).size(), 7);
   EXPECT_EQ(events_of(resumed.path()), events_of(whole.path()));
 }
 

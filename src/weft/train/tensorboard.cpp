@@ -19,6 +19,7 @@ constexpr std::string_view event_file_prefix = "events.out.tfevents.", event_fil
 constexpr char event_wall_time = 1 << 3 | 1, event_step = 2 << 3, event_file_version = 3 << 3 | 2,
                event_summary = 5 << 3 | 2, summary_value = 1 << 3 | 2, value_tag = 1 << 3 | 2,
                value_number = 2 << 3 | 5;
+constexpr char event_session_log = 7 << 3 | 2, session_status = 1 << 3, session_started = 1;
 
 template <typename Number>
 std::string raw_bytes(Number number) {
@@ -71,8 +72,9 @@ File replace_event_files(const fs::path& folder) {
 }  // namespace
 
 EventLog::EventLog(const fs::path& out) : file_(replace_event_files(out / "tensorboard")) {
-  // Under version 1, a reader that sees a step go back drops what it has from there on.
-  file_.write(event_record(wall_time_s(), sized_field(event_file_version, "brain.Event:1")));
+  file_.write(event_record(wall_time_s(), sized_field(event_file_version, "brain.Event:2")));
+  // A reader that is watching then drops what it has of earlier files.
+  file_.write(event_record(wall_time_s(), sized_field(event_session_log, {session_status, session_started})));
 }
 
 void EventLog::add(const Json& record, double age_s) {

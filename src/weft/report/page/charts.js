@@ -52,9 +52,6 @@ function plot(label, height, config) {
   return element("div", { className: "plot", style: `height: ${height}px` }, canvas);
 }
 
-// The mouse's last move may reach a chart after `fill` has destroyed it.
-Chart.register({ id: "ignoreLateEvents", beforeEvent: (chart) => chart.canvas !== null });
-
 function fill(container, ...children) {
   for (const canvas of container.querySelectorAll("canvas")) Chart.getChart(canvas)?.destroy();
   container.replaceChildren(...children);
