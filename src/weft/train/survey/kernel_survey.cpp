@@ -5,10 +5,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <ctime>
 #include <list>
 #include <numeric>
+#include <thread>
 
 #include "weft/base/error.h"
 #include "weft/base/random.h"
@@ -166,6 +168,8 @@ void survey_kernels(Communicator& communicator, int threads, double seconds, Mac
   for (bool goes_on = true; goes_on;) {
     const double begin_s = Executor::clock_s();
     for (SurveyModel& model : models) {
+      // Threads that never sleep stay where a hypervisor first put them, which may be cores that share no cache.
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
       const double turn_s = Executor::clock_s(), cpu_s = thread_cpu_s();
       const double step_s = model.take_turn();
       core_shares.push_back((thread_cpu_s() - cpu_s) / (Executor::clock_s() - turn_s));
