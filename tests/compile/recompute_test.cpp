@@ -155,5 +155,30 @@ TEST(Placement, LosesAtMostThreePercentUnderAnyScheduleAndRecompute) {
   }
 }
 
+TEST(Placement, LosesAtMostThreePercentWhereARanksStagesDifferInSize) {
+  const Config config = Config::parse(R"({"model_type": "llama", "vocab_size": 4096, "hidden_size": 256,
+      "intermediate_size": 768, "num_hidden_layers": 4, "num_attention_heads": 8, "num_key_value_heads": 4})",
+                                      "");
+  for (const std::string pipeline : {"interleaved", "zb-v"}) {
+    const CompiledTraining training =
+        Compiler(config, {.pp = 2, .pipeline = pipeline}, {.batch = 8, .seq = 256}).with({});
+    for (const Module& module : training.pipeline.modules) {
+      const Program program = compile_program(module, 0);
+      EXPECT_LE(program.arena_bytes, 1.03 * program.live_bytes) << pipeline;
+    }
+  }
+}
+
+TEST(Chunks, ASlowerLinkGetsMore) {
+  const auto instructions = [](double link_byte_cost) {
+    const Compiler tiny(
+        *find_preset("tiny"), {.tp = 2, .sequence_parallel = true},
+        {.batch = 4, .seq = 256, .micro_batch = 4, .overlap = Overlap::chunked, .link_byte_cost = link_byte_cost});
+    return compile_program(tiny.with({}).pipeline.modules[0], 0).blocks.at("micro_batch").size();
+  };
+  EXPECT_LT(instructions(0), instructions(cost_of_network_byte));
+  EXPECT_LT(instructions(cost_of_network_byte), instructions(20 * cost_of_network_byte));
+}
+
 }  // namespace
 }  // namespace weft

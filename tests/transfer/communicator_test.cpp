@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <deque>
 #include <random>
 
 #include "support/scratch.h"
@@ -16,9 +17,9 @@ namespace {
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-uint64_t resident_shared_bytes() {
+uint64_t resident_bytes_of(const std::string& kind) {
   const std::string status = read_file("/proc/self/status");
-  return 1024 * std::stoull(status.substr(status.find("RssShmem:") + 9));
+  return 1024 * std::stoull(status.substr(status.find(kind) + kind.size()));
 }
 
 TEST(Communicator, OneRankNeedsNoLauncher) {
@@ -53,8 +54,26 @@ TEST(Communicator, PeersMemoryDoesNotStayInTheResidentSet) {
     const Memory values = communicator.allocate(bytes);
     Exchange(communicator, ExchangeSpec::all_reduce({0, 1}, {bytes / 4})).run(values.get(), values.get());
     if (communicator.sent_bytes() != bytes) fail("counted {} bytes", communicator.sent_bytes());
-    const uint64_t extra = resident_shared_bytes() - bytes;
+    const uint64_t extra = resident_bytes_of("RssShmem:") - bytes;
     if (extra > transfer_footprint(2, bytes)) fail("holds {} bytes more than its own", extra);
+  }));
+}
+
+TEST(Communicator, ManySumsBetweenHostsShareLittleStagingMemory) {
+  EXPECT_NO_THROW(run_ranks({2, {}, 2}, [](Communicator& communicator) {
+    constexpr int64_t sums = 48, count = 1 << 20;
+    std::vector<float> values(sums * count, 1);
+    std::deque<Exchange> exchanges;
+    for (int64_t i = 0; i < sums; ++i) exchanges.emplace_back(communicator, ExchangeSpec::all_reduce({0, 1}, {count}));
+    const uint64_t before = resident_bytes_of("RssAnon:");
+    // Rank 1 is late, so all of rank 0's are waiting at once.
+    if (communicator.rank() == 1) communicator.receive(0, 0, {}).wait();
+    for (int64_t i = 0; i < sums; ++i) exchanges[i].start(&values[i * count], &values[i * count]);
+    if (communicator.rank() == 0) communicator.send(1, 0, {}).wait();
+    for (int64_t i = sums; i-- > 0;) exchanges[i].wait();
+    if (std::count(values.begin(), values.end(), 2.0F) != sums * count) fail("a sum is wrong");
+    const uint64_t extra = resident_bytes_of("RssAnon:") - before;
+    if (extra > staging_footprint(sums * count * sizeof(float))) fail("took {} bytes of staging", extra);
   }));
 }
 
