@@ -12,7 +12,7 @@ ROWS_AT_ONCE = 256
 
 
 def _holds_text(kind: Any) -> bool:
-    """Columns of numbers and images are never read."""
+    """Lists of numbers, such as embeddings, are never read."""
     from pyarrow import types
 
     if types.is_dictionary(kind):
@@ -39,13 +39,14 @@ def _plain(value: object) -> object:
 
 
 def _lines(path: str) -> Iterator[str]:
-    from pyarrow import parquet
+    from pyarrow import parquet, types
 
     # Given a name, pyarrow might take it for a URL.
     with open(path, "rb") as file:
         table = parquet.ParquetFile(file)
-        # Older writers store text as bare bytes.
-        names = [field.name for field in table.schema_arrow if _holds_text(field.type) or "binary" in str(field.type)]
+        # Older writers store text as bare bytes, and an answer may be a number.
+        kinds = (_holds_text, types.is_integer, types.is_floating, lambda kind: "binary" in str(kind))
+        names = [field.name for field in table.schema_arrow if any(is_kind(field.type) for is_kind in kinds)]
         for batch in table.iter_batches(ROWS_AT_ONCE, columns=names, use_threads=False):
             for row in batch.to_pylist() if names else [{}] * batch.num_rows:
                 yield json.dumps(_plain(row), ensure_ascii=False) + "\n"

@@ -152,6 +152,13 @@ TEST_F(TokenCache, FollowsContentNotNamesOrTimesAndSurvivesDamage) {
   EXPECT_THAT(eval("copy.txt --field other").err, Not(HasSubstr("from the cache")));
 }
 
+TEST_F(TokenCache, HidesNoWarningThatAFileMayBeMisread) {
+  here.write("records.txt", R"({"text": "Warp and weft"})");
+  for (int run = 0; run < 2; ++run) {
+    EXPECT_THAT(shell("weft eval --model llama3 --data records.txt").err, HasSubstr("looks like JSONL"));
+  }
+}
+
 TEST_F(TokenCache, IsPassedOverForAPipeOrWhenItCannotBeWritten) {
   const std::string eval = "weft eval --model llama3 --threads 1 --data ";
   const Outcome blocked = shell(eval + "text.txt --token-cache text.txt/cache");

@@ -102,6 +102,20 @@ TEST_F(LoraTest, MergingNeedsTheSameBaseButAnAdapterDoesNot) {
   EXPECT_EQ(largest_difference(here / "adapter", here / "run/adapter", adapter_file), 0);
 }
 
+TEST_F(LoraTest, AnAdapterKeepsItsChatTemplateAndNeedsNoTokenizerOfTheBase) {
+  here.write("own.jinja",
+             "{% for m in messages %}<{{ m.role }}>{{ m.content }}.{% endfor %}{% if add_generation_prompt "
+             "%}<assistant>{% endif %}");
+  here.write("pairs.jsonl", R"({"q": "Warp", "a": "Weft", "system": "Be brief"})");
+  here.write("llama3/tokenizer.json", R"({"model": {"type": "Unigram"}})");
+  const std::string data = " --data pairs.jsonl --prompt-field q --response-field a --tokenizer bytes ";
+  EXPECT_THAT(shell("weft prepare --show 1 --chat-template own.jinja" + data).out,
+              testing::HasSubstr("<system>Be brief."));
+  weft("train --model llama3 --lora 2 --seq 64 --steps 2 --val-fraction 0 --chat-template own.jinja --out run" + data);
+  EXPECT_NEAR(weft("eval --model llama3 --adapter run/adapter" + data)["loss"],
+              weft("eval --model run/model --chat-template own.jinja" + data)["loss"], 1e-5);
+}
+
 TEST_F(LoraTest, RefusesWhatItCannotDo) {
   copy_adapter("llama3");
   expect_refusal(run + "--lora 2 --lora-targets proj", "has q_proj k_proj");

@@ -186,8 +186,8 @@ fs::path fetch_from_hub(std::string_view name, HubFiles what) {
   if (!is_hub_name(name)) refuse("{}: is not a hub name; write it as org/model or org/model@revision", name);
   Snapshot snapshot(name, what == HubFiles::tokenizer ? "tokenizer.json" : "config.json");
   if (what != HubFiles::config) {
-    for (const char* file :
-         {"config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}) {
+    for (const char* file : {"config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
+                             "chat_template.jinja", "chat_template.json"}) {
       snapshot.fetch(file);
     }
   }

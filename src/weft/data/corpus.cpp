@@ -76,7 +76,7 @@ TokenFile cached_tokens(const TokenCacheEntry& entry, std::span<const Source> so
     DatasetDraft draft(folder, Draft::named);
     counts = draft.write(sources, options, tokenizer);
     draft.publish(entry.prefix());
-    entry.store(counts);
+    if (!counts.has_doubts) entry.store(counts);
   }
   return open_indexed_dataset(entry.prefix(), options.with_documents);
 }

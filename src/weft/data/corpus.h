@@ -34,6 +34,8 @@ struct DataCounts {
   /// Whether some file had the prompt and response fields.
   bool has_pairs = false;
   std::vector<Skip> skips;
+  /// Such data stays out of the cache, so that every run gives the warning.
+  bool has_doubts = false;
 };
 
 /// False if all the data is token files.

@@ -248,6 +248,7 @@ DataCounts tokenize(std::span<const Source> sources, const DataOptions& options,
   TokenizingJob(passages, writer, tokenizer).run(options.threads);
   DataCounts counts = writer.counts();
   counts.has_pairs = documents.has_pairs();
+  counts.has_doubts = documents.has_doubts();
   counts.skips = documents.skips();
   return counts;
 }

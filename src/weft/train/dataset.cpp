@@ -43,6 +43,11 @@ Dataset::Dataset(const DataOptions& options, ModelSource& source, fs::path scrat
   const Tokenizer* tokenizer = needs_tokenizer(options) ? &source.need_tokenizer() : nullptr;
   stream_ = std::make_shared<TokenStream>(open_token_stream(options, tokenizer, scratch_, &kinds.has_pairs));
   stream_->check_ids(source.model.vocab);
+  if (tokenizer == nullptr && stream_->is_chat()) {
+    warn(name_ +
+         ": has the chat template of its `weft prepare`; give the same --tokenizer and --chat-template, since a "
+         "trained model gets this run's");
+  }
   kinds.has_chat |= stream_->is_chat();
 }
 

@@ -39,7 +39,9 @@ ReadTensor frozen_weights(const Checkpoint& checkpoint) {
       fmt::format("{}: holds only adapters, and merging them needs {}", checkpoint.folder().string(), base);
   constexpr const char* cure = "put that model back, or export with --adapter-only";
   if (fs::path(base).is_absolute() && !fs::exists(base)) refuse("{}, which is gone; {}", need, cure);
-  const auto source = std::make_shared<ModelSource>(open_model({.model = base}, Weights::required));
+  // Its own tokenizer is not needed, and may be one that Weft does not read.
+  const auto source =
+      std::make_shared<ModelSource>(open_model({.model = base, .tokenizer = "bytes"}, Weights::required));
   if (checkpoint.state().value("model", Json()) != source->weights_identity()) {
     refuse("{}, whose weights have changed; {}", need, cure);
   }
@@ -83,9 +85,11 @@ void export_checkpoint(const Checkpoint& checkpoint, const std::string& dtype, c
 void export_adapter(const Checkpoint& checkpoint, const std::string& dtype, const fs::path& folder) {
   const Model model = model_of(checkpoint);
   if (!model.lora) refuse("--adapter-only: {} was trained without LoRA; drop the option", checkpoint.folder().string());
+  NamedFiles files = checkpoint.files();
+  std::erase_if(
+      files, [](const auto& file) { return file.first != adapter_config_file && file.first != adapter_template_file; });
   // PEFT reads one file, of any size.
-  export_model(tensors_of(checkpoint), adapter_tensors(model), export_type(dtype),
-               {{adapter_config_file, checkpoint.files().at(adapter_config_file)}}, folder,
+  export_model(tensors_of(checkpoint), adapter_tensors(model), export_type(dtype), files, folder,
                {UINT64_MAX, adapter_weights_file});
 }
 

@@ -111,7 +111,10 @@ ModelSource open_model(const InputConfig& config, Weights weights) {
   if (preset && source.tokenizer && lower_case(config.model) == tiny_preset) {
     source.model = make_model(preset->with_count("vocab_size", source.tokenizer->vocab_size()));
   }
-  if (!config.adapter.empty()) source.adapter = open_adapter(config.adapter, source.model);
+  if (config.adapter.empty()) return source;
+  source.adapter = open_adapter(config.adapter, source.model);
+  if (const fs::path chat = fs::path(config.adapter) / adapter_template_file; fs::exists(chat))
+    source.use_chat_template(chat);
   return source;
 }
 

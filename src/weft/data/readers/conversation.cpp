@@ -27,10 +27,11 @@ const Json& either(const Json& object, const std::string& key, const std::string
 }
 
 bool says_something(const Json& message) {
-  const Json& content = given(message, "content");
-  return message.contains("tool_calls") || message.contains("reasoning_content") ||
-         (content.is_string() &&
-          content.get_ref<const std::string&>().find_first_not_of(" \t\r\n") != std::string::npos);
+  const auto has_words = [&](const char* key) {
+    const Json& text = given(message, key);
+    return text.is_string() && text.get_ref<const std::string&>().find_first_not_of(" \t\r\n") != std::string::npos;
+  };
+  return message.contains("tool_calls") || has_words("reasoning_content") || has_words("content");
 }
 
 std::string role_of(const Json& message, const std::string& place) {
@@ -156,6 +157,7 @@ Conversation read_pair(const Json& record, const std::string& prompt, const std:
       add_text(conversation, key == &response ? "assistant" : "user", field, *key);
     }
   }
+  if (prompt != "system" && response != "system") add_system_and_tools(conversation, record);
   return conversation;
 }
 

@@ -50,6 +50,7 @@ void DocumentReader::open(const Source& source) {
   } else {
     check_same_kind(false);
     if (!seems_records) return;
+    has_doubts_ = true;
     warn(fmt::format("{}: looks like JSONL, but is read as plain text; name it .jsonl to read its records",
                      text.name()));
   }
@@ -65,7 +66,7 @@ void DocumentReader::find_layout(const Record& record) {
   if (!fields_.prompt.empty() && (has_pair || !(has_text || has_list))) {
     layout_ = Layout::pair;
     has_pairs_ = true;
-    wanted_ = {fields_.prompt, fields_.response};
+    wanted_ = {fields_.prompt, fields_.response, "system", "tools"};
   } else if (has_text ? values[key_].is_array() && !values[key_].empty() && values[key_][0].is_object() : has_list) {
     layout_ = Layout::messages;
     wanted_ = {key_, "system", "tools"};
@@ -73,6 +74,7 @@ void DocumentReader::find_layout(const Record& record) {
     layout_ = Layout::text;
     wanted_ = {key_};
     if (has_list) {
+      has_doubts_ = true;
       warn(
           fmt::format("{0}: has both \"text\" and \"{1}\", and is read as text; to train on the answers only, give "
                       "--field {1}",

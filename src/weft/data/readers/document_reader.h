@@ -27,6 +27,8 @@ class DocumentReader {
       : sources_(sources), fields_(std::move(fields)) {}
 
   std::optional<Fragment> next();
+  /// Whether it has warned that a file may not be read as meant.
+  bool has_doubts() const { return has_doubts_; }
   const std::vector<Skip>& skips() const { return skips_; }
   /// Whether some file had the prompt and response fields.
   bool has_pairs() const { return has_pairs_; }
@@ -55,6 +57,7 @@ class DocumentReader {
   std::string first_of_kind_[2];
   bool has_pairs_ = false;
   std::vector<Skip> skips_;
+  bool has_doubts_ = false;
 };
 
 /// For text and chat data that are given as one.
