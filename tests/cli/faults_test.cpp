@@ -189,6 +189,7 @@ TEST_F(Faults, ACutShardAndAFlippedBitAreNamedAndPassedOver) {
   EXPECT_THAT(read_file(here / "stderr"), AllOf(HasSubstr("step-6/rank-1.safetensors: is cut off"),
                                                 HasSubstr("step-4/rank-0.safetensors: is damaged"),
                                                 HasSubstr("resuming from run/checkpoints/step-2")));
+  EXPECT_TRUE(fs::exists(here / "run/checkpoints/damaged-step-6/rank-1.safetensors"));
   EXPECT_TRUE(same_weights("run", "whole"));
   EXPECT_EQ(metrics("run").size(), 6);
 }

@@ -156,5 +156,20 @@ TEST_F(Resume, OnlySkipsInARowStopTheRun) {
   EXPECT_EQ(weft(run + "--max-skips 2")["step"], 6);
 }
 
+TEST_F(Resume, APauseKeepsTheLastGoodCheckpointAndADivergedEndIsAFailure) {
+  const std::string run =
+      "train --model llama3 --data text.txt --seq 8 --batch 2 --steps 6 --val-fraction 0 --keep-checkpoints 1 --out "
+      "run --resume ";
+  weft(run + "--stop-after 3");
+  weft(run + "--lr 1e30 --stop-after 4");
+  EXPECT_EQ(shell("ls -A run/checkpoints").out, "step-3\nstep-4\n");
+  EXPECT_EQ(shell("weft " + run).status, 1);
+  EXPECT_FALSE(fs::exists(here / "run/model"));
+
+  shell("truncate -s 9 run/checkpoints/step-4/rank-0.safetensors");
+  EXPECT_EQ(weft(run + "--steps 3")["step"], 3);
+  EXPECT_EQ(metrics("run").size(), 3);
+}
+
 }  // namespace
 }  // namespace weft

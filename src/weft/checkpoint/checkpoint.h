@@ -108,6 +108,9 @@ struct Verifiers {
 /// once.
 std::optional<Checkpoint> latest_checkpoint(const fs::path& run, const Verifiers& verifiers = {});
 
+/// Renames the checkpoints after `step`, which a resume has passed over, to damaged-step-N, so that they count no more.
+void set_aside_later_checkpoints(const fs::path& run, int64_t step);
+
 /// Removes what interrupted saves left behind. No rank may be saving.
 void remove_stale_drafts(const fs::path& run);
 

@@ -127,6 +127,16 @@ fs::path checkpoint_folder(const fs::path& run, int64_t step) { return numbered_
 
 std::vector<int64_t> checkpoint_steps(const fs::path& run) { return numbered_steps(run, step_prefix); }
 
+void set_aside_later_checkpoints(const fs::path& run, int64_t step) {
+  for (const int64_t later : checkpoint_steps(run)) {
+    if (later <= step) continue;
+    const fs::path folder = checkpoint_folder(run, later);
+    const fs::path aside = folder.parent_path() / ("damaged-" + folder.filename().string());
+    remove_tree(aside);
+    move_path(folder, aside);
+  }
+}
+
 std::optional<Checkpoint> latest_checkpoint(const fs::path& run, const Verifiers& verifiers) {
   const std::vector<int64_t> steps = checkpoint_steps(run);
   for (size_t left = steps.size(); left-- > 0;) {

@@ -65,7 +65,8 @@ class Loop {
       owes_save_ = owes_save_ || (config_.save_every > 0 && state_.step % config_.save_every == 0);
       if (!config_.no_save && (stops || (owes_save_ && !skipped))) save(val_loss);
     }
-    if (state_.step > view_.done && trainer_.counts().skipped_in_a_row == 0) saver_.trust_newest();
+    // A run that only pauses keeps the older checkpoint, until a step has run on the newer.
+    if (state_.step == config_.steps && trainer_.counts().skipped_in_a_row == 0) saver_.trust_newest();
     saver_.finish();
     tell_observers([](RunObserver& observer) { observer.finish(); });
     write_record();
@@ -153,7 +154,9 @@ class Loop {
     std::string fault = std::isfinite(metrics.loss) ? describe_fault("gradient norm", metrics.grad_norm)
                                                     : describe_fault("loss", metrics.loss);
     fault += fmt::format(" on the samples {}", list_samples(trainer_.last_samples()));
-    if (in_a_row > 0 && in_a_row <= config_.max_skips) {
+    // No later step could show that the weights are still good.
+    const bool ends_skipping = metrics.step == config_.steps && in_a_row > 1;
+    if (in_a_row > 0 && in_a_row <= config_.max_skips && !ends_skipping) {
       whereabouts_.enter(Mode::unwatched, "reporting");
       if (reports()) progress_.note(fmt::format("warning: step {} is skipped: {}", metrics.step, fault));
       return;

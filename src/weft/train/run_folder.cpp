@@ -119,7 +119,8 @@ Json MetricsLog::summary(const fs::path& out) {
   Json summary = Json::object();
   read_metrics(out, [&](const Json& record, const std::string& /*line*/) {
     for (const auto& item : record.items()) {
-      if (!item.value().is_null() && item.key() != "skipped_samples") summary[item.key()] = item.value();
+      if (item.key() != "skipped_samples") summary[item.key()] = item.value();
+      if (item.value().is_null()) summary.erase(item.key());
     }
   });
   return summary;

@@ -78,7 +78,12 @@ class Attempts {
       check_ranks_agree(peers_, {{"checkpoints", checkpoint_steps(config_.out)}}, "--resume: the list of ");
       on_all_ranks(peers_, [&] { start_ = find_resume_point(plan_, identity_, peers_); });
     }
-    if (peers_.rank() == 0) remove_stale_drafts(config_.out);
+    if (peers_.rank() == 0) {
+      remove_stale_drafts(config_.out);
+      if (start_) set_aside_later_checkpoints(config_.out, done());
+      // With no step left to run, nothing else would cut the log back to the checkpoint.
+      if (done() >= last_step()) const MetricsLog cut_back(config_.out, done());
+    }
     peers_.barrier();
   }
 
@@ -86,9 +91,7 @@ class Attempts {
   [[noreturn]] void give_up(const Error& error) const {
     std::string kept;
     try {
-      std::vector<int64_t> steps = checkpoint_steps(config_.out);
-      // Later ones were passed over as damaged.
-      steps.erase(std::ranges::upper_bound(steps, reached()), steps.end());
+      const std::vector<int64_t> steps = checkpoint_steps(config_.out);
       kept =
           steps.empty() ? "\nnothing was saved yet" : fmt::format("\nthe checkpoint of step {} is kept", steps.back());
       if (peers_.rank() == 0) remove_stale_drafts(config_.out);
