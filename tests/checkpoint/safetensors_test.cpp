@@ -78,7 +78,7 @@ TEST(Safetensors, RefusesMalformedFilesWithTheCause) {
       {file_bytes("{" + good + "}", "123"), "cut off"},
       {file_bytes("{" + good + "}", "12345"), "after its last tensor"},
       {file_bytes("{" + good, "1234"), "not a JSON object"},
-      {file_bytes(std::string(100'000, '[') + std::string(100'000, ']'), ""), "not a JSON object"},
+      {file_bytes(std::string(100'000, '[') + std::string(100'000, ']'), ""), "nests deeper than 200"},
       {file_bytes(R"({"a":3})", ""), "lacks a proper"},
       {file_bytes("{" + entry("a", "F32", "[-1]", "[0,4]") + "}", "1234"), "lacks a proper"},
       {file_bytes("{" + entry("a", "Q4", "[1]", "[0,4]") + "}", "1234"), "unknown dtype Q4"},

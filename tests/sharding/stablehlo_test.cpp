@@ -152,6 +152,36 @@ TEST(ShardStablehlo, NamesThePlaceAndCauseOfAFault) {
   EXPECT_THAT(refusal([] { shard_program(std::string(100000, '(')); }), HasSubstr("brackets nest"));
 }
 
+TEST(StableHloLimits, ManualAxesMustLieInTheMesh) {
+  for (const std::string axes : {R"("x":(0)0)", R"("x":(4)4)", R"("x", "x")"}) {
+    const std::string program = main_with(
+        "%r = sdy.manual_computation(%a) in_shardings=[<@mesh, [{}, {}]>] out_shardings=[<@mesh, [{}, {}]>] "
+        "manual_axes={" +
+        axes + "} (%b: T) { sdy.return %b : T } : (T) -> T");
+    EXPECT_THAT(refusal([&] { shard_program(program); }), HasSubstr("list axes of the mesh, each once")) << axes;
+  }
+}
+
+TEST(StableHloLimits, TheBytesOfAHugeMeshDoNotOverflow) {
+  const std::string program = replaced(main_with("%r = sdy.reshard %a <@mesh, [{}, {}]> : T"), R"("x"=2, "y"=4)",
+                                       R"("x"=576460752303423487, "y"=2)");
+  const Json collectives = shard_to_json(program)["collectives"];
+  ASSERT_EQ(collectives.size(), 1);
+  EXPECT_GT(collectives[0]["bytes"].get<int64_t>(), 0);
+}
+
+TEST(StableHloLimits, ShortTextCannotAskForEndlessWork) {
+  std::string doubling = "func.func @f0() { return }\nfunc.func @main() { call @f60() : () -> ()\nreturn }\n";
+  for (int level = 0; level < 60; ++level) {
+    doubling += fmt::format("func.func @f{0}() {{ call @f{1}() : () -> ()\ncall @f{1}() : () -> ()\nreturn }}\n",
+                            level + 1, level);
+  }
+  EXPECT_THAT(refusal([&] { shard_program(doubling); }), HasSubstr("has over 1000000 ops"));
+  const std::string ones = replaced(std::string(65, '1'), "1", "1x");
+  EXPECT_THAT(refusal([&] { shard_program(main_with("%r = stablehlo.iota dim = 0 : tensor<" + ones + "f32>")); }),
+              HasSubstr("over 64 dimensions"));
+}
+
 TEST(ShardStablehlo, DamagedProgramsAreReadOrRefusedWithAPlace) {
   const Json cases = read_json(fixture("shardy.json"));
   const Scratch scratch;

@@ -5,10 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <utility>
 
 #include "weft/base/error.h"
+#include "weft/base/limits.h"
 
 namespace weft {
 namespace {
@@ -131,12 +133,19 @@ void MappedFile::prefetch(size_t offset, size_t bytes) const {
 
 std::string read_file(const fs::path& path) {
   File file = File::open(path);
+  const auto check_size = [&](uint64_t bytes) {
+    if (bytes <= largest_whole_file) return;
+    refuse("{}: is over {} GiB, too large for what it should hold; check that it is the right file", path.string(),
+           largest_whole_file >> 30);
+  };
+  check_size(file.size());
   // Pipes and files of /proc report no size.
   std::string content(file.size() + 4096, '\0');
   size_t filled = file.read(content.data(), content.size());
   while (filled == content.size()) {
-    content.resize(2 * filled);
-    filled += file.read(content.data() + filled, filled);
+    check_size(filled);
+    content.resize(std::min(2 * filled, largest_whole_file + 1));
+    filled += file.read(content.data() + filled, content.size() - filled);
   }
   content.resize(filled);
   return content;

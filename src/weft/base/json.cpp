@@ -3,24 +3,20 @@
 #include <nlohmann/json.hpp>
 
 #include "weft/base/error.h"
+#include "weft/base/limits.h"
 #include "weft/base/text.h"
 
 namespace weft {
 namespace {
 
 template <typename Parsed>
-Parsed parse_as(std::string_view text, std::string_view place) {
+Parsed parse_as(std::string_view text, std::string_view place, size_t most_keys) {
   if (text.starts_with("version https://git-lfs")) {
     refuse("{}: is a Git LFS pointer, not the file itself; run `git lfs pull`", place);
   }
-  // Copying and printing recurse, so unbounded nesting would overflow the stack.
-  constexpr int max_depth = 200;
-  const auto limit_depth = [&](int depth, typename Parsed::parse_event_t, Parsed&) {
-    if (depth > max_depth) refuse("{}: nests deeper than {} levels; check that it is the right file", place, max_depth);
-    return true;
-  };
+  check_json_limits(text, place, most_keys);
   try {
-    return Parsed::parse(text, limit_depth);
+    return Parsed::parse(text);
   } catch (const Json::exception& error) {
     const std::string_view what = error.what();
     refuse("{}: is not valid JSON: {}; mend it or fetch it again", place, what.substr(what.find(']') + 2, 200));
@@ -29,10 +25,13 @@ Parsed parse_as(std::string_view text, std::string_view place) {
 
 }  // namespace
 
-Json parse_json(std::string_view text, std::string_view place) { return parse_as<Json>(text, place); }
+Json parse_json(std::string_view text, std::string_view place) {
+  // Reading this many ordered keys takes seconds, and the time grows with their square.
+  return parse_as<Json>(text, place, 1 << 15);
+}
 
 nlohmann::json parse_large_json(std::string_view text, std::string_view place) {
-  return parse_as<nlohmann::json>(text, place);
+  return parse_as<nlohmann::json>(text, place, 1 << 22);
 }
 
 Json read_json(const fs::path& path) { return parse_json(read_text(path), path.string()); }

@@ -52,7 +52,9 @@ void TextDecoder::detect_encoding() {
     mark = "\xFE\xFF";
     encoding_ = Encoding::utf16_big;
   }
-  while (pending_.starts_with(mark)) pending_.erase(0, mark.size());
+  size_t marks_end = 0;
+  while (std::string_view(pending_).substr(marks_end).starts_with(mark)) marks_end += mark.size();
+  pending_.erase(0, marks_end);
 }
 
 std::string TextDecoder::take_utf8(bool last) {

@@ -27,9 +27,15 @@ uint64_t from_hex(const Json& json) {
 /// A manifest's last member is the checksum of the text before it.
 uint64_t own_checksum(std::string_view text) { return hash_bytes(text.substr(0, text.rfind("\"checksum\""))); }
 
+/// The library would also take a fraction or 1e300, whose conversion is undefined.
+int64_t whole_number(const fs::path& path, const Json& json) {
+  if (!json.is_number_integer()) refuse_damaged(path, fmt::format("{:.40} is not a whole number", dump_json(json)));
+  return json.get<int64_t>();
+}
+
 void check_format(const fs::path& path, const Json& json) {
   if (json.at("format") != manifest_format) refuse_damaged(path, "it is not the manifest of a Weft checkpoint");
-  const auto version = json.at("version").get<int64_t>();
+  const int64_t version = whole_number(path, json.at("version"));
   if (version > checkpoint_version) {
     throw NewerCheckpointError(fmt::format("{}: has format version {}, and this Weft reads up to {}; upgrade Weft",
                                            path.string(), version, checkpoint_version));
@@ -48,12 +54,17 @@ Manifest parse_manifest(const fs::path& path, const Json& json) {
     if (!is_confined_path(name)) refuse_damaged(path, fmt::format("{} is not a file inside its folder", name));
     return name;
   };
-  Manifest manifest{json.at("step").get<int64_t>(), dump_json(json.at("state"))};
+  const auto sizes = [&](const Json& list) {
+    Shape shape;
+    for (const Json& size : list.get_ref<const Json::array_t&>()) shape.push_back(whole_number(path, size));
+    return shape;
+  };
+  Manifest manifest{whole_number(path, json.at("step")), dump_json(json.at("state"))};
   for (const auto& file : json.at("files").items()) manifest.files[confined(file.key())] = from_hex(file.value());
   for (const Json& piece : json.at("pieces")) {
     manifest.pieces.push_back({piece.at("tensor").get<std::string>(),
-                               piece.at("global_shape").get<Shape>(),
-                               {piece.at("origin").get<Shape>(), piece.at("shape").get<Shape>()},
+                               sizes(piece.at("global_shape")),
+                               {sizes(piece.at("origin")), sizes(piece.at("shape"))},
                                confined(piece.at("file").get<std::string>()),
                                from_hex(piece.at("checksum"))});
   }

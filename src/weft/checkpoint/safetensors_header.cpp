@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "weft/base/error.h"
+#include "weft/base/limits.h"
 
 namespace weft {
 namespace {
@@ -137,6 +138,7 @@ std::optional<DType> FileTensor::float_dtype() const {
 
 std::map<std::string, FileTensor> read_safetensors_header(const File& file) {
   const std::string text = read_header_text(file);
+  check_json_limits(text, file.path().string(), most_tensors);
   const HeaderJson header = HeaderJson::parse(text, nullptr, false);
   if (!header.is_object()) refuse_malformed(file, "its header is not a JSON object");
   const uint64_t data_start = length_bytes + text.size();

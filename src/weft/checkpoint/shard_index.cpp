@@ -4,12 +4,16 @@
 
 #include "weft/base/error.h"
 #include "weft/base/json.h"
+#include "weft/base/limits.h"
+#include "weft/base/text.h"
 #include "weft/checkpoint/folders.h"
 
 namespace weft {
 
 ShardIndex read_shard_index(const fs::path& path) {
-  const Json json = read_json(path);
+  const std::string text = read_text(path);
+  check_json_limits(text, path.string(), most_tensors);
+  const nlohmann::json json = parse_large_json(text, path.string());
   const auto map = json.find("weight_map");
   if (map == json.end() || !map->is_object() || map->empty()) {
     refuse("{}: has no weight_map that lists tensors; fetch it again", path.string());
@@ -18,7 +22,7 @@ ShardIndex read_shard_index(const fs::path& path) {
   for (const auto& item : map->items()) {
     if (!item.value().is_string() || !is_confined_path(item.value().get_ref<const std::string&>())) {
       refuse("{}: puts {} in {}, which is not a file inside the folder; fetch the index again", path.string(),
-             item.key(), dump_json(item.value()));
+             item.key(), item.value().dump());
     }
     index[item.key()] = item.value().get<std::string>();
   }
@@ -26,10 +30,10 @@ ShardIndex read_shard_index(const fs::path& path) {
 }
 
 std::string format_shard_index(const ShardIndex& index, uint64_t total_bytes) {
-  Json json;
+  nlohmann::json json;
   json["metadata"]["total_size"] = total_bytes;
   json["weight_map"] = index;
-  return dump_json(json, 2) + "\n";
+  return json.dump(2) + "\n";
 }
 
 }  // namespace weft

@@ -6,6 +6,12 @@
 #include "weft/base/error.h"
 
 namespace weft {
+namespace {
+
+/// Pages of the index that have been read count as the process's memory, so beyond this many bytes they are released.
+constexpr size_t resident_index_bytes = 1 << 20;
+
+}  // namespace
 
 DocumentStarts::DocumentStarts(const File& index, Layout layout) : index_(index), layout_(layout) {
   for (int64_t document = 0, before = 0; document < layout_.boundary_count; ++document) {
@@ -15,7 +21,13 @@ DocumentStarts::DocumentStarts(const File& index, Layout layout) : index_(index)
              index.path().string(), document, sequence, before, layout_.sequences);
     }
     before = sequence;
+    if (document % (resident_index_bytes / sizeof sequence) == 0) release();
   }
+  release();
+}
+
+void DocumentStarts::release() const {
+  if (index_.bytes().size() > resident_index_bytes) index_.release(0, index_.bytes().size());
 }
 
 // The header leaves the arrays unaligned.
@@ -41,7 +53,9 @@ int64_t DocumentStarts::next_after(int64_t token) const {
       low = middle + 1;
     }
   }
-  return start_of(low);
+  const int64_t start = start_of(low);
+  release();
+  return start;
 }
 
 }  // namespace weft

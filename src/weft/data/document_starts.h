@@ -24,6 +24,7 @@ class DocumentStarts {
  private:
   int64_t entry(uint64_t array, int64_t index) const;
   int64_t start_of(int64_t document) const;
+  void release() const;
 
   MappedFile index_;
   Layout layout_;

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "weft/base/error.h"
+#include "weft/base/limits.h"
 #include "weft/data/chat/answer_finder.h"
 #include "weft/data/readers/document_reader.h"
 #include "weft/data/tokenizer/range_marker.h"
@@ -62,6 +63,10 @@ class PassageReader {
   void append(const DocumentReader::Fragment& fragment) {
     text_.erase(0, taken_);
     searched_ -= std::exchange(taken_, 0);
+    if (text_.size() > longest_record) {
+      refuse("{}: has over {} of text with no word boundary; break it with spaces or into documents",
+             documents_.file_name(), format_bytes(longest_record));
+    }
     text_ += fragment.text;
     has_end_ = fragment.ends_document;
   }

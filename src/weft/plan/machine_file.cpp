@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "weft/base/error.h"
+#include "weft/base/limits.h"
 #include "weft/base/text.h"
 #include "weft/plan/kernel_work.h"
 
@@ -224,6 +225,7 @@ Machine read_machine(const toml::table& table, const std::string& source) {
 }  // namespace
 
 Machine parse_machine(std::string_view text, const std::string& source) {
+  check_toml_limits(text, source);
   try {
     return read_machine(toml::parse(text), source);
   } catch (const toml::parse_error& error) {

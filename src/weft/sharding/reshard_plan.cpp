@@ -201,7 +201,9 @@ int64_t sent_bytes(const Mesh& mesh, const TensorType& type, const Sharding& fro
   const int64_t ranks = part_count(move.axes);
   int64_t elements = local_box(mesh, from, type.shape, 0).size();
   if (move.kind == MoveKind::all_gather) {
-    elements *= ranks - 1;
+    // Only a split into far more parts than elements reaches this, and sums of such costs must not overflow.
+    constexpr int64_t most_elements = int64_t{1} << 52;
+    elements = ranks > 1 && elements > most_elements / (ranks - 1) ? most_elements : elements * (ranks - 1);
   } else if (move.kind == MoveKind::all_reduce) {
     elements = 2 * (elements - elements / ranks);
   } else if (move.kind != MoveKind::permute && splits_nest(from, move.result)) {

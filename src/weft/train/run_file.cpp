@@ -7,6 +7,7 @@
 #include <set>
 
 #include "weft/base/error.h"
+#include "weft/base/limits.h"
 #include "weft/base/text.h"
 
 namespace weft {
@@ -64,7 +65,9 @@ void read_table(const toml::table& table, const fs::path& path, const Options& o
 void read_run_file(const fs::path& path, const Options& options) {
   try {
     std::set<std::string> seen;
-    read_table(toml::parse(read_text(path)), path, options, seen);
+    const std::string text = read_text(path);
+    check_toml_limits(text, path.string());
+    read_table(toml::parse(text), path, options, seen);
   } catch (const toml::parse_error& error) {
     refuse("{}:{}:{}: is not valid TOML: {}; lines look like lr = 3e-4 or model = \"tiny\"", path.string(),
            error.source().begin.line, error.source().begin.column, error.description());

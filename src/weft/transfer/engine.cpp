@@ -134,7 +134,7 @@ std::byte* Engine::take_staging(size_t bytes) {
   const int size_class = staging_class(bytes);
   std::byte* block = free_staging_[size_class];
   if (block == nullptr) return staging_.emplace_back(allocate_pages(size_t{1} << size_class, false)).get();
-  std::memcpy(&free_staging_[size_class], block, sizeof block);
+  std::memcpy(&free_staging_[size_class], block, sizeof(std::byte*));
   return block;
 }
 

@@ -26,6 +26,9 @@ class ByteReader::Codec {
 namespace {
 
 constexpr size_t block_size = 128 << 10;
+/// Text shrinks some 3 to 20 times, and logs 100 times. A small file may expand as it likes.
+constexpr uint64_t most_expansion = 500;
+constexpr uint64_t free_expanded_bytes = 64 << 20;
 
 class GzipCodec : public ByteReader::Codec {
  public:
@@ -104,7 +107,10 @@ ByteReader::~ByteReader() = default;
 
 /// Returns whether any input is left.
 bool ByteReader::refill() {
-  if (unread_.empty()) unread_ = {input_.data(), file_.read(input_.data(), input_.size())};
+  if (unread_.empty()) {
+    unread_ = {input_.data(), file_.read(input_.data(), input_.size())};
+    bytes_read_ += unread_.size();
+  }
   return !unread_.empty();
 }
 
@@ -128,6 +134,11 @@ std::string ByteReader::next_block() {
     if (codec_->inside_frame)
       refuse("{}: the compressed data is cut off; fetch or write it again", file_.path().string());
     break;
+  }
+  bytes_expanded_ += filled;
+  if (bytes_expanded_ > free_expanded_bytes + most_expansion * (bytes_read_ - unread_.size())) {
+    refuse("{}: expands over {} times, as no real text does; if that is meant, unpack it first", file_.path().string(),
+           most_expansion);
   }
   block.resize(filled);
   return block;

@@ -16,7 +16,7 @@ class ByteReader {
   explicit ByteReader(const fs::path& path);
   ~ByteReader();
 
-  /// Empty only at the end. Refuses a compressed stream that is damaged or cut off.
+  /// Empty only at the end. Refuses a compressed stream that is damaged, cut off or expands beyond reason.
   std::string next_block();
 
  private:
@@ -27,6 +27,8 @@ class ByteReader {
   std::string_view unread_;
   std::unique_ptr<Codec> codec_;
   std::unique_ptr<ParquetRows> parquet_;
+  uint64_t bytes_read_ = 0;
+  uint64_t bytes_expanded_ = 0;
 };
 
 }  // namespace weft

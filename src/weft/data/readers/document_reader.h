@@ -29,6 +29,8 @@ class DocumentReader {
   std::optional<Fragment> next();
   /// Whether it has warned that a file may not be read as meant.
   bool has_doubts() const { return has_doubts_; }
+  /// Where the last fragment came from.
+  const std::string& file_name() const { return text_->name(); }
   const std::vector<Skip>& skips() const { return skips_; }
   /// Whether some file had the prompt and response fields.
   bool has_pairs() const { return has_pairs_; }

@@ -7,12 +7,18 @@
 #include <charconv>
 
 #include "weft/base/error.h"
+#include "weft/base/limits.h"
 #include "weft/base/utf8.h"
 
 namespace weft {
 
 int RecordReader::peek() {
   if (at_ == block_.size()) {
+    record_bytes_ += block_.size();
+    if (record_bytes_ > longest_record) {
+      refuse("{}: line {}: the record is over {} long; split it, or give its text as a plain text file", text_.name(),
+             record_line_, format_bytes(longest_record));
+    }
     block_ = text_.next_block();
     at_ = 0;
   }
@@ -71,6 +77,7 @@ bool RecordReader::find_record() {
   while (true) {
     const int next = peek_past_space();
     record_line_ = line_;
+    record_bytes_ = 0;
     if (next == end_of_file && in_array_) refuse_syntax("the `]` that ends the array");
     if (next == (in_array_ ? ']' : '[')) {
       in_array_ = !in_array_;
@@ -88,7 +95,7 @@ bool RecordReader::find_record() {
 Json RecordReader::read_value(int depth, Record& record) {
   // Finding a member takes time in proportion to their number.
   constexpr size_t most_values = 1'000'000, most_members = 1000;
-  if (depth > 200) refuse_syntax("less nesting");
+  if (depth > deepest_nesting) refuse_syntax("less nesting");
   if (++values_read_ > most_values) refuse_syntax("under a million values in a record");
   record.bytes += sizeof(Json);
   if (accept('[')) {
@@ -137,8 +144,7 @@ void RecordReader::read_members(ReadValue&& read_member) {
 }
 
 void RecordReader::skip_value(int depth) {
-  constexpr int max_depth = 200;
-  if (depth > max_depth) refuse_syntax("less nesting");
+  if (depth > deepest_nesting) refuse_syntax("less nesting");
   if (accept('[')) {
     if (accept(']')) return;
     do {

@@ -57,6 +57,8 @@ class RecordReader {
   size_t at_ = 0;
   int64_t line_ = 1;
   int64_t record_line_ = 1;
+  /// Of the blocks that have ended within the current record.
+  size_t record_bytes_ = 0;
   bool in_array_ = false;
   /// Of the current record.
   size_t values_read_ = 0;

@@ -15,7 +15,11 @@ using Node = nlohmann::json;
 using TokenIds = std::unordered_map<std::string, int32_t>;
 
 /// Far above any real vocabulary. It bounds the tables that ids index.
-constexpr int64_t id_limit = 1 << 24;
+constexpr int64_t id_limit = 1 << 22;
+/// In each of the normalizer, pre-tokenizer, post-processor and decoder. A text passes the steps by recursion.
+constexpr int most_components = 64;
+/// How many times longer one of those may make a text at worst. Chained replacements multiply.
+constexpr double most_growth = 256;
 
 /// The member, or null if there is none.
 const Node& member(const Node& object, const char* key) {
@@ -34,13 +38,33 @@ int32_t id_of(const Node& id) {
   return id.get<int32_t>();
 }
 
+/// A bound on how many times longer a component makes a text.
+double growth_of(const Node& component) {
+  const auto length = [](const Node& text) { return text.is_string() ? text.get_ref<const std::string&>().size() : 0; };
+  const size_t taken = length(member(member(component, "pattern"), "String"));
+  const size_t given = length(member(component, "content")) + length(member(component, "prepend")) +
+                       length(member(component, "replacement"));
+  return taken > 0 ? std::max(1.0, static_cast<double>(given) / taken) : 1.0 + given;
+}
+
+void list_components(const Node& component, const char* list, std::vector<const Node*>& components) {
+  if (component.is_null()) return;
+  if (text_of(component, "type") != "Sequence") return components.push_back(&component);
+  for (const Node& inner : component.at(list)) list_components(inner, list, components);
+}
+
 /// Calls `visit(type, component)` for a component, or for each one of a Sequence.
 using ComponentVisitor = std::function<void(const std::string&, const Node&)>;
 void for_each_component(const Node& component, const char* list, const ComponentVisitor& visit) {
-  if (component.is_null()) return;
-  const std::string type = text_of(component, "type");
-  if (type != "Sequence") return visit(type, component);
-  for (const Node& inner : component.at(list)) for_each_component(inner, list, visit);
+  std::vector<const Node*> components;
+  list_components(component, list, components);
+  if (components.size() > most_components) refuse("has over {} {}", most_components, list);
+  double growth = 1;
+  for (const Node* one : components) {
+    growth *= growth_of(*one);
+    if (growth > most_growth) refuse("its {} could make a text over {} times longer", list, most_growth);
+    visit(text_of(*one, "type"), *one);
+  }
 }
 
 Pattern pattern_of(const Node& component) {

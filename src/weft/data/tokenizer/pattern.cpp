@@ -172,13 +172,15 @@ struct Matcher::Memory {
 Matcher::Matcher() : memory_(std::make_unique<Memory>()) {
   if (!memory_->data || !memory_->context) throw std::bad_alloc();
   pcre2_jit_stack_assign(memory_->context.get(), nullptr, memory_->stack.get());
-  // The default limit would stop at a run of ten million spaces.
-  pcre2_set_match_limit(memory_->context.get(), UINT32_MAX);
 }
 
 Matcher::~Matcher() = default;
 
 std::optional<TextRange> Matcher::find(const Pattern& pattern, std::string_view text, size_t from) {
+  // Real patterns take a few steps for each byte of a run of spaces. One that backtracks without end is stopped.
+  constexpr size_t free_steps = 1'000'000, steps_per_byte = 100;
+  pcre2_set_match_limit(memory_->context.get(),
+                        std::min<size_t>(UINT32_MAX, free_steps + steps_per_byte * text.size()));
   const auto match = pattern.is_native_ ? pcre2_jit_match : pcre2_match;
   const int result = match(pattern.code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
                            PCRE2_NO_UTF_CHECK, memory_->data.get(), memory_->context.get());

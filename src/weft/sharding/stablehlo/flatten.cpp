@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "weft/base/limits.h"
 #include "weft/sharding/manual_rule.h"
 #include "weft/sharding/stablehlo/flat_program.h"
 #include "weft/sharding/stablehlo/manual_border.h"
@@ -11,7 +12,6 @@ namespace {
 
 /// Calls can multiply a short text without limit.
 constexpr size_t most_flat_ops = 1'000'000;
-constexpr size_t deepest_blocks = 200;
 
 using Ids = std::vector<ValueId>;
 
@@ -94,10 +94,14 @@ class Flattener {
               to_string(value(id).type.shape), to_string(shape));
   }
 
+  /// Blocks count too, since a call without operands or results adds no op.
+  void check_size(const Token& place) const {
+    if (program_.ops.size() + block_count_ < most_flat_ops) return;
+    refuse_at(place, "with its calls inlined, the program has over {} ops; shard a part", most_flat_ops);
+  }
+
   FlatOp& add_op(FlatOp op) {
-    if (program_.ops.size() >= most_flat_ops) {
-      refuse_at(*op.source->place, "with its calls inlined, the program has over {} ops; shard a part", most_flat_ops);
-    }
+    check_size(*op.source->place);
     op.block = blocks_.empty() ? 0 : blocks_.back();
     return program_.ops.emplace_back(std::move(op));
   }
@@ -115,7 +119,8 @@ class Flattener {
     if (block.operations.empty() || !block.operations.back().is_return()) {
       refuse_at(place, "a block of {} does not end with a return; add one", place.text);
     }
-    if (blocks_.size() >= deepest_blocks) refuse_at(place, "calls nest without end; rewrite the recursion as a loop");
+    if (blocks_.size() >= deepest_nesting) refuse_at(place, "calls nest without end; rewrite the recursion as a loop");
+    check_size(place);
     blocks_.push_back(++block_count_);
     for (size_t i = 0; i < arguments.size(); ++i) bind(block.arguments[i], arguments[i]);
     for (const Operation& op : std::span(block.operations).first(block.operations.size() - 1)) add_operation(op);

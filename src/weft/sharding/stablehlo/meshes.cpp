@@ -87,6 +87,9 @@ AxisRef Meshes::read_axis(Cursor& cursor, int mesh) const {
 Axes Meshes::read_axes(const Token& braces, int mesh) const {
   Axes axes;
   for (Cursor cursor(braces); cursor.next_item();) axes.push_back(read_axis(cursor, mesh));
+  if (const std::string fault = find_fault(joint(), Sharding{.partial = axes}, 0); !fault.empty()) {
+    refuse_at(braces, "{}; list axes of the mesh, each once", fault);
+  }
   return axes;
 }
 

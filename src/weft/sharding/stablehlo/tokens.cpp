@@ -4,6 +4,8 @@
 #include <cctype>
 #include <charconv>
 
+#include "weft/base/limits.h"
+
 namespace weft::stablehlo {
 namespace {
 
@@ -11,8 +13,6 @@ constexpr std::string_view openers = "([{<";
 constexpr std::string_view closers = ")]}>";
 constexpr std::string_view sigils = "%@#!^-";
 constexpr std::string_view punctuation = ":,=?*+|/";
-/// Far more than any program needs, and far less than the stack holds.
-constexpr size_t deepest_nesting = 200;
 
 bool among(std::string_view set, char letter) { return set.find(letter) != std::string_view::npos; }
 bool in_word(char letter) { return std::isalnum(static_cast<unsigned char>(letter)) != 0 || among("_.$", letter); }

@@ -8,6 +8,7 @@ namespace {
 
 /// Leaves room to count bytes in 64 bits.
 constexpr int64_t most_elements = int64_t{1} << 52;
+constexpr size_t highest_rank = 64;
 
 /// Takes the number that `text` starts with. -1 if there is none, or if it is too large.
 int64_t take_number(std::string_view& text) {
@@ -44,6 +45,8 @@ TensorType parse_tensor_type(const Token& bracket) {
     rest.remove_prefix(1);
     elements *= std::max<int64_t>(size, 1);
     type.shape.push_back(size);
+    if (type.shape.size() > highest_rank)
+      refuse_at(word, "this tensor has over {} dimensions; merge some", highest_rank);
   }
   type.dtype = element_type(word, rest);
   return type;
