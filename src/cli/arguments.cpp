@@ -42,7 +42,11 @@ bool parse_arguments(const Command& command, std::vector<std::string> arguments)
   } catch (const CLI::ParseError& error) {
     refuse("{}; see `weft {} --help`", error.what(), command.name);
   }
-  refuse_extras(command, app.remaining());
+  if (command.other_words != nullptr) {
+    *command.other_words = app.remaining();
+  } else {
+    refuse_extras(command, app.remaining());
+  }
 
   if (run_file != nullptr && !run_file->empty()) read_run_file(run_file->results()[0], command.options);
   for (size_t i = 0; i < flags.size(); ++i) {

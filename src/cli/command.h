@@ -17,6 +17,8 @@ struct Command {
   std::function<void(bool json)> run;
   /// Whether the options are train's, and so may come from a run file.
   bool takes_run_file = false;
+  /// Where words that are none of the options go. If it is null, they are refused.
+  std::vector<std::string>* other_words = nullptr;
 };
 
 Command train_command();
@@ -29,7 +31,11 @@ Command explain_command();
 Command shard_command();
 Command schedule_command();
 Command bench_command();
+Command megatron_command();
 Command report_command();
+
+/// On ranks other than 0 the result is null, and nothing is printed.
+void print_training_result(const Json& result, bool json);
 
 /// Sets the command's options from a run file, if one is given, and then from the flags. Returns whether --json is on.
 bool parse_arguments(const Command& command, std::vector<std::string> arguments);

@@ -9,6 +9,11 @@ from support import ROOT
 EXAMPLES = {
     "pretrain.sh": ("--steps 4 --batch 2 --seq 32", "runs/pretrain/model/model.safetensors", "perplexity"),
     "chat_lora.sh": ("--model tiny --epochs 0.1", "runs/chat/adapter/adapter_model.safetensors", "adapter: runs/chat"),
+    "megatron.sh": (
+        "--train-iters 3 --seq-length 16 --global-batch-size 4",
+        "runs/megatron/model/config.json",
+        "step 3",
+    ),
     "custom_model.py": ("--steps 4", "runs/custom/model/model.safetensors", "The loss went from 5."),
     "kv_cache.py": ("--layers 3 --tokens 256", None, "All 3 layers arrived intact: 3.0 MiB over shm."),
 }

@@ -1,4 +1,5 @@
 #include "support/scratch.h"
+#include "weft/train/rates.h"
 #include "weft/train/run_file.h"
 #include "weft/train/train_config.h"
 
@@ -37,6 +38,11 @@ TEST(RunFile, ReadsTheSameHoweverItWasSaved) {
   }
 }
 
+TEST(RunFile, DotsInTextAndCommentsAreNoKeys) {
+  const std::string dots(40, '.');
+  EXPECT_EQ(from_run_file("# " + dots + "\nout = 'a" + dots + "'").out, "a" + dots);
+}
+
 TEST(RunFile, ATildeIsTheHomeFolder) {
   setenv("HOME", "/somewhere", 1);
   EXPECT_THAT(from_run_file("data = ['~/a', 'b~/']").data, ElementsAre("/somewhere/a", "b~/"));
@@ -46,6 +52,7 @@ TEST(RunFile, AMistakeIsNamedWithItsLine) {
   const std::pair<const char*, const char*> cases[] = {
       {"lr = 1\nwarmpu = 3", "run.toml:2: unknown option warmpu; did you mean warmup?"},
       {"steps = 1.5", "run.toml:1: steps: cannot be '1.5'; give a whole number"},
+      {"\n[a.a.a.a.a.a.a.a.a.'#'.\"\\\"\".a.a.a.a.a.a.a]", "run.toml:2: a key has over 16 dots"},
       {"lr = nan", "cannot be 'nan'"},
       {"\nmodel = tiny", "run.toml:2:"},
       {"betas = [0.9]", "takes 2 numbers"},

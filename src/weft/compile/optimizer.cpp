@@ -68,7 +68,7 @@ std::array<std::string, 2> moment_names(const std::string& weight) {
 
 ShardedGraph random_weights_graph(std::span<const HeldParameter> parameters, uint64_t seed) {
   ShardedGraph start;
-  for (const auto& [parameter, shardings, holders] : parameters) {
+  for (const auto& [parameter, shardings, holders, is_embedding] : parameters) {
     const Initial& initial = parameter.initial;
     const Tensor weight = initial.deviation > 0 ? random_normal(start.graph, parameter.shape(), initial.deviation,
                                                                 hash_bytes(parameter.name(), seed))
@@ -80,7 +80,7 @@ ShardedGraph random_weights_graph(std::span<const HeldParameter> parameters, uin
 
 ShardedGraph zero_moments_graph(std::span<const HeldParameter> parameters) {
   ShardedGraph start;
-  for (const auto& [parameter, shardings, holders] : parameters) {
+  for (const auto& [parameter, shardings, holders, is_embedding] : parameters) {
     for (const std::string& name : moment_names(parameter.name())) {
       start.graph.output(name, start.set(fill(start.graph, parameter.shape(), 0), shardings.optimizer));
     }
@@ -96,7 +96,12 @@ ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamW
   const auto input = [&](const std::string& name, const HeldParameter& like) {
     return update.set(graph.input(name, {DType::f32, like.parameter.shape()}), like.shardings.optimizer);
   };
-  const Tensor step = update.set(graph.input(std::string(adamw_step_name), {DType::f32, {3}}), Sharding::replicated(1));
+  const auto step_input = [&](std::string_view name) {
+    return update.set(graph.input(std::string(name), {DType::f32, {3}}), Sharding::replicated(1));
+  };
+  const Tensor usual_step = step_input(adamw_step_name);
+  const bool has_embeddings = std::ranges::any_of(parameters, &HeldParameter::is_embedding);
+  const Tensor embedding_step = has_embeddings ? step_input(embedding_step_name) : usual_step;
 
   // A rank reduces the gradients that are its own while other stages still compute, and only then meets them.
   std::vector<Tensor> gradients;
@@ -131,6 +136,7 @@ ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamW
     const auto [first, second] = moment_names(entry.parameter.name());
     const std::string& weight = entry.parameter.name();
     const std::array names = {precision == Precision::mixed ? master_name(weight) : weight, first, second};
+    const Tensor step = entry.is_embedding ? embedding_step : usual_step;
     AdamW op(settings);
     if (!entry.parameter.decays) op.settings.weight_decay = 0;
     const std::vector<Tensor> updated = apply_op(

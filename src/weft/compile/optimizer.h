@@ -20,6 +20,8 @@ struct HeldParameter {
   ParameterShardings shardings;
   /// All pipeline ranks that have it. They add up their gradients, so their copies stay equal.
   std::vector<int> holders;
+  /// Whether it steps by the embeddings' rate.
+  bool is_embedding = false;
 };
 
 struct PipelinePlace {
@@ -35,8 +37,9 @@ struct StepSum {
   bool is_held = true;
 };
 
-/// The input of the update that holds an AdamWStep, and its outputs, which every rank gets.
+/// The inputs of the update that hold an AdamWStep, and its outputs, which every rank gets.
 inline constexpr std::string_view adamw_step_name = "adamw_step";
+inline constexpr std::string_view embedding_step_name = "embedding_step";
 inline constexpr std::string_view squared_norm_name = "squared_norm";
 /// The output that holds a StepSum over all ranks.
 std::string total_name(std::string_view sum);

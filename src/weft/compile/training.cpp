@@ -199,8 +199,11 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
   std::vector<std::vector<HeldParameter>> held(options.pp), frozen(options.pp);
   for (const Parameter& parameter : parameters_) {
     const std::vector<int>& ranks = holders.at(parameter.name());
+    const bool is_embedding =
+        settings_.embedding_rate && (parameter.dim_names[0] == "vocab" || parameter.dim_names[0] == "position");
     for (const int rank : ranks) {
-      (parameter.frozen ? frozen : held)[rank].push_back({parameter, training.shardings.at(parameter.name()), ranks});
+      (parameter.frozen ? frozen : held)[rank].push_back(
+          {parameter, training.shardings.at(parameter.name()), ranks, is_embedding});
     }
   }
   Pipeline& pipeline = training.pipeline;

@@ -47,6 +47,8 @@ struct TrainingSettings {
   Precision precision = Precision::fp32;
   /// Of a byte between tensor ranks, in the units of cost.h. It sets the number of chunks, which changes no sum.
   double link_byte_cost = cost_of_network_byte;
+  /// Whether the embeddings and the head have a learning rate of their own.
+  bool embedding_rate = false;
 };
 
 struct CompiledTraining {

@@ -23,6 +23,8 @@ class Tokenizer {
   static Tokenizer bytes();
   /// Reads a tokenizer.json. `model_end_of_text` serves if neither it nor a file beside it names such a token.
   static Tokenizer load(const fs::path& file, std::optional<int32_t> model_end_of_text = std::nullopt);
+  /// Reads GPT-2's vocab.json and merges.txt.
+  static Tokenizer load_gpt2(const fs::path& vocabulary_file, const fs::path& merges_file);
 
   /// Adds no special token. Refuses text that is not UTF-8.
   std::vector<int32_t> encode(std::string_view text) const;

@@ -25,18 +25,24 @@ int64_t padding_id_of(const Config& config, int64_t vocab) {
 
 Tensor Llama::project(ModelBuilder& m, const std::string& name, Tensor x, const Dims& in, const Dims& out,
                       bool bias) const {
-  const Tensor y = m.project(name, x, in, out, deviation);
+  const Tensor y = m.project(name, x, in, out, out[0].name == embed[0].name ? output_deviation : deviation);
   return ModelBuilder::name(bias ? add_bias(y, m.vector(name + ".bias", out, 0)) : y, name, out);
 }
 
-Tensor Llama::norm(ModelBuilder& m, const std::string& weight, Tensor x, const Dim& last) const {
-  return rms_norm(x, m.vector(weight, {last}, 1), epsilon);
+/// Without dropout it takes no mask's number, on which the attention's masks depend.
+Tensor Llama::drop(ModelBuilder& m, Tensor x) const { return hidden_dropout > 0 ? m.dropout(x, hidden_dropout) : x; }
+
+Tensor Llama::norm(ModelBuilder& m, const std::string& prefix, Tensor x, const Dim& last) const {
+  const Tensor weight = m.vector(prefix + "weight", {last}, 1);
+  if (!layer_norms) return rms_norm(x, weight, epsilon);
+  return layer_norm(x, weight, m.vector(prefix + "bias", {last}, 0), epsilon);
 }
 
 Tensor Llama::attend(ModelBuilder& m, Tensor x, Tensor angles, int64_t window) const {
   const auto rotated = [&](const std::string& name, const Dims& heads) {
     const Tensor y = project(m, name + "_proj", x, embed, heads, qkv_bias);
-    return rope(head_norms ? norm(m, name + "_norm.weight", y, heads.back()) : y, angles);
+    const Tensor normed = head_norms ? norm(m, name + "_norm.", y, heads.back()) : y;
+    return frequencies.empty() ? normed : rope(normed, angles);
   };
   const Tensor q = rotated("self_attn.q", query_heads);
   const Tensor k = rotated("self_attn.k", kv_heads);
@@ -47,24 +53,28 @@ Tensor Llama::attend(ModelBuilder& m, Tensor x, Tensor angles, int64_t window) c
 }
 
 Tensor Llama::feed_forward(ModelBuilder& m, Tensor x) const {
-  const Tensor gate = project(m, "mlp.gate_proj", x, embed, mlp, mlp_bias);
+  const Tensor gate = gated_mlp ? project(m, "mlp.gate_proj", x, embed, mlp, mlp_bias) : Tensor();
   const Tensor up = project(m, "mlp.up_proj", x, embed, mlp, mlp_bias);
-  return project(m, "mlp.down_proj", gated(activation, gate, up), mlp, embed, mlp_bias);
+  const Tensor hidden = gated_mlp ? gated(activation, gate, up) : activate(activation, up);
+  return project(m, "mlp.down_proj", hidden, mlp, embed, mlp_bias);
 }
 
 ModelOutput Llama::operator()(ModelBuilder& m) const {
   m.enter("model.embed_tokens");
   const Tensor table = m.matrix("weight", vocab, embed, deviation);
-  Tensor x = ModelBuilder::name(embedding(m.tokens(), table, padding_id), "output", embed);
-  const Tensor angles = rope_angles(m.positions(), frequencies);
-  for (int64_t index = 0; index < m.layers_of(std::ssize(layers)); ++index) {
+  Tensor x = embedding(m.tokens(), table, padding_id);
+  if (frequencies.empty()) x = x + embedding(m.positions(), m.matrix("position_weight", positions, embed, deviation));
+  x = drop(m, ModelBuilder::name(x, "output", embed));
+  const Tensor angles = frequencies.empty() ? Tensor() : rope_angles(m.positions(), frequencies);
+  for (size_t index = 0; index < layers.size(); ++index) {
     m.enter(fmt::format("model.layers.{}", index));
-    x = x + attend(m, norm(m, "input_layernorm.weight", x, embed[0]), angles, layers[index].window);
-    const Tensor normed = norm(m, "post_attention_layernorm.weight", x, embed[0]);
-    x = x + (layers[index].has_experts ? mixture(m, normed, activation, deviation) : feed_forward(m, normed));
+    x = x + drop(m, attend(m, norm(m, "input_layernorm.", x, embed[0]), angles, layers[index].window));
+    const Tensor normed = norm(m, "post_attention_layernorm.", x, embed[0]);
+    x = x + drop(m, layers[index].has_experts ? mixture(m, normed, activation, deviation, output_deviation)
+                                              : feed_forward(m, normed));
   }
   m.enter("model.norm");
-  x = norm(m, "weight", x, embed[0]);
+  x = norm(m, "", x, embed[0]);
   m.enter("lm_head");
   return {x, tied ? table : m.matrix("weight", vocab, embed, deviation)};
 }
@@ -72,6 +82,7 @@ ModelOutput Llama::operator()(ModelBuilder& m) const {
 Llama::Llama(const Config& config)
     : config(config),
       vocab{{"vocab", config.count("vocab_size", 32000)}},
+      positions{{"position", config.count("max_position_embeddings", 2048)}},
       embed{{"embed", config.count("hidden_size", 4096)}},
       mlp{{"mlp", config.count("intermediate_size", 11008)}},
       layers(config.layer_count("num_hidden_layers", 32)),
@@ -80,7 +91,9 @@ Llama::Llama(const Config& config)
       deviation(static_cast<float>(config.number("initializer_range", 0.02))),
       attention_dropout(config.probability("attention_dropout", 0)),
       tied(config.flag("tie_word_embeddings", false)),
-      padding_id(padding_id_of(config, vocab[0].size)) {
+      padding_id(padding_id_of(config, vocab[0].size)),
+      output_deviation(static_cast<float>(config.section("megatron").number("output_initializer_range", deviation))),
+      hidden_dropout(config.section("megatron").probability("hidden_dropout", 0)) {
   const int64_t heads = config.count("num_attention_heads", 32);
   const int64_t kv = config.count("num_key_value_heads", heads);
   const int64_t head_dim = config.count("head_dim", embed[0].size / heads);
@@ -99,7 +112,8 @@ Model Llama::model() const {
               .embedding_name = "model.embed_tokens.weight",
               .tied = tied,
               .vocab = vocab[0].size,
-              .max_positions = config.count("max_position_embeddings", 2048),
+              .max_positions = positions[0].size,
+              .learned_positions = frequencies.empty(),
               .dropout_keys = {"attention_dropout"},
               .forward = *this};
   if (std::ranges::any_of(layers, &Layer::has_experts)) {

@@ -23,7 +23,7 @@ struct Llama {
   ModelOutput operator()(ModelBuilder& m) const;
 
   Config config;
-  Dims vocab, embed, mlp;
+  Dims vocab, positions, embed, mlp;
   Dims kv_heads;     // [heads, head_dim]
   Dims query_heads;  // [heads, group, head_dim]: each KV head serves a group of query heads
   std::vector<Layer> layers;
@@ -38,9 +38,15 @@ struct Llama {
   bool head_norms = false;
   Mixture mixture;
 
+  /// From the config's section "megatron". They matter only in training, so transformers may ignore them.
+  float output_deviation, hidden_dropout;
+  /// No family of transformers' changes these. Positions are learned if there are no `frequencies`.
+  bool layer_norms = false, gated_mlp = true;
+
  private:
   Tensor project(ModelBuilder& m, const std::string& name, Tensor x, const Dims& in, const Dims& out, bool bias) const;
-  Tensor norm(ModelBuilder& m, const std::string& weight, Tensor x, const Dim& last) const;
+  Tensor drop(ModelBuilder& m, Tensor x) const;
+  Tensor norm(ModelBuilder& m, const std::string& prefix, Tensor x, const Dim& last) const;
   Tensor attend(ModelBuilder& m, Tensor x, Tensor angles, int64_t window) const;
   Tensor feed_forward(ModelBuilder& m, Tensor x) const;
 };

@@ -48,7 +48,8 @@ Tensor expert_matrices(ModelBuilder& m, const Mixture& mixture, const std::strin
 
 }  // namespace
 
-Tensor Mixture::operator()(ModelBuilder& m, Tensor x, Activation activation, float deviation) const {
+Tensor Mixture::operator()(ModelBuilder& m, Tensor x, Activation activation, float deviation,
+                           std::optional<float> output_deviation) const {
   const Dim embed{"embed", x.shape().back()};
   const Dim mlp{"mlp", width};
   // The router scores all experts, wherever they are. So its dimension is not the one that layouts split.
@@ -61,7 +62,8 @@ Tensor Mixture::operator()(ModelBuilder& m, Tensor x, Activation activation, flo
     return label(rows, names.layer + ".experts." + name, {"expert", "batch", "seq", features.name});
   };
   const auto project = [&](const std::string& name, Tensor rows, const Dim& in, const Dim& out, const FusedPart& part) {
-    const Tensor matrices = expert_matrices(m, *this, name, out, in, deviation, part);
+    const float spread = name == names.down ? output_deviation.value_or(deviation) : deviation;
+    const Tensor matrices = expert_matrices(m, *this, name, out, in, spread, part);
     return name_rows(grouped_linear(rows, matrices, chosen.ids), name, out);
   };
   const Tensor rows = name_rows(dispatch(x, chosen.ids, experts), "input", embed);

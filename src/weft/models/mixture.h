@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "weft/models/builder.h"
@@ -15,7 +16,9 @@ struct Mixture {
     std::string layer = "mlp", gate = "gate_proj", up = "up_proj", down = "down_proj";
   };
 
-  Tensor operator()(ModelBuilder& m, Tensor x, Activation activation, float deviation) const;
+  /// `output_deviation` replaces `deviation` for the last matrix.
+  Tensor operator()(ModelBuilder& m, Tensor x, Activation activation, float deviation,
+                    std::optional<float> output_deviation = {}) const;
 
   int64_t experts = 0;
   /// Of one expert's hidden layer.

@@ -22,6 +22,7 @@ constexpr Family families[] = {
     {"mixtral", "MixtralForCausalLM", make_mixtral},
     {"qwen3_moe", "Qwen3MoeForCausalLM", make_qwen3_moe},
     {"weft_custom", "WeftCustomModel", make_custom},
+    {"megatron_gpt", "MegatronGptForCausalLM", make_megatron_gpt},
 };
 
 }  // namespace

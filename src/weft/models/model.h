@@ -57,5 +57,6 @@ Model make_qwen3(const Config& config);
 Model make_mixtral(const Config& config);
 Model make_qwen3_moe(const Config& config);
 Model make_custom(const Config& config);
+Model make_megatron_gpt(const Config& config);
 
 }  // namespace weft

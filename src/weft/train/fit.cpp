@@ -59,7 +59,7 @@ class Fitter {
 
   [[noreturn]] void refuse_limit() const {
     const std::string cure = fmt::format("try {}", fmt::join(cures(), ", "));
-    if (config_.memory.empty()) refuse_size(config_.model, leanest_->job, limit_.job, cure);
+    if (config_.memory.empty()) refuse_size(config_.model_name(), leanest_->job, limit_.job, cure);
     refuse(
         "--memory {}: is too little; the least that would do is --memory {}MiB, with --recompute {} and "
         "--micro-batch {}; to need less, {}",

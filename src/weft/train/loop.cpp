@@ -12,6 +12,7 @@
 #include "weft/runtime/watchdog.h"
 #include "weft/train/evaluation.h"
 #include "weft/train/memory.h"
+#include "weft/train/rates.h"
 #include "weft/train/run_record.h"
 #include "weft/train/trainer.h"
 
@@ -104,9 +105,15 @@ class Loop {
     record_.write(saver_.times());
   }
 
+  /// Never before the first step, so that each start gets further.
+  bool is_out_of_time() const {
+    const std::chrono::duration<double, std::ratio<60>> passed = std::chrono::steady_clock::now() - job_.began;
+    return config_.stop_after_minutes && state_.step > view_.done && passed.count() >= *config_.stop_after_minutes;
+  }
+
   /// Between two steps, the ranks agree on whether a save is written, and on whether to stop, which is returned.
   bool meet() {
-    bool wants_stop = job_.signals.received();
+    bool wants_stop = job_.signals.received() || is_out_of_time();
     tell_observers([&](const RunObserver& observer) { wants_stop = wants_stop || observer.wants_stop(); });
     whereabouts_.enter(Mode::waiting, "waiting for the others between two steps");
     std::array votes = {wants_stop ? 1.0F : 0.0F, saver_.is_writing() ? 1.0F : 0.0F};
@@ -133,7 +140,7 @@ class Loop {
                               .tokens = trainer_.counts().tokens,
                               .targets = outcome.targets,
                               .step_s = seconds,
-                              .tokens_per_s = static_cast<double>(config_.batch * *config_.seq) / seconds,
+                              .tokens_per_s = static_cast<double>(batch_at(config_, step) * *config_.seq) / seconds,
                               .mfu = job_.plan.training.step_flops / seconds / record_.peak_flops(),
                               .experts = trainer_.expert_metrics(),
                               .skipped_samples = skipped ? trainer_.last_samples() : std::vector<std::string>()};

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include "weft/runtime/stop_signals.h"
 #include "weft/train/observer.h"
 #include "weft/train/resume.h"
@@ -16,6 +18,8 @@ struct Job {
   int64_t last_step;
   const StopSignals& signals;
   const MakeObserver& observer;
+  /// When the program started on this run.
+  std::chrono::steady_clock::time_point began;
 };
 
 /// Runs the training loop: steps, validation and checkpoints. Rank 0 also reports. A process that has no `peers` starts

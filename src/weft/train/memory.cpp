@@ -126,7 +126,7 @@ void check_fit(const InputConfig& config, const ModelSource& source, const Pipel
   const uint64_t needed =
       process_memories(pipeline, config.threads.value_or(default_cpu_threads(1)), source)[0].total();
   if (const uint64_t available = available_memory(); needed > available) {
-    refuse_size(config.model, needed, available, cure);
+    refuse_size(config.model_name(), needed, available, cure);
   }
 }
 

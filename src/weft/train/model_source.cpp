@@ -43,6 +43,12 @@ fs::path find_model(const std::string& name, Weights weights) {
   return path;
 }
 
+/// A preset, or the text of a config.json. A folder that shares a preset's name hides it only if it holds a model.
+std::optional<Config> config_without_file(const std::string& name) {
+  if (name.starts_with('{')) return Config::parse(name, "--model");
+  return fs::exists(fs::path(name) / "config.json") ? std::nullopt : find_preset(name);
+}
+
 /// Masks and tables that old files store, though they follow from the config.
 bool is_derived(const std::string& name) {
   return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") || name.ends_with("rotary_emb.inv_freq");
@@ -79,6 +85,9 @@ uint64_t hash_first_values(const PretrainedWeights& weights, const StoredTensor&
 
 Tokenizer open_tokenizer(const std::string& name, std::optional<int32_t> model_end_of_text) {
   if (lower_case(name) == "bytes") return Tokenizer::bytes();
+  if (const size_t comma = name.rfind(','); comma != std::string::npos && !fs::exists(name)) {
+    return Tokenizer::load_gpt2(name.substr(0, comma), name.substr(comma + 1));
+  }
   fs::path path = find_or_fetch(name, HubFiles::tokenizer, "--tokenizer", "`bytes` needs no file");
   if (fs::is_directory(path)) path /= "tokenizer.json";
   if (!fs::exists(path)) {
@@ -88,9 +97,7 @@ Tokenizer open_tokenizer(const std::string& name, std::optional<int32_t> model_e
 }
 
 ModelSource open_model(const InputConfig& config, Weights weights) {
-  // A folder that happens to share a preset's name hides it only if it holds a model.
-  const bool is_local = fs::exists(fs::path(config.model) / "config.json");
-  const std::optional<Config> preset = is_local ? std::nullopt : find_preset(config.model);
+  const std::optional<Config> preset = config_without_file(config.model);
   const fs::path path = preset ? fs::path() : find_model(config.model, weights);
   const bool has_weights = fs::is_directory(path);
   if (weights == Weights::required && !has_weights) {

@@ -59,7 +59,8 @@ TrainingSettings training_settings(const TrainConfig& config, const Model& model
           .adamw = {config.betas[0], config.betas[1], config.eps, config.weight_decay, config.clip},
           .evaluates = config.validates(),
           .overlap = overlap_of(config),
-          .link_byte_cost = link_byte_cost(config)};
+          .link_byte_cost = link_byte_cost(config),
+          .embedding_rate = config.embedding_lr.has_value()};
 }
 
 Model with_dropout(const Model& model, double probability) {
@@ -71,7 +72,7 @@ Model with_dropout(const Model& model, double probability) {
 void resolve_balance_weight(TrainConfig& config, Model& model) {
   config.aux_loss = model.balance_weight = config.aux_loss.value_or(model.balance_weight);
   if (model.balance_weight > 0 && model.experts == 0) {
-    refuse("--aux-loss {}: balances experts, but {} has none; drop it", model.balance_weight, config.model);
+    refuse("--aux-loss {}: balances experts, but {} has none; drop it", model.balance_weight, config.model_name());
   }
 }
 
@@ -92,7 +93,7 @@ void check_machine(const TrainingPlan& plan) {
   for (const ProcessMemory& memory : process_memories(pipeline, *plan.config.threads, plan.source)) {
     needed += memory.total() * pipeline.mesh_size();
   }
-  if (needed > available) refuse_size(plan.config.model, needed, available, "lower --memory, or leave it out");
+  if (needed > available) refuse_size(plan.config.model_name(), needed, available, "lower --memory, or leave it out");
 }
 
 void verify(const Pipeline& pipeline) {

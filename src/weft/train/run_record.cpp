@@ -42,7 +42,7 @@ void RunRecord::announce() const {
   Progress& progress = run_.progress;
   int64_t parameters = 0;
   for (const Parameter& parameter : run_.plan.source.model.parameters()) parameters += element_count(parameter.shape());
-  progress.note(fmt::format("{}: {:.1f}M parameters, {}", config.model, static_cast<double>(parameters) / 1e6,
+  progress.note(fmt::format("{}: {:.1f}M parameters, {}", config.model_name(), static_cast<double>(parameters) / 1e6,
                             run_.data.summary));
   progress.note(fmt::format("ranks {}, threads {}, micro-batch {}, {} a rank", *config.ranks, *config.threads,
                             *config.micro_batch, format_bytes(usage_.planned_bytes)));

@@ -40,8 +40,14 @@ void check_out_folder(const TrainConfig& config) {
 class Attempts {
  public:
   Attempts(const TrainingPlan& plan, const TrainingData& data, const Json& identity, const MakeObserver& observer,
-           Communicator& peers)
-      : plan_(plan), config_(plan.config), data_(data), identity_(identity), observer_(observer), peers_(peers) {}
+           Communicator& peers, std::chrono::steady_clock::time_point began)
+      : plan_(plan),
+        config_(plan.config),
+        data_(data),
+        identity_(identity),
+        observer_(observer),
+        peers_(peers),
+        began_(began) {}
 
   int64_t last_step() const { return std::min(config_.steps, config_.stop_after.value_or(config_.steps)); }
 
@@ -53,7 +59,8 @@ class Attempts {
     const StopSignals signals;
     for (int64_t restarts = 0; done() < last_step(); find_start(true)) {
       try {
-        run_job({plan_, data_, identity_, start_ ? &*start_ : nullptr, last_step(), signals, observer_}, peers_);
+        run_job({plan_, data_, identity_, start_ ? &*start_ : nullptr, last_step(), signals, observer_, began_},
+                peers_);
         return peers_.rank() == 0 ? reached() : 0;
       } catch (const InputError&) {
         throw;
@@ -107,6 +114,7 @@ class Attempts {
   const Json& identity_;
   const MakeObserver& observer_;
   Communicator& peers_;
+  std::chrono::steady_clock::time_point began_;
   std::optional<ResumePoint> start_;
 };
 
@@ -137,6 +145,7 @@ Json conclude(const TrainingPlan& plan, int64_t done, bool stopped) {
 }  // namespace
 
 Json train(TrainConfig config, const MakeObserver& observer) {
+  const auto began = std::chrono::steady_clock::now();
   Communicator peers = join_job(config);
   const bool leads = peers.rank() == 0;
   std::optional<TrainingPlan> planned;
@@ -159,7 +168,7 @@ Json train(TrainConfig config, const MakeObserver& observer) {
   const Json identity = run_identity(plan, data.fingerprint);
   check_same_run(peers, plan, data, identity);
 
-  Attempts attempts(plan, data, identity, observer, peers);
+  Attempts attempts(plan, data, identity, observer, peers, began);
   const int64_t done = attempts.run();
   peers.close();
   return leads ? conclude(plan, done, done < attempts.last_step()) : Json();

@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 #include <numeric>
 
 #include "weft/base/error.h"
 #include "weft/base/text.h"
 #include "weft/compile/pipeline/schedule.h"
 #include "weft/models/presets.h"
+#include "weft/train/rates.h"
 
 namespace weft {
 namespace {
@@ -55,13 +55,14 @@ Options input_options(InputConfig& config, const std::vector<std::string>& names
        .placeholder = "MODEL",
        .target = &config.model,
        .help = fmt::format("A Hugging Face folder or hub name, for its weights; or, for random weights, a config.json "
-                           "or a preset: {}.",
+                           "(or its text) or a preset: {}.",
                            fmt::join(preset_names(), ", ")),
        .required = true},
       {"adapter", "DIR", &config.adapter,
        "A PEFT folder with a LoRA adapter for --model. Training goes on with it alone."},
       {"tokenizer", "TOKENIZER", &config.tokenizer,
-       "A tokenizer.json, a folder, a hub name or `bytes`. Default: the model's, else `bytes`."},
+       "A tokenizer.json, a folder, a hub name, `VOCAB,MERGES` of GPT-2's kind, or `bytes`. Default: the model's, else "
+       "`bytes`."},
       {.name = "data",
        .placeholder = "PATH...",
        .target = &config.data,
@@ -114,6 +115,8 @@ Options train_options(TrainConfig& config) {
        .was_given = &config.has_steps},
       {"epochs", "X", &config.epochs, "In place of --steps: how often to go through the data.", 1e-6, 1e6},
       {"batch", "N", &config.batch, "Samples in a step, over all ranks.", 1, most_samples},
+      {"batch-ramp", "STEPS BATCH...", &config.batch_ramp,
+       "Start with so many steps of each smaller batch. The learning rate's lengths then count whole batches.", 1},
       {"micro-batch", "N", &config.micro_batch, "Samples that a rank takes at once. Default: chosen to fit.", 1},
       {"seed", "N", &config.seed, "Selects initial weights, sample order and dropout.", 0, 9e18},
       {"no-shuffle", "", &config.no_shuffle, "Take the samples in the order of the data."},
@@ -122,7 +125,13 @@ Options train_options(TrainConfig& config) {
       {"min-lr", "X", &config.min_lr, "The learning rate of the last step. Default: a tenth of --lr.", 0, any_float},
       {"warmup", "N", &config.warmup, "Steps in which the learning rate rises. Default: a twentieth of --steps."},
       choice("schedule", config.schedule, "How the learning rate falls. wsd holds it, then falls in the last fifth.",
-             {"constant", "linear", "cosine", "wsd"}),
+             {"constant", "linear", "cosine", "wsd", "inverse-sqrt"}),
+      {"decay-steps", "N", &config.decay_steps, "The step from which the rate is --min-lr. Default: the last.", 1},
+      {"wsd-steps", "N", &config.wsd_steps, "Steps in which wsd falls, in place of a fifth.", 1},
+      {"embedding-lr", "X", &config.embedding_lr, "A peak rate of their own for the embeddings and the head.", 0,
+       any_float},
+      {"embedding-min-lr", "X", &config.embedding_min_lr, "Their --min-lr. Default: a tenth of --embedding-lr.", 0,
+       any_float},
       {"betas", "B1 B2", &config.betas, "AdamW's decay rates.", 0, 0.9999999},
       {"eps", "X", &config.eps, "AdamW's epsilon.", 1e-30, any_float},
       {"weight-decay", "X", &config.weight_decay, "AdamW's decay. Norms and biases have none.", 0, any_float},
@@ -174,6 +183,7 @@ Options train_options(TrainConfig& config) {
        "Remove all but the last N checkpoints and the one that validated best.", 1},
       {"no-save", "", &config.no_save, "Write no checkpoint and no model."},
       {"stop-after", "N", &config.stop_after, "Save and exit after step N.", 1},
+      {"stop-after-minutes", "X", &config.stop_after_minutes, "Save and exit after the step in which this time is up."},
       {"resume", "", &config.resume, "Go on from the last checkpoint in --out, or start if there is none."},
       {"allow-change", "OPTION...", &config.allow_change,
        "Resume even though these differ from the checkpoint's, such as data, batch, seq, tokenizer or model."},
@@ -195,10 +205,9 @@ Options train_options(TrainConfig& config) {
 void resolve_options(TrainConfig& config) {
   resolve_ranks(config);
   if (!config.memory.empty()) memory_bytes(config);
-  config.min_lr = config.min_lr.value_or(config.lr / 10);
+  resolve_rates(config);
   if (!config.epochs) config.warmup = config.warmup.value_or(default_warmup(config.steps));
   check_weights(config);
-  if (*config.min_lr > config.lr) refuse("--min-lr {}: is above --lr {}; lower it", *config.min_lr, config.lr);
   if (config.no_save && config.stop_after)
     refuse("--stop-after: saves a checkpoint, which --no-save forbids; drop one");
   if (config.no_save && config.max_restarts > 0) {
@@ -214,16 +223,6 @@ void resolve_options(TrainConfig& config) {
 uint64_t memory_bytes(const TrainConfig& config) {
   if (const std::optional<uint64_t> bytes = parse_bytes(config.memory)) return *bytes;
   refuse("--memory: cannot be '{}'; give a size such as 512MiB, 1.5GiB or 2GB", config.memory);
-}
-
-double learning_rate(const TrainConfig& config, int64_t step) {
-  const int64_t peak = std::max<int64_t>(1, *config.warmup);
-  if (step <= peak) return config.lr * (static_cast<double>(step) / static_cast<double>(peak));
-  const int64_t fall_from = config.schedule == "wsd" ? std::max(peak, config.steps - (config.steps + 4) / 5) : peak;
-  if (config.schedule == "constant" || step <= fall_from) return config.lr;
-  const double done = static_cast<double>(step - fall_from) / static_cast<double>(config.steps - fall_from);
-  const double left = config.schedule == "cosine" ? (1 + std::cos(std::numbers::pi * done)) / 2 : 1 - done;
-  return std::lerp(*config.min_lr, config.lr, left);
 }
 
 }  // namespace weft

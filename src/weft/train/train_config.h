@@ -22,6 +22,9 @@ struct InputConfig {
   bool doc_mask = false;
   std::optional<int64_t> seq;
   std::optional<int64_t> threads;
+
+  /// For messages, where the whole text of a config would be in the way.
+  std::string model_name() const { return model.starts_with('{') ? "{...}" : model; }
 };
 
 /// The rows of the option table for an InputConfig, by name.
@@ -40,6 +43,7 @@ struct TrainConfig : InputConfig {
   bool has_steps = false;
   std::optional<double> epochs;
   int64_t batch = 8;
+  std::vector<int64_t> batch_ramp;
   std::optional<int64_t> micro_batch;
   int64_t seed = 0;
   bool no_shuffle = false;
@@ -48,6 +52,10 @@ struct TrainConfig : InputConfig {
   std::optional<double> min_lr;
   std::optional<int64_t> warmup;
   std::string schedule = "cosine";
+  std::optional<int64_t> decay_steps;
+  std::optional<int64_t> wsd_steps;
+  std::optional<double> embedding_lr;
+  std::optional<double> embedding_min_lr;
   std::vector<double> betas = {0.9, 0.95};
   double eps = 1e-8;
   double weight_decay = 0.1;
@@ -87,6 +95,7 @@ struct TrainConfig : InputConfig {
   int64_t keep_checkpoints = 3;
   bool no_save = false;
   std::optional<int64_t> stop_after;
+  std::optional<double> stop_after_minutes;
   bool resume = false;
   std::vector<std::string> allow_change;
   int64_t max_restarts = 0;
@@ -110,8 +119,5 @@ constexpr int64_t default_warmup(int64_t steps) { return steps / 20; }
 
 /// The value of --memory, which must be given.
 uint64_t memory_bytes(const TrainConfig& config);
-
-/// The learning rate of a step, counted from 1, under resolved options.
-double learning_rate(const TrainConfig& config, int64_t step);
 
 }  // namespace weft

@@ -10,6 +10,7 @@
 #include "weft/compile/balance.h"
 #include "weft/compile/optimizer.h"
 #include "weft/runtime/launcher.h"
+#include "weft/train/rates.h"
 #include "weft/train/tensor_io.h"
 
 namespace weft {
@@ -38,6 +39,9 @@ Trainer::Trainer(const TrainingPlan& plan, Samples samples, Communicator& commun
       adamw_step_(rank_.executor.buffer(std::string(adamw_step_name))),
       loss_(rank_.executor.buffer(total_name(loss_name))),
       squared_norm_(rank_.executor.buffer(std::string(squared_norm_name))) {
+  if (const std::string name(embedding_step_name); rank_.module.buffers().contains(name)) {
+    embedding_step_ = &rank_.executor.buffer(name);
+  }
   if (poison) rank_.executor.poison();
   update_ = first_call_that_writes(rank_.executor, state_buffers());
   for (const Call& call : rank_.executor.sequence(sequences::step)) {
@@ -65,10 +69,16 @@ StepOutcome Trainer::step(int64_t step, const std::function<void()>& before_upda
   const double lr = learning_rate(plan_.config, step);
   const int64_t updates = step - counts_.skipped_steps;
   const auto correction = [&](double beta) { return static_cast<float>(1 - std::pow(beta, updates)); };
-  const AdamWStep scalars{static_cast<float>(lr), correction(settings.adamw.beta1), correction(settings.adamw.beta2)};
+  AdamWStep scalars{static_cast<float>(lr), correction(settings.adamw.beta1), correction(settings.adamw.beta2)};
   executor.write(adamw_step_, std::as_bytes(std::span(&scalars, 1)));
+  if (embedding_step_ != nullptr) {
+    scalars.learning_rate = static_cast<float>(embedding_rate(plan_.config, step));
+    executor.write(*embedding_step_, std::as_bytes(std::span(&scalars, 1)));
+  }
 
-  const int64_t targets = samples_.counted_in(counts_.samples, settings.batch);
+  // In a step of the ramp, the rows past its batch are blank.
+  batch_ = batch_at(plan_.config, step);
+  const int64_t targets = samples_.counted_in(counts_.samples, batch_);
   const auto weight = static_cast<float>(1 / static_cast<double>(std::max<int64_t>(1, targets)));
   const uint64_t dropout_key = hash_bytes("dropout", settings.seed);
   executor.begin_accumulation();
@@ -78,15 +88,16 @@ StepOutcome Trainer::step(int64_t step, const std::function<void()>& before_upda
     if (!call.samples.empty() && std::exchange(fed, call.micro_batch) != call.micro_batch) {
       feeders_.at(call.samples).feed(samples_, weight, [&](int64_t row) {
         const int64_t position = counts_.samples + call.micro_batch * micro_batch_samples_ + row;
-        return FedRow{position, static_cast<uint32_t>(random_bits(dropout_key, position)), position + settings.batch};
+        if (position >= counts_.samples + batch_) return FedRow{endless};
+        return FedRow{position, static_cast<uint32_t>(random_bits(dropout_key, position)), position + batch_};
       });
     }
     if (&call == update_ && before_update) before_update();
     executor.run(call);
   }
   const float norm = std::sqrt(executor.read_scalar(squared_norm_));
-  counts_.samples += settings.batch;
-  counts_.tokens += settings.batch * settings.seq;
+  counts_.samples += batch_;
+  counts_.tokens += batch_ * settings.seq;
   counts_.skipped_steps += std::isfinite(norm) ? 0 : 1;
   counts_.skipped_in_a_row = std::isfinite(norm) ? 0 : counts_.skipped_in_a_row + 1;
   return {executor.read_scalar(loss_), norm, lr, targets};
@@ -94,7 +105,7 @@ StepOutcome Trainer::step(int64_t step, const std::function<void()>& before_upda
 
 std::vector<std::string> Trainer::last_samples() const {
   std::vector<std::string> labels;
-  for (int64_t at = counts_.samples - plan_.settings.batch; at < std::min(counts_.samples, samples_.count); ++at) {
+  for (int64_t at = counts_.samples - batch_; at < std::min(counts_.samples, samples_.count); ++at) {
     labels.push_back(samples_.label(at));
   }
   return labels;

@@ -53,11 +53,15 @@ class Trainer {
   int64_t micro_batch_samples_;
   std::map<std::string_view, Feeder> feeders_;
   const Operand& adamw_step_;
+  /// Null unless this rank has weights with that rate.
+  const Operand* embedding_step_ = nullptr;
   const Operand& loss_;
   const Operand& squared_norm_;
   /// The first call of a step that writes a state buffer.
   const ProgramCall* update_ = nullptr;
   RunCounts counts_;
+  /// Of the last step.
+  int64_t batch_ = 0;
 };
 
 /// Starts the plan's ranks, and gives each its trainer. With `poison`, their memory starts as NaN.

@@ -8,8 +8,11 @@
 #include "weft/base/error.h"
 #include "weft/base/random.h"
 #include "weft/data/chat/chat_template.h"
+#include "weft/data/mock_tokens.h"
 #include "weft/data/readers/sources.h"
 #include "weft/train/dataset.h"
+#include "weft/train/memory.h"
+#include "weft/train/rates.h"
 
 namespace weft {
 namespace {
@@ -80,6 +83,23 @@ Ingredient split_dataset(const Dataset& dataset, double weight, const TrainConfi
   return ingredient;
 }
 
+Ingredient mock_ingredient(int64_t vocab, const TrainConfig& config) {
+  const Tokens tokens = mock_tokens(vocab, config.doc_mask);
+  Samples samples = text_samples(tokens, *config.seq);
+  --samples.count;  // The last may be short.
+  return {.training = samples, .held_out = config.validates() ? samples : Samples(), .tokens = tokens.size};
+}
+
+/// Ranks that Weft starts itself do not run yet, so all their threads can tokenize, as far as --memory has room.
+int64_t tokenizing_threads(const TrainConfig& config) {
+  const int64_t threads = *config.threads * (config.joined_free_bytes ? 1 : *config.ranks);
+  if (config.memory.empty()) return threads;
+  // A cache of words of 4 MiB, and a batch of text with its ids. They are freed before the arena is made.
+  constexpr int64_t thread_bytes = 8 << 20;
+  const auto room = static_cast<int64_t>(memory_bytes(config)) - static_cast<int64_t>(resident_bytes());
+  return std::clamp<int64_t>(room / thread_bytes, 1, threads);
+}
+
 /// Each source gives up to its share of the samples that validation may take.
 Samples held_out_of(const std::vector<Ingredient>& ingredients, int64_t most) {
   double total = 0;
@@ -105,7 +125,7 @@ Samples in_run_order(const std::vector<Ingredient>& ingredients, const TrainConf
 
 /// Returns how many samples the run takes. The last step may have room for more.
 int64_t resolve_epochs(TrainConfig& config, int64_t epoch) {
-  if (!config.epochs) return config.steps * config.batch;
+  if (!config.epochs) return samples_through(config, config.steps);
   const int64_t samples = std::max<int64_t>(1, std::llround(*config.epochs * static_cast<double>(epoch)));
   const int64_t steps = ceil_div(samples, config.batch);
   if (steps > INT32_MAX) refuse("--epochs {}: makes {} steps; lower it, or raise --batch", *config.epochs, steps);
@@ -145,8 +165,7 @@ TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch) {
       check_is_no_data("--token-cache", cache, *paths);
     }
   }
-  // Ranks that Weft starts itself do not run yet, so all their threads can tokenize.
-  const int64_t threads = *config.threads * (config.joined_free_bytes ? 1 : *config.ranks);
+  const int64_t threads = tokenizing_threads(config);
   plan.source.use_chat_template(config.chat_template);
   DataKinds kinds;
   const auto open = [&](const std::vector<std::string>& paths) {
@@ -154,7 +173,11 @@ TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch) {
   };
 
   std::vector<Ingredient> ingredients;
-  if (config.weights.empty()) ingredients.push_back(split_dataset(open(config.data), 1, config));
+  if (config.weights.empty()) {
+    const bool is_mock = config.data.size() == 1 && config.data[0] == mock_data;
+    ingredients.push_back(is_mock ? mock_ingredient(plan.source.model.vocab, config)
+                                  : split_dataset(open(config.data), 1, config));
+  }
   for (size_t i = 0; i < config.weights.size(); ++i) {
     if (config.weights[i] > 0) {
       ingredients.push_back(split_dataset(open({config.data[i]}), config.weights[i], config));

@@ -84,7 +84,7 @@ function showPage() {
   adoptTheme();
   const main = document.querySelector("main");
   const title = runs.length === 1 ? runs[0].name : `${runs.length} runs`;
-  const about = runs.length === 1 ? [runs[0].config.model, layoutText(runs[0])] : [];
+  const about = runs.length === 1 ? [runs[0].config.model.replace(/^\{[^]*/, "{...}"), layoutText(runs[0])] : [];
   document.title = `${title} · Weft`;
   fill(main, element("h1", {}, title), hint(about.filter(Boolean).join(" · ")),
     ...runs.flatMap((run) => run.notes.map((note) => box("note", note))), overview());

@@ -1,0 +1,47 @@
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "command.h"
+#include "weft/train/megatron/translate.h"
+#include "weft/train/train.h"
+#include "weft/transfer/surroundings.h"
+
+namespace weft {
+
+Command megatron_command() {
+  struct MegatronConfig : InputConfig {
+    bool print = false;
+    std::optional<int64_t> ranks;
+    std::vector<std::string> flags;
+  };
+  const auto config = std::make_shared<MegatronConfig>();
+  Options options = input_options(*config, {"threads"});
+  options.push_back({"ranks", "N", &config->ranks,
+                     "The size of the job. Default: torchrun's or another launcher's, else the least that fits.", 1,
+                     1 << 20});
+  options.push_back({"print", "", &config->print, "Print the run file that does the same, and do not train."});
+  const auto run = [config](bool json) {
+    const std::optional<Launch> launch = find_launch();
+    const bool leads = !launch || launch->rank == 0;
+    MegatronRun translated = translate_megatron(config->flags, launch && !config->ranks ? launch->size : config->ranks);
+    if (config->print) {
+      if (config->threads) translated.run_file += fmt::format("threads = {}\n", *config->threads);
+      const Json result = {{"run_file", translated.run_file}, {"notes", translated.notes}};
+      if (leads) fmt::print("{}", json ? dump_json(result) + "\n" : translated.run_file);
+      return;
+    }
+    for (const std::string& note : translated.notes) {
+      if (leads) fmt::print(stderr, "note: {}\n", note);
+    }
+    translated.config.threads = config->threads;
+    print_training_result(train(translated.config), json);
+  };
+  return {.name = "megatron",
+          .summary = "Train as Megatron-LM's pretrain_gpt.py would, from its flags. See docs/megatron.md.",
+          .options = options,
+          .run = run,
+          .other_words = &config->flags};
+}
+
+}  // namespace weft

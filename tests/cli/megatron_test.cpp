@@ -1,0 +1,83 @@
+#include "weft_process.h"
+
+namespace weft {
+namespace {
+
+class MegatronCommand : public WeftTest {
+ protected:
+  MegatronCommand() { weft("prepare --data text.txt --out text"); }
+
+  static std::string line(const std::string& more) {
+    return "megatron --num-layers 2 --hidden-size 16 --num-attention-heads 2 --seq-length 8 --max-position-embeddings "
+           "8 "
+           "--micro-batch-size 1 --global-batch-size 4 --train-iters 4 --lr 1e-2 --min-lr 1e-3 --threads 1 "
+           "--tokenizer-type NullTokenizer --vocab-size 257 --eval-iters 1 " +
+           more;
+  }
+
+  void expect_same_losses(const std::string& run, const std::string& other, size_t steps) const {
+    for (size_t step = 0; step < steps; ++step) {
+      for (const char* key : {"loss", "grad_norm"}) {
+        const auto expected = metrics(other).at(step)[key].get<double>();
+        EXPECT_NEAR(metrics(run).at(step)[key].get<double>(), expected, 1e-5 * expected) << key << step;
+      }
+    }
+  }
+};
+
+TEST_F(MegatronCommand, ThePrintedRunFileTrainsTheSameAndSoDoesAnotherLayout) {
+  // LayerNorm, learned positions and dropout, with grouped queries: a mix that only Megatron has.
+  const std::string flags = line(
+      "--group-query-attention --qk-layernorm --data-path 1 text 3 text --split 9,1 "
+      "--decoupled-lr 3e-2 --rampup-batch-size 1 3 2 --fp16 --save ");
+  const Outcome direct = shell("weft " + flags + "direct");
+  ASSERT_EQ(direct.status, 0) << direct.err;
+  EXPECT_THAT(direct.err, testing::HasSubstr("note: --fp16: "));
+  ASSERT_EQ(shell("weft " + flags + "printed --print > run.toml").status, 0);
+  EXPECT_FALSE(fs::exists(here / "printed"));
+  weft("train run.toml");
+  EXPECT_TRUE(same_weights("direct", "printed"));
+  weft(flags + "split --tensor-model-parallel-size 2 --sequence-parallel --pipeline-model-parallel-size 2");
+  expect_same_losses("split", "direct", 4);
+  EXPECT_LT(weft("eval --model direct/model --data text")["loss"].get<double>(), std::log(257));
+}
+
+TEST_F(MegatronCommand, AStepOfARampIsAStepOfASmallerBatch) {
+  const std::string flags = line("--data-path text --split 1 --lr-decay-style constant --save ");
+  weft(flags + "ramp --rampup-batch-size 2 2 6");
+  weft(flags + "small --global-batch-size 2");
+  expect_same_losses("ramp", "small", 3);
+  EXPECT_EQ(metrics("ramp").at(3)["tokens"], (3 * 2 + 4) * 8);
+}
+
+TEST_F(MegatronCommand, TheDecoupledRateMovesOnlyTheEmbeddingsAndTheHead) {
+  const std::string flags = line("--mock-data --untie-embeddings-and-output-weights --train-iters 1 --save ");
+  weft(flags + "plain");
+  weft(flags + "decoupled --decoupled-lr 0.5");
+  weft(flags + "fast --lr 0.5");
+  auto plain = read_weights(here / "plain/model"), fast = read_weights(here / "fast/model");
+  for (const auto& [name, values] : read_weights(here / "decoupled/model")) {
+    const bool is_decoupled =
+        name == "transformer.wte.weight" || name == "transformer.wpe.weight" || name == "lm_head.weight";
+    EXPECT_EQ(values, (is_decoupled ? fast : plain)[name]) << name;
+  }
+  EXPECT_NE(plain["lm_head.weight"], fast["lm_head.weight"]);
+}
+
+TEST_F(MegatronCommand, AScriptThatExitsEarlyGoesOnWhenItIsRunAgain) {
+  const std::string flags = line("--data-path text --rampup-batch-size 1 3 2 ");
+  weft(flags + "--save whole");
+  EXPECT_EQ(weft(flags + "--save run --load run/ --exit-duration-in-mins 0")["step"], 1);
+  EXPECT_EQ(weft(flags + "--save run --load run --exit-interval 3")["step"], 3);
+  expect_refusal(flags + "--save run --load run --no-load-optim", "--no-load-optim: Weft resumes");
+  expect_refusal(flags + "--save other --load run", "give the same --save");
+  weft(flags + "--save run --load run --exit-interval 3");
+  EXPECT_TRUE(same_weights("run", "whole"));
+
+  weft(flags + "--save tuned --load run --finetune");
+  EXPECT_LT(metrics("tuned")[0]["loss"], metrics("whole")[0]["loss"]);
+  expect_refusal(flags + "--pretrained-checkpoint run --hidden-size 32", "has other weights");
+}
+
+}  // namespace
+}  // namespace weft

@@ -1,0 +1,218 @@
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "support/scratch.h"
+#include "weft/models/model.h"
+#include "weft/train/megatron/translate.h"
+#include "weft/train/model_source.h"
+#include "weft/train/rates.h"
+#include "weft/train/run_file.h"
+
+namespace weft {
+namespace {
+
+class MegatronFlags : public testing::Test {
+ protected:
+  static constexpr const char* llama_flags =
+      "--normalization RMSNorm --swiglu --position-embedding-type rope --disable-bias-linear ";
+
+  static MegatronRun translate(const std::string& more, std::optional<int64_t> ranks = {},
+                               const std::string& usual = "--train-iters 100 --mock-data") {
+    std::istringstream line(
+        "--num-layers 8 --hidden-size 96 --num-attention-heads 4 --seq-length 10 --max-position-embeddings 16 "
+        "--micro-batch-size 2 --lr 1 --tokenizer-type NullTokenizer --vocab-size 50 " +
+        usual + " " + more);
+    std::vector<std::string> words;
+    for (std::string word; line >> word;) words.push_back(word);
+    return translate_megatron(words, ranks);
+  }
+
+  static Json model_json(const std::string& flags) { return Json::parse(translate(flags).config.model); }
+
+  static TrainConfig resolved(TrainConfig config) {
+    resolve_options(config);
+    return config;
+  }
+
+  Scratch scratch;
+};
+
+TEST_F(MegatronFlags, DefaultsAreMegatrons) {
+  const TrainConfig config = translate("", 3, "--train-iters 100 --data-path books").config;
+  EXPECT_THAT(config.betas, testing::ElementsAre(0.9, 0.999));
+  EXPECT_EQ(std::tuple(config.weight_decay, config.clip, config.seed, config.batch), std::tuple(0.01, 1, 1234, 6));
+  EXPECT_EQ(std::tuple(config.schedule, *config.min_lr, *config.warmup), std::tuple("linear", 0, 0));
+  EXPECT_DOUBLE_EQ(config.val_fraction, 0.031);
+  EXPECT_TRUE(config.no_save);
+  const Json model = Json::parse(config.model);
+  EXPECT_EQ(model["model_type"], "gpt2");
+  EXPECT_EQ(model["n_inner"], 384);
+  EXPECT_EQ(model["resid_pdrop"], 0.1);
+  EXPECT_EQ(model["tie_word_embeddings"], true);
+  EXPECT_EQ(model["eos_token_id"], 49);
+  EXPECT_EQ(model_json("--swiglu")["intermediate_size"], 256);
+}
+
+TEST_F(MegatronFlags, AMixIsTheFamilyOfTransformersThatHasTheSameWeights) {
+  const std::pair<const char*, const char*> families[] = {
+      {"", "llama"},
+      {"--add-qkv-bias", "qwen2"},
+      {"--qk-layernorm", "qwen3"},
+      {"--window-size 3,0", "mistral"},
+      {"--num-experts 4 --moe-ffn-hidden-size 7", "mixtral"},
+      {"--num-experts 4 --qk-layernorm --moe-layer-freq 2", "qwen3_moe"},
+      {"--num-experts 4 --moe-router-pre-softmax", "megatron_gpt"},
+      {"--normalization LayerNorm", "megatron_gpt"}};
+  const auto weights_of = [](const std::string& flags) {
+    std::vector<std::pair<Shape, float>> weights;
+    for (const Parameter& weight : make_model({model_json(flags), "flags"}).parameters()) {
+      weights.emplace_back(weight.shape(), weight.initial.deviation);
+    }
+    return weights;
+  };
+  for (const auto& [more, family] : families) {
+    const std::string flags = llama_flags + std::string(more);
+    EXPECT_EQ(model_json(flags)["model_type"], family) << more;
+    // Learned positions make it the general family, and add their table after the first weight.
+    auto general = weights_of(flags + " --position-embedding-type learned_absolute");
+    EXPECT_EQ(general.at(1).first, Shape({16, 96}));
+    general.erase(general.begin() + 1);
+    EXPECT_EQ(weights_of(flags), general) << more;
+  }
+  EXPECT_EQ(model_json(llama_flags + std::string("--window-size 3,0"))["sliding_window"], 4);
+}
+
+TEST_F(MegatronFlags, ProjectionsIntoTheResidualStreamStartSmaller) {
+  const Json config = model_json(llama_flags + std::string("--init-method-std 0.5 --num-experts 2 --moe-layer-freq 2"));
+  for (const Parameter& weight : make_model({config, "flags"}).parameters()) {
+    const bool goes_back = weight.name().ends_with("o_proj.weight") || weight.name().ends_with("down_proj.weight");
+    EXPECT_EQ(weight.initial.deviation, !weight.decays ? 0 : (goes_back ? 0.125 : 0.5)) << weight.name();
+  }
+}
+
+TEST_F(MegatronFlags, TheLayoutCarriesOver) {
+  const std::string sizes = "--tensor-model-parallel-size 2 --pipeline-model-parallel-size=4 --sequence-parallel ";
+  TrainConfig config = translate(sizes +
+                                     "--context-parallel-size 2 --cp-comm-type a2a --use-distributed-optimizer "
+                                     "--num-layers-per-virtual-pipeline-stage 1 --recompute-activations",
+                                 48)
+                           .config;
+  EXPECT_EQ(std::tuple(*config.dp, config.tp, config.pp, config.cp, *config.vpp, config.zero),
+            std::tuple(3, 2, 4, 2, 2, 1));
+  EXPECT_EQ(std::tuple(config.sp, config.cp_mode, config.pipeline, config.recompute),
+            std::tuple(true, "ulysses", "interleaved", "selective"));
+  config = translate(sizes + "--decoder-first-pipeline-num-layers 1 --decoder-last-pipeline-num-layers 3").config;
+  EXPECT_THAT(config.cut, testing::ElementsAre(1, 2, 2, 3));
+  config =
+      translate(llama_flags + std::string("--num-experts 4 --expert-model-parallel-size 4 --moe-aux-loss-coeff 0.5"))
+          .config;
+  EXPECT_EQ(std::tuple(*config.dp, config.ep, *config.aux_loss), std::tuple(4, 4, 0.5 * 8 / 2));
+}
+
+TEST_F(MegatronFlags, TheRateFollowsTheSamplesThroughABatchRamp) {
+  const std::string by_samples = "--mock-data --train-samples 100 --lr-warmup-samples 16 --lr-decay-samples 80";
+  for (const char* ramp :
+       {"--rampup-batch-size 2 3 14 --global-batch-size 8", "--step-batch-size-schedule 0:2 0.07K:5 140:8"}) {
+    const TrainConfig config =
+        resolved(translate(ramp + std::string(" --min-lr 0.25 --decoupled-lr 2"), {}, by_samples).config);
+    int64_t consumed = 0, step = 0;
+    while (consumed < 100) {
+      const int64_t batch = consumed < 7 ? 2 : (consumed < 14 ? 5 : 8);
+      EXPECT_EQ(batch_at(config, ++step), batch) << step;
+      consumed += batch;
+      for (const double peak : {1, 2}) {
+        const double rate =
+            consumed <= 16 ? peak * consumed / 16 : std::max(0.25, peak - (peak - 0.25) * (consumed - 16) / 64);
+        EXPECT_DOUBLE_EQ(peak == 1 ? learning_rate(config, step) : embedding_rate(config, step), rate) << step;
+      }
+    }
+    EXPECT_EQ(config.steps, step);
+  }
+}
+
+TEST_F(MegatronFlags, EachDecayStyleHasItsShape) {
+  const auto rate = [](const std::string& style, int64_t step) {
+    return learning_rate(
+        resolved(translate("--lr-decay-iters 80 --lr-warmup-fraction .05 --lr-decay-style " + style).config), step);
+  };
+  EXPECT_DOUBLE_EQ(rate("cosine", 2), 0.5);
+  EXPECT_DOUBLE_EQ(rate("cosine", 42), 0.5);
+  EXPECT_EQ(rate("cosine", 90), 0);
+  EXPECT_EQ(rate("constant", 90), 1);
+  EXPECT_DOUBLE_EQ(rate("inverse-square-root", 64), 0.25);
+  EXPECT_DOUBLE_EQ(rate("WSD --lr-wsd-decay-iters 40 --lr-wsd-decay-style linear", 50), 0.75);
+}
+
+TEST_F(MegatronFlags, TheRunFileGivesTheSameOptionsAndCarriesTheNotes) {
+  const std::string blend = scratch.write("blend",
+                                          "\xEF\xBB\xBF"
+                                          "0.3 it's\r\n\r\n7e-1 \"b\"\r\n");
+  MegatronRun run =
+      translate("--bf16 --overlap-grad-reduce --log-interval 5 --rotary-base 5 --split '90,8,2' --save out", {},
+                "--train-iters 9 --data-args-path " + blend);
+  EXPECT_THAT(run.config.data, testing::ElementsAre("it's", "\"b\""));
+  EXPECT_THAT(run.config.weights, testing::ElementsAre(0.3, 0.7));
+  EXPECT_EQ(run.config.val_fraction, 0.1);
+  TrainConfig again;
+  read_run_file(scratch.write("run.toml", run.run_file), train_options(again));
+  EXPECT_EQ(options_to_json(train_options(again)), options_to_json(train_options(run.config)));
+  for (const char* note :
+       {"# --bf16: ", "# --overlap-grad-reduce: ", "# --log-interval: ", "# --rotary-base: no effect"}) {
+    EXPECT_THAT(run.run_file, testing::HasSubstr(note));
+  }
+}
+
+TEST_F(MegatronFlags, Gpt2sTwoFilesGiveTheIdsOfItsTokenizerJson) {
+  const Json model = read_json(fixture("tokenizers/gpt2.json"))["model"];
+  std::string merges = "#version: 0.2\r\n";
+  for (const Json& merge : model["merges"]) {
+    merges += (merge.is_string() ? merge.get<std::string>()
+                                 : merge[0].get<std::string>() + " " + merge[1].get<std::string>()) +
+              "\r\n";
+  }
+  const std::string flags = fmt::format("--tokenizer-type GPT2BPETokenizer --vocab-file {} --merge-file ",
+                                        scratch.write("vocab.json", model["vocab"].dump()).string());
+  const TrainConfig config = translate(flags + scratch.write("merges.txt", merges + "\r\n").string()).config;
+  EXPECT_EQ(Json::parse(config.model)["vocab_size"], model["vocab"].size());
+  const std::string text = read_file(fixture("training/text.txt"));
+  EXPECT_EQ(open_tokenizer(config.tokenizer).encode(text),
+            Tokenizer::load(fixture("tokenizers/gpt2.json")).encode(text));
+  EXPECT_THAT(refusal([&] { translate(flags + scratch.write("other.txt", "#version\nqq zz\n").string()); }),
+              testing::HasSubstr("other.txt: line 2: is not two tokens"));
+}
+
+TEST_F(MegatronFlags, ASentencePieceModelGivesItsSize) {
+  const std::string piece =
+                        "\x0A\x03\x0A\x01"
+                        "a",
+                    settings = "\x12\x80\x01" + std::string(128, '\x0A');
+  const std::string flags = "--tokenizer-type Llama2Tokenizer --tokenizer-model ";
+  EXPECT_EQ(model_json(flags + scratch.write("a.model", piece + piece + piece + settings).string())["vocab_size"], 3);
+  EXPECT_THAT(refusal([&] { translate(flags + scratch.write("b.model", piece + settings.substr(0, 9)).string()); }),
+              testing::HasSubstr("b.model: is not a SentencePiece model"));
+}
+
+TEST_F(MegatronFlags, WhatWouldChangeTheMathsIsRefusedByName) {
+  const std::string theirs = scratch.write("theirs/latest_checkpointed_iteration.txt", "5").parent_path();
+  const std::pair<std::string, std::string> cases[] = {
+      {"--fp8-format hybrid --fp8-param-gather", "--fp8-format hybrid: would change the maths"},
+      {"--rotary-percent 0.5", "--rotary-percent 0.5: would change the maths, and Weft supports only 1"},
+      {"--optimizer sgd", "--optimizer sgd: would change"},
+      {"--eod-mask-loss", "--eod-mask-loss: would change"},
+      {"--position-embedding-type yarn", "--position-embedding-type: cannot be 'yarn'"},
+      {"--num-experts 4", "add --swiglu"},
+      {"--reset-attention-mask", "with --reset-position-ids"},
+      {"--lr-decay-style WSD --lr-wsd-decay-iters 3", "--lr-wsd-decay-style: Weft supports only linear"},
+      {"--lr-warmup-samples 5", "give --lr-warmup-iters"},
+      {"--load " + theirs + " --save " + theirs, "holds Megatron's own checkpoints"},
+      {"--data-path a", "and --mock-data both name the data"},
+      {"--hiden-size 8", "did you mean --hidden-size?"},
+      {"--swiglu true", "--swiglu true: takes no value"},
+      {"--hidden-size", "--hidden-size: takes one value, but got 0"}};
+  for (const auto& one : cases) EXPECT_THAT(refusal([&] { translate(one.first); }), testing::HasSubstr(one.second));
+  EXPECT_THAT(refusal([] { translate("--tensor-model-parallel-size 2", 3); }), testing::HasSubstr("has 3 ranks"));
+  EXPECT_NO_THROW(translate("--rotary-percent 1.0 --optimizer adam"));
+}
+
+}  // namespace
+}  // namespace weft
