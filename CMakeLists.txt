@@ -86,6 +86,7 @@ add_executable(example_transfer examples/transfer.cpp)
 target_link_libraries(example_transfer PRIVATE weft_transfer)
 
 include(cmake/Install.cmake)
+include(cmake/Sanitizers.cmake)
 
 if(WEFT_TESTS)
   enable_testing()

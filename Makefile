@@ -8,7 +8,7 @@ WITH_PYTHON = -DWEFT_PYTHON=ON -DPython_EXECUTABLE=$(TESTERS)/bin/python
 # The Python of `make conformance` and `make bench`. Name your own to spare the download of PyTorch.
 PYTHON ?= $(ENVIRONMENTS)/peers/bin/python
 
-.PHONY: all configure run test test-asan lint conformance bench bench-net reference clean
+.PHONY: all configure run test test-asan test-tsan fuzz lint conformance bench bench-net reference clean
 .PHONY: python wheel deb test-install
 
 all: configure
@@ -34,11 +34,19 @@ test: python
 	cmake --build --preset release -j $(JOBS)
 	ctest --preset release -j $(JOBS)
 
+# Those that fit into CI's time. Any folder of tests/ may be named; `cli` runs the whole program.
+ASAN_TESTS ?= base checkpoint data device fuzz transfer
 test-asan:
-	@scripts/install-packages build
-	cmake --preset asan
-	cmake --build --preset asan -j $(JOBS)
-	ctest --preset asan -j $(JOBS)
+	@scripts/install-packages build sanitize
+	@cmake --preset asan --log-level=WARNING >/dev/null
+	cmake --build --preset asan -j $(JOBS) --target $(ASAN_TESTS:%=%_tests)
+	ctest --preset asan -j $(JOBS) -L "^($$(echo $(ASAN_TESTS) | tr ' ' '|'))_tests"
+
+test-tsan:
+	@scripts/install-packages build sanitize
+	@cmake --preset tsan --log-level=WARNING >/dev/null
+	cmake --build --preset tsan -j $(JOBS) --target thread_tests
+	ctest --preset tsan -j $(JOBS) -L thread_tests
 
 wheel: $(PACKAGERS)/bin/python
 	@scripts/install-packages build extension
@@ -53,6 +61,13 @@ deb: all
 
 test-install:
 	scripts/test-install
+
+FUZZ_SECONDS ?= 300
+fuzz:
+	@scripts/install-packages build sanitize
+	@cmake --preset asan --log-level=WARNING >/dev/null
+	cmake --build --preset asan -j $(JOBS) --target fuzzer
+	JOBS=$(JOBS) scripts/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 lint: $(LINTERS)/bin/python
 	@scripts/install-packages build bench lint extension
@@ -86,7 +101,7 @@ reference: all
 	build/weft --python-types > python/weft/_options.py
 
 clean:
-	rm -rf build build-asan build-lint build-wheel dist
+	rm -rf build build-asan build-tsan build-lint build-wheel dist
 
 $(ENVIRONMENTS)/%/bin/python: scripts/%.txt
 	@scripts/install-packages python

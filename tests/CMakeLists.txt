@@ -5,17 +5,23 @@ target_include_directories(weft_test_support INTERFACE ${CMAKE_CURRENT_SOURCE_DI
 target_compile_definitions(weft_test_support INTERFACE WEFT_ROOT="${PROJECT_SOURCE_DIR}")
 target_link_libraries(weft_test_support INTERFACE GTest::gmock GTest::gmock_main)
 
+function(weft_test_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE weft_test_support)
+  # Optimising test bodies would double the build time and gain nothing.
+  target_compile_options(${name} PRIVATE -O0)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300 LABELS ${name})
+endfunction()
+
 # One test program for each folder.
 function(weft_tests folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  add_executable(${folder}_tests ${sources})
-  target_link_libraries(${folder}_tests PRIVATE weft_test_support ${ARGN})
-  # Optimising test bodies would double the build time and gain nothing.
-  target_compile_options(${folder}_tests PRIVATE -O0)
-  gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+  weft_test_program(${folder}_tests ${sources})
+  target_link_libraries(${folder}_tests PRIVATE ${ARGN})
 endfunction()
 
 include(GoogleTest)
+add_subdirectory(fuzz)
 weft_tests(base weft_base)
 weft_tests(graph weft_ops)
 weft_tests(models weft_models)
@@ -24,6 +30,15 @@ weft_tests(compile weft_compile)
 weft_tests(plan weft_plan)
 weft_tests(device weft_device)
 weft_tests(transfer weft_runtime)
+if(WEFT_SANITIZE STREQUAL "thread")
+  # Only what starts threads and ranks, so that neither the compiler's layers nor the kernels are built.
+  set(src ${PROJECT_SOURCE_DIR}/src/weft)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS transfer/*.cpp)
+  weft_test_program(
+    thread_tests ${sources} device/thread_pool_test.cpp ${src}/device/cpu/cores.cpp ${src}/device/cpu/thread_pool.cpp
+    ${src}/runtime/launcher.cpp ${src}/runtime/watchdog.cpp ${src}/runtime/whereabouts.cpp)
+  target_link_libraries(thread_tests PRIVATE weft_ops weft_transfer PkgConfig::hwloc)
+endif()
 weft_tests(runtime weft_runtime)
 weft_tests(data weft_data)
 weft_tests(checkpoint weft_checkpoint)
