@@ -20,6 +20,14 @@ TEST(Curve, IsStraightOverTheLogarithmAndLevelOutside) {
   EXPECT_EQ(Curve().at(5), 1);
 }
 
+TEST(MachineFile, AStoredProfileOfVersion1StillOpens) {
+  const Machine machine = parse_machine(read_file(fixture("stored/machine-1.toml")), "machine-1.toml");
+  EXPECT_EQ(machine.peak_flops, 989e12);
+  EXPECT_EQ(machine.launch.transfer_s, 40e-6);
+  EXPECT_EQ(machine.kernels.at("stream").rate, 2.4e12);
+  EXPECT_EQ(machine.between_hosts.value().by_hosts.at(1e6), 0.6);
+}
+
 TEST(MachineFile, EveryShippedProfileReadsBackAsItIsWritten) {
   EXPECT_THAT(shipped_machine_names(), testing::UnorderedElementsAre("a100", "h100", "h100-efa"));
   for (const std::string& name : shipped_machine_names()) {
