@@ -30,6 +30,7 @@ Command check_command();
 Command explain_command();
 Command shard_command();
 Command schedule_command();
+Command plan_command();
 Command bench_command();
 Command megatron_command();
 Command report_command();

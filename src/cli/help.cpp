@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <sstream>
 
 #include "command.h"
@@ -64,7 +65,10 @@ std::string reference_page(const std::vector<Command>& commands) {
     text += fmt::format("\n## {}\n\n`{}`\n\n{}\n", command.name, usage(command), command.summary);
     const bool inherits = command.takes_run_file && &command != &commands.front();
     if (inherits) text += "\nIt takes the options of `train`.\n";
-    const auto own = std::span(command.options).subspan(inherits ? train.size() : 0);
+    Options own = command.options;
+    std::erase_if(own, [&](const Option& option) {
+      return inherits && std::ranges::count(train, option.help, &Option::help) > 0;
+    });
     if (!own.empty()) text += "\n| Option | Meaning |\n|---|---|\n";
     for (const Option& option : own) {
       std::string term = spelling(option);

@@ -6,9 +6,12 @@
 
 namespace weft {
 
+size_t largest_part_bytes(const Mesh& mesh, const TensorType& type, const Sharding& sharding) {
+  return type.bytes_of(local_box(mesh, sharding, type.shape, 0).shape);
+}
+
 size_t largest_part_bytes(const ShardedGraph& block, const Mesh& mesh, ValueId id) {
-  const TensorType& type = block.graph.value(id).type;
-  return type.bytes_of(local_box(mesh, block.shardings[id], type.shape, 0).shape);
+  return largest_part_bytes(mesh, block.graph.value(id).type, block.shardings[id]);
 }
 
 double node_cost(const ShardedGraph& block, const Mesh& mesh, const Node& node) {

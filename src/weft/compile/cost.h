@@ -17,6 +17,7 @@ inline constexpr double cost_of_network_byte = 80;
 inline constexpr double cost_of_network_message = 5e6;
 
 /// The bytes of a value on a rank with a largest part.
+size_t largest_part_bytes(const Mesh& mesh, const TensorType& type, const Sharding& sharding);
 size_t largest_part_bytes(const ShardedGraph& block, const Mesh& mesh, ValueId id);
 
 /// On a rank with the largest parts.

@@ -7,6 +7,7 @@
 #include "weft/compile/calls.h"
 #include "weft/compile/optimizer.h"
 #include "weft/compile/overlap/pairs.h"
+#include "weft/compile/side_by_side.h"
 #include "weft/sharding/explicit_reshards.h"
 
 namespace weft {
@@ -108,14 +109,15 @@ std::vector<StepSum> step_sums(const Graph& block, const Module& module) {
 
 /// Adds the stages that each rank calls, and returns the calls.
 std::vector<std::vector<Call>> add_stages(Pipeline& pipeline, const Schedule& schedule, const Timeline& timeline,
-                                          const BlockOfMicroBatch& block_of) {
-  for (Module& module : pipeline.modules) {
+                                          const BlockOfMicroBatch& block_of, size_t threads = 1) {
+  side_by_side(pipeline.modules.size(), threads, [&](size_t rank) {
+    Module& module = pipeline.modules[rank];
     for (const StageCall& call : schedule.ranks[module.pipeline_rank()]) {
       const StagedBlock& block = block_of(call.micro_batch);
       const std::string name = block.block_name(call.stage);
       if (!module.blocks().contains(name)) module.add_block(name, block.stages.graphs[call.stage]);
     }
-  }
+  });
   return derive_calls(schedule, timeline, block_of, pipeline.mailbox_bytes);
 }
 
@@ -224,8 +226,8 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
   const bool pairs = settings_.overlap != Overlap::off && options.ep > 1 && is_dual_pipe(options.pipeline);
   const Pairing pairing = pairs ? pair_calls(schedule, training.cut.times)
                                 : Pairing{.timeline = simulate_schedule(schedule, training.cut.times, 0)};
-  auto calls = add_stages(pipeline, schedule, pairing.timeline, block_of);
-  for (int rank = 0; rank < options.pp; ++rank) {
+  auto calls = add_stages(pipeline, schedule, pairing.timeline, block_of, settings_.compile_threads);
+  side_by_side(options.pp, settings_.compile_threads, [&](int rank) {
     Module& module = pipeline.modules[rank];
     for (size_t call = 0; pairs && call < calls[rank].size(); ++call) {
       calls[rank][call].leads_pair = pairing.leads[rank][call];
@@ -236,8 +238,8 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
                                                   settings_.overlap, settings_.precision),
                                      mesh));
     calls[rank].push_back({std::string(blocks::update)});
-    module.add_sequence(sequences::step, calls[rank]);
-  }
+    module.add_sequence(sequences::step, std::move(calls[rank]));
+  });
 
   if (evaluation_) add_evaluation(pipeline, *evaluation_, training.cut, schedule);
   if (settings_.precision == Precision::mixed) {

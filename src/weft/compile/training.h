@@ -49,6 +49,8 @@ struct TrainingSettings {
   double link_byte_cost = cost_of_network_byte;
   /// Whether the embeddings and the head have a learning rate of their own.
   bool embedding_rate = false;
+  /// For the ranks of a pipeline. Each thread keeps a heap of its own, so a process that will train takes one.
+  size_t compile_threads = 1;
 };
 
 struct CompiledTraining {

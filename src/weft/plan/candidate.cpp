@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "weft/compile/side_by_side.h"
+
 namespace weft {
 
 MemoryModel device_memory_model(const Machine& machine) {
@@ -22,15 +24,25 @@ CompiledCandidate compile_candidate(const Model& model, TrainingSettings setting
   const Layout layout(candidate.layout, model.parameters());
   const TrainingCompiler compiler(model, layout, settings);
   CompiledCandidate compiled{compiler.compile(compiler.in_every_layer(recompute_modes[candidate.recompute].rule))};
-  compiled.programs = first_programs(compiled.training.pipeline);
+  // A cluster's pipeline has too many ranks to pack each one tightly.
+  const Packing packing = settings.precision == Precision::mixed ? Packing::quick : Packing::tight;
+  compiled.programs = first_programs(compiled.training.pipeline, settings.compile_threads, packing);
   return compiled;
 }
 
 Prediction predict(const PlanRequest& request, const Candidate& candidate) {
-  const auto [training, programs] = compile_candidate(request.model, request.settings, candidate);
-  const MemoryUse memory = std::ranges::max(request.memory_model(training.pipeline, programs), {}, &MemoryUse::total);
-  return {candidate, simulate_step(step_workload(programs, request.machine.ranks_per_host), request.machine),
-          training.step_flops, memory, memory.total() <= request.memory_limit};
+  CompiledCandidate compiled = compile_candidate(request.model, request.settings, candidate);
+  std::vector<Program>& programs = compiled.programs;
+  Pipeline& pipeline = compiled.training.pipeline;
+  const MemoryUse memory = std::ranges::max(request.memory_model(pipeline, programs), {}, &MemoryUse::total);
+  const Workload workload = step_workload(programs, request.machine.ranks_per_host);
+  // Freeing them takes a tenth of the time that making them does.
+  side_by_side(programs.size(), request.settings.compile_threads, [&](size_t rank) {
+    programs[rank] = Program();
+    pipeline.modules[rank] = Module();
+  });
+  return {candidate, simulate_step(workload, request.machine), compiled.training.step_flops, memory,
+          memory.total() <= request.memory_limit};
 }
 
 }  // namespace weft

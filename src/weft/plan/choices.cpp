@@ -10,7 +10,11 @@
 namespace weft {
 namespace {
 
-constexpr int most_searched_cp = 64, least_context_tokens = 16, most_pipeline_ranks = 1024;
+/// A ring is written out round by round, so a long one takes long to compile.
+constexpr int most_searched_cp = 64, longest_searched_ring = 8;
+/// Beyond two context ranks, each should have enough tokens for its products.
+constexpr int least_context_tokens = 1024;
+constexpr int most_pipeline_ranks = 1024;
 /// No kernel gains from a larger micro-batch.
 constexpr int64_t most_micro_batch_tokens = 1 << 17;
 
@@ -34,7 +38,7 @@ Choices::Choices(const PlanRequest& request, int64_t layers)
 
 int Choices::strain_of(const LayoutOptions& layout) const {
   const bool splits_too_finely =
-      layout.cp > 1 && (layout.cp > most_searched_cp || request_.settings.seq / layout.cp < least_context_tokens);
+      layout.cp > 2 && (layout.cp > most_searched_cp || request_.settings.seq / layout.cp < least_context_tokens);
   if ((open_.cp && splits_too_finely) || (open_.pp && layout.pp > layers_)) return 2;
   return open_.dp && layout.dp > request_.settings.batch ? 1 : 0;
 }
@@ -44,6 +48,7 @@ std::vector<LayoutOptions> Choices::with_attention_and_experts(LayoutOptions lay
   if (open_.zero && layout.zero_group > 0) layout.zero = 1;
   std::vector<ContextMode> modes = {layout.cp_mode};
   if (open_.cp_mode && layout.cp > 1) modes = {ContextMode::ring, ContextMode::ulysses, ContextMode::gather};
+  if (open_.cp_mode && layout.cp > longest_searched_ring) std::erase(modes, ContextMode::ring);
   std::vector<int> expert_groups = {layout.ep};
   if (open_.ep && request_.model.experts > 0) expert_groups = divisors(layout.dp * layout.cp, true, 0);
   std::vector<LayoutOptions> layouts;

@@ -88,22 +88,30 @@ Estimator::Probe Estimator::measure(const Candidate& candidate, bool pipeline_cr
           line(&ShallowStep::buffers), line(&ShallowStep::saved),     two.transient};
 }
 
+Estimator::PassKey Estimator::pass_key(const Candidate& candidate) const {
+  const LayoutOptions& layout = candidate.layout;
+  const int64_t micro_batch = std::min(candidate.micro_batch, ceil_div(request_.settings.batch, layout.dp));
+  const bool crosses = layout.pp > 1 && request_.ranks > request_.machine.ranks_per_host;
+  return {layout.tp, layout.cp, layout.ep, layout.cp_mode, micro_batch, candidate.recompute, crosses};
+}
+
 const Estimator::Probe& Estimator::probe(const Candidate& candidate) {
   const LayoutOptions& whole = candidate.layout;
-  const bool crosses = whole.pp > 1 && request_.ranks > request_.machine.ranks_per_host;
-  const int64_t micro_batch = std::min(candidate.micro_batch, ceil_div(request_.settings.batch, whole.dp));
-  const auto key = std::tuple(whole.dp, whole.tp, whole.cp, whole.ep, whole.cp_mode, whole.zero, micro_batch,
-                              candidate.recompute, crosses);
+  const PassKey pass = pass_key(candidate);
+  const auto key = std::tuple(pass, whole.dp, whole.zero);
   if (const auto known = probes_.find(key); known != probes_.end()) return known->second;
-  const LayoutOptions layout{whole.dp,   whole.tp,        whole.cp, whole.cp_mode, whole.ep, whole.sequence_parallel,
-                             whole.zero, whole.zero_group};
-  return probes_[key] = measure({layout, micro_batch, candidate.recompute}, crosses);
+  const auto [tp, cp, ep, cp_mode, micro_batch, recompute, crosses] = pass;
+  const LayoutOptions layout{whole.dp, tp, cp, cp_mode, ep, whole.sequence_parallel, whole.zero, whole.zero_group};
+  const Probe& made = probes_[key] = measure({layout, micro_batch, recompute}, crosses);
+  if (whole.zero < 2) plain_passes_[pass] = &made;
+  return made;
 }
 
 const Estimator::ScheduleShape& Estimator::shape_of(const LayoutOptions& layout, int64_t micro_batches) {
   // A schedule that has to be searched for, or read, is taken for the plainest one.
   const std::string name = lower_case(layout.pipeline);
   const bool is_pattern = name != "auto" && std::ranges::count(schedule_names(), name) > 0;
+  if (!is_pattern) stage_count(layout.pipeline, layout.pp, layout.vpp);  // for its refusals
   // More micro-batches than these add no idle time, and no activations unless all of them are held.
   if (name != "afab") micro_batches = std::min<int64_t>(micro_batches, 2 * layout.pp);
   const auto key = std::tuple(name, layout.pp, layout.vpp, micro_batches);
@@ -172,7 +180,10 @@ Estimate Estimator::bound(const Candidate& candidate) {
   const double state = held(alone.weights, layout.zero >= 3) + held(alone.gradients, layout.zero >= 2) +
                        held(alone.optimizer, layout.zero >= 1);
   const double in_flight = std::min<double>(count, layout.pp);
-  const double bytes = request_.machine.reserved_bytes + state + in_flight * share * layers * alone.saved.layer;
+  const auto known = plain_passes_.find(pass_key(candidate));
+  const Probe* const seen = known == plain_passes_.end() ? nullptr : known->second;
+  const double saved = seen != nullptr ? seen->saved.layer : share * alone.saved.layer;
+  const double bytes = request_.machine.reserved_bytes + state + in_flight * layers * saved;
 
   const double replays = recompute_modes[candidate.recompute].name == "full" ? 1.2 : 1;
   const double rate = request_.machine.kernels.find(families::matmul)->second.rate;
@@ -180,6 +191,7 @@ Estimate Estimator::bound(const Candidate& candidate) {
   // A layer's forward pass has two sums over the tensor ranks, and nothing to hide them behind.
   const double summed = 2 * hidden_bytes(candidate) * (1 - 1.0 / layout.tp);
   pass += 2 * layers * time_over(TransferPattern::all_reduce, summed, layout.tp, 1).busy_s;
+  if (seen != nullptr) pass = for_layers(seen->pass_s, layers, ends);
   // From stage 2 on, ZeRO moves gradients for every micro-batch, and from stage 3 on, weights twice.
   const double moved =
       (layout.zero >= 2 ? held(alone.gradients, false) : 0) + (layout.zero >= 3 ? 2 * held(alone.weights, false) : 0);
@@ -226,7 +238,7 @@ Estimate Estimator::estimate(const Candidate& candidate) {
     const double sends = 2 * count * static_cast<double>(shape.rank_of_stage.size()) / layout.pp;
     step_s += 2 * (layout.pp - 1) * (hop.busy_s + hop.latency_s) + sends * hop.stolen_s;
   }
-  return {step_s, bytes};
+  return {step_s / request_.machine.by_arena.at(bytes - request_.machine.reserved_bytes), bytes};
 }
 
 }  // namespace weft

@@ -25,7 +25,8 @@ class Estimator {
 
   int64_t layers() const { return layers_; }
 
-  /// From FLOPs and bytes, in a microsecond. It errs towards fast and small, and holds for any schedule.
+  /// From FLOPs and bytes, and from what estimates have shown so far. It errs towards fast and small, holds for any
+  /// schedule, and takes a microsecond.
   Estimate bound(const Candidate& candidate);
   /// From the Programs of the model's first layer, and of its first two, on the candidate's mesh.
   Estimate estimate(const Candidate& candidate);
@@ -50,6 +51,10 @@ class Estimator {
     std::vector<int> rank_of_stage;
   };
 
+  /// What decides a micro-batch's pass, unless ZeRO adds to it.
+  using PassKey = std::tuple<int, int, int, ContextMode, int64_t, size_t, bool>;
+  PassKey pass_key(const Candidate& candidate) const;
+
   const Probe& probe(const Candidate& candidate);
   Probe measure(const Candidate& candidate, bool pipeline_crosses_hosts) const;
   const ScheduleShape& shape_of(const LayoutOptions& layout, int64_t micro_batches);
@@ -60,7 +65,9 @@ class Estimator {
 
   const PlanRequest& request_;
   int64_t layers_ = 0, embed_ = 1;
-  std::map<std::tuple<int, int, int, int, ContextMode, int, int64_t, size_t, bool>, Probe> probes_;
+  /// Also by --dp and --zero.
+  std::map<std::tuple<PassKey, int, int>, Probe> probes_;
+  std::map<PassKey, const Probe*> plain_passes_;
   std::map<std::tuple<std::string, int, std::optional<int>, int64_t>, ScheduleShape> shapes_;
 };
 

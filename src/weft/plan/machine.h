@@ -77,6 +77,8 @@ struct Machine {
   double step_s = 0;
   /// How much ranks differ in speed, as a relative deviation. All wait for the slowest.
   double spread = 0;
+  /// Multiplies all kernels' rates, by the bytes of the arena: an allocator may struggle when memory is nearly full.
+  Curve by_arena;
   LaunchTimes launch;
   /// By an op's name, or else by its family: "matmul", "attention" and "stream", which every profile has.
   std::map<std::string, KernelRate, std::less<>> kernels;

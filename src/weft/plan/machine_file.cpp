@@ -64,6 +64,7 @@ void visit_fields(auto& visit, Machine& machine) {
   visit("kernel_s", machine.kernel_s, any_delay);
   visit("step_s", machine.step_s, any_delay);
   visit("spread", machine.spread, any_share);
+  visit("by_arena", machine.by_arena);
 }
 
 class ProfileReader {

@@ -13,8 +13,8 @@
 namespace weft {
 namespace {
 
-constexpr size_t most_probes = 800, most_lean_probes = 12, most_lean_predictions = 2;
-constexpr size_t most_variants_of_a_mesh = 3, spare_predictions = 12;
+constexpr size_t most_probes = 300, most_lean_probes = 12, most_lean_predictions = 2;
+constexpr size_t most_variants_of_a_mesh = 2, spare_predictions = 4;
 /// How far an estimate may lie above the truth.
 constexpr double estimate_slack = 1.03;
 constexpr int64_t most_ranks_tried = 1 << 20;
@@ -125,9 +125,17 @@ class LayoutSearch {
 
   void shortlist(size_t count) {
     while (bounded_.has_one_below(best_estimates_.bar(count)) && estimator_.probes() < most_probes) {
-      const Candidate start = bounded_.pop().second;
-      bool all_fit = true;
+      const std::pair<double, Candidate> first = bounded_.pop();
+      const Candidate& start = first.second;
+      // The estimates that were made since may have raised its bound.
+      const Estimate least = estimator_.bound(start);
+      bool all_fit = least.bytes <= limit_;
+      if (all_fit && least.step_s > first.first) {
+        bounded_.push(least.step_s, start);
+        continue;
+      }
       unless_refused([&] {
+        if (!all_fit) return;
         for (const Candidate& candidate : choices_.schedules(start)) all_fit &= estimate(candidate);
       });
       if (all_fit) continue;

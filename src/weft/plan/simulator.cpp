@@ -32,12 +32,13 @@ struct SimulatedJob {
     if (workload.pipeline_crosses_hosts) launch.member_s = std::max(launch.member_s, launch.piped_member_s);
     // The slowest of n normal samples lies about this many deviations above their mean.
     const double slowest = 1 + machine.spread * std::sqrt(2 * std::log(static_cast<double>(workload.job_ranks)));
+    const double stretch = slowest / machine.by_arena.at(static_cast<double>(workload.largest_arena_bytes));
     for (const std::vector<KernelWork>& parts : workload.kernels) {
       KernelSeconds& seconds = kernels.emplace_back(KernelSeconds{.other = machine.kernel_s});
       for (const KernelWork& work : parts) {
         (work.family == families::matmul      ? seconds.matmuls
          : work.family == families::attention ? seconds.attention
-                                              : seconds.other) += slowest * work_seconds(work, machine);
+                                              : seconds.other) += stretch * work_seconds(work, machine);
       }
     }
     for (const TransferWork& work : workload.transfers) transfers.push_back(transfer_time(work, machine));
@@ -84,13 +85,13 @@ class SimulatedRank {
     SimulatedSpan span;
     switch (activity.kind) {
       case kernel:
-      case optimizer_kernel:
         span.begin_s = launch(job_.launch.kernel_s);
-        compute(job_.kernels[activity.index], activity.kind == optimizer_kernel);
+        compute(job_.kernels[activity.index], activity.is_of_update);
         break;
       case collective: {
         const auto members = static_cast<double>(job_.workload.transfers[activity.index].group.members);
-        span.begin_s = launch(job_.launch.transfer_s + members * job_.launch.member_s);
+        // Those of the update are launched in buckets.
+        span.begin_s = launch(job_.launch.transfer_s + (activity.is_of_update ? 0 : members * job_.launch.member_s));
         flights_[index] = {start_transfer(activity.index, activity.group)};
         if (activity.is_awaited) span.done_s = flights_[index].done_s;
         if (!activity.is_awaited) finish(flights_[index]);

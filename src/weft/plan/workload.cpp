@@ -81,7 +81,7 @@ class RankDigest {
       Activity activity{.is_awaited = instruction.ticket.has_value()};
       if (instruction.is_kernel()) {
         if (instruction.as<PackTokens>() != nullptr) experts_per_token_ = instruction.inputs[1].box.shape.back();
-        activity = {is_update ? optimizer_kernel : kernel, false, number_in(tables_.kernels, kernel_work(instruction))};
+        activity = {kernel, false, number_in(tables_.kernels, kernel_work(instruction))};
       } else if (instruction.as<Await>() != nullptr) {
         activity = {await, false, started.at(*instruction.ticket)};
       } else if (const auto* move = instruction.as<Collective>()) {
@@ -96,6 +96,7 @@ class RankDigest {
                                                               : receive;
       }
       if (activity.is_awaited) started[*instruction.ticket] = static_cast<int32_t>(rank_.activities.size());
+      activity.is_of_update = is_update;
       rank_.activities.push_back(activity);
     }
   }
@@ -146,6 +147,7 @@ Workload step_workload(std::span<const Program> programs, int64_t ranks_per_host
   workload.transfers = keys_by_number(tables.transfers);
   workload.contact_ids = tables.first_meeting + static_cast<int32_t>(tables.meetings.size());
   workload.job_ranks = std::ssize(programs) * programs.front().mesh.size();
+  workload.largest_arena_bytes = std::ranges::max_element(programs, {}, &Program::arena_bytes)->arena_bytes;
   workload.pipeline_crosses_hosts = programs.size() > 1 && workload.job_ranks > ranks_per_host;
   return workload;
 }

@@ -14,7 +14,7 @@ namespace weft {
 /// What is left of an instruction.
 struct Activity {
   /// A `meeting` is a transfer among ranks of the pipeline, which get there at different times.
-  enum class Kind : uint8_t { kernel, optimizer_kernel, collective, meeting, await, send, receive };
+  enum class Kind : uint8_t { kernel, collective, meeting, await, send, receive };
 
   Kind kind = Kind::kernel;
   /// Whether a collective or a meeting only starts.
@@ -23,6 +23,7 @@ struct Activity {
   int32_t index = 0;
   /// A group's collectives run one after another.
   int32_t group = 0;
+  bool is_of_update = false;
 };
 
 /// One end of a message, or one rank's part in a meeting.
@@ -51,6 +52,7 @@ struct Workload {
   std::vector<RankWorkload> ranks;
   int32_t contact_ids = 0;
   int64_t job_ranks = 1;
+  size_t largest_arena_bytes = 0;
   bool pipeline_crosses_hosts = false;
 };
 

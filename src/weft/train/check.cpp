@@ -46,6 +46,7 @@ TrainConfig on_one_rank(TrainConfig config) {
   config.shard.clear();
   config.recompute = TrainConfig().recompute;
   config.memory.clear();
+  config.layout = TrainConfig().layout;
   return config;
 }
 

@@ -8,6 +8,7 @@
 
 #include "weft/base/error.h"
 #include "weft/base/text.h"
+#include "weft/compile/cost.h"
 #include "weft/compile/overlap/cover.h"
 #include "weft/compile/pipeline/timeline.h"
 #include "weft/compile/program.h"
@@ -45,28 +46,18 @@ class Explainer {
   explicit Explainer(const TrainingPlan& plan)
       : plan_(plan),
         modules_(plan.training.pipeline.modules),
+        programs_(first_programs(plan.training.pipeline)),
         mesh_(plan.layout.mesh()),
         forward_(shard_forward(plan.source.model, plan.layout, micro_batch_block(plan.layout, plan.settings))),
         graph_(forward_.sharded.graph) {}
 
   Json memory() const {
-    const std::vector<ProcessMemory> memories =
-        process_memories(plan_.training.pipeline, *plan_.config.threads, plan_.source, false, plan_.config.trace);
-    const auto fullest = std::ranges::max_element(memories, {}, &ProcessMemory::total);
-    std::map<BufferKind, size_t> bytes;
-    size_t all_buffers = 0;
-    for (const auto& [name, buffer] : modules_[fullest - memories.begin()].buffers()) {
-      const size_t part = aligned_size(part_bytes(buffer.type, buffer.sharding));
-      bytes[buffer.kind] += part;
-      all_buffers += part;
-    }
-    return {{"weights", bytes[BufferKind::weight]},
-            {"gradients", bytes[BufferKind::gradient]},
-            {"optimizer", bytes[BufferKind::optimizer]},
-            {"activations", fullest->arena - all_buffers},
-            {"buffers", bytes[BufferKind::other] + fullest->workspace + fullest->transfers},
-            {"program", fullest->program},
-            {"total", fullest->total()}};
+    const ProcessOptions options = ProcessOptions::of(plan_.config, *plan_.config.threads);
+    const MemoryUse fullest = std::ranges::max(
+        process_memories(plan_.training.pipeline, programs_, options, plan_.source), {}, &MemoryUse::total);
+    Json kinds = memory_json(fullest);
+    kinds["total"] = fullest.total();
+    return kinds;
   }
 
   /// Layers of one stage that are alike share a row.
@@ -100,8 +91,7 @@ class Explainer {
   Json collectives() const {
     Tally tally;
     for (const Module& module : modules_) {
-      const Program program = compile_program(module, 0);
-      auto covers = find_covers(program, sequences::step);
+      auto covers = find_covers(programs_[module.pipeline_rank()], sequences::step);
       Tally runs;
       for (const Call& call : module.sequences().at(std::string(sequences::step))) {
         if (call.work == Work::forward) runs.add({{"pipeline_rank", module.pipeline_rank()}, {"block", call.block}});
@@ -141,7 +131,7 @@ class Explainer {
       const Sharding& sharding =
           is_weight ? plan_.training.shardings.at(value.name).stored : forward_.sharded.shardings[id];
       const Axes copies = replicated_axes(mesh_, sharding);
-      const size_t bytes = part_bytes(value.type, sharding);
+      const size_t bytes = largest_part_bytes(mesh_, value.type, sharding);
       if (copies.empty() || bytes < large_bytes || !seen.insert(any_layer(value.name)).second) continue;
       const char* cure = is_weight ? (plan_.config.zero < 3 ? "--zero 3" : "a larger --zero-group, or --shard,")
                                    : (plan_.config.sp ? "--shard" : "--sp");
@@ -163,16 +153,12 @@ class Explainer {
       return row(collective->name(), axis_names(collective->axes),
                  sent_bytes(mesh_, type, collective->from, collective->move()));
     }
-    const auto bytes = static_cast<int64_t>(part_bytes(type, block.shardings[node.inputs[0]]));
+    const auto bytes = static_cast<int64_t>(largest_part_bytes(block, mesh_, node.inputs[0]));
     if (node.as<Send>() != nullptr) return row("send", {"pp"}, bytes);
     const auto* sum = node.as<StageSum>();
     if (sum == nullptr) return {};
     const int64_t members = std::ssize(sum->pipeline_ranks);
     return row(to_string(MoveKind::all_reduce), {"pp"}, 2 * bytes * (members - 1) / members);
-  }
-
-  size_t part_bytes(const TensorType& type, const Sharding& sharding) const {
-    return type.bytes_of(local_box(mesh_, sharding, type.shape, 0).shape);
   }
 
   std::vector<std::string> axis_names(const Axes& axes) const {
@@ -218,6 +204,7 @@ class Explainer {
 
   const TrainingPlan& plan_;
   const std::vector<Module>& modules_;
+  std::vector<Program> programs_;
   const Mesh& mesh_;
   ShardedForward forward_;
   const Graph& graph_;

@@ -75,10 +75,10 @@ class Fitter {
     const Pipeline& pipeline = trial.fitted.training.pipeline;
     trial.excess.resize(pipeline.modules.size());
     if (limit_.each_rank == MemoryLimit::none && limit_.job == MemoryLimit::none) return trial;
-    const std::vector<ProcessMemory> memories =
-        process_memories(pipeline, *config_.threads, source_, config_.joins_a_job(), config_.trace);
+    const std::vector<MemoryUse> memories =
+        process_memories(pipeline, first_programs(pipeline), ProcessOptions::of(config_, *config_.threads), source_);
     double job = 0;
-    for (const ProcessMemory& memory : memories) {
+    for (const MemoryUse& memory : memories) {
       trial.fullest_rank = std::max(trial.fullest_rank, memory.total());
       job += static_cast<double>(memory.total()) * pipeline.mesh_size();
     }

@@ -8,6 +8,7 @@
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/runtime/launcher.h"
 #include "weft/train/memory.h"
+#include "weft/train/planning.h"
 #include "weft/transfer/gather.h"
 #include "weft/transfer/group.h"
 #include "weft/transfer/measure.h"
@@ -19,7 +20,8 @@ namespace {
 /// Paths may differ from host to host, so it is what lies there that is compared.
 Json options_without_paths(TrainConfig config) {
   Json options = options_to_json(train_options(config));
-  for (const char* name : {"model", "adapter", "tokenizer", "data", "val_data", "chat_template", "token_cache", "out"})
+  for (const char* name :
+       {"model", "adapter", "tokenizer", "data", "val_data", "chat_template", "token_cache", "out", "machine"})
     options.erase(name);
   return options;
 }
@@ -28,6 +30,15 @@ Json options_without_paths(TrainConfig config) {
 [[noreturn]] void refuse_together(Communicator& peers, const std::string& reason) {
   peers.close();
   throw InputError(reason);
+}
+
+/// Hosts measure themselves differently, so one rank chooses for all.
+void agree_on_layout(TrainConfig& config, Communicator& peers) {
+  std::string layout;
+  on_all_ranks(peers, [&] {
+    if (peers.rank() == 0) layout = dump_json(choose_layout(config));
+  });
+  apply_layout(Json::parse(gather_texts(layout, peers)[0]), config);
 }
 
 /// A network file system may show a new file only after a while.
@@ -79,6 +90,8 @@ Communicator join_job(TrainConfig& config) {
   config.joined_free_bytes = std::ranges::min(gather_values(available_memory() / neighbours, peers)) * peers.size();
   const int threads = std::ranges::min(gather_values(default_cpu_threads(topology.core_sharers), peers));
   config.threads = config.threads.value_or(threads);
+  config.joined_neighbours = std::ranges::max(gather_values(neighbours, peers));
+  if (config.layout == "auto") agree_on_layout(config, peers);
   if (config.overlap == "on" && config.tp > 1 && peers.size() % config.tp == 0) {
     config.transfer.tp_byte_s = time_tp_byte(peers, static_cast<int>(config.tp));
   }

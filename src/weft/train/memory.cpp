@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <fstream>
 #include <limits>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
 
@@ -33,19 +34,6 @@ uint64_t cgroup_headroom(const fs::path& group, bool version_2) {
   const std::optional<uint64_t> limit = read_number(group / (version_2 ? "memory.max" : "memory.limit_in_bytes"));
   if (!limit) return std::numeric_limits<uint64_t>::max();
   return *limit - std::min(*limit, read_number(group / "memory.stat", version_2 ? "anon" : "total_rss").value_or(0));
-}
-
-/// The mailboxes that a rank sends or receives through. It holds the latter only if they come from another host.
-uint64_t used_mailbox_bytes(const Pipeline& pipeline, const Program& program) {
-  std::set<int> used;
-  for (const auto& [name, calls] : program.sequences) {
-    for (const Call& call : calls) {
-      for (const auto& [message, port] : call.ports) used.insert(port.mailbox);
-    }
-  }
-  uint64_t bytes = 0;
-  for (const int mailbox : used) bytes += pipeline.mailbox_bytes[mailbox];
-  return bytes;
 }
 
 /// The sizes are measured ones, rounded up.
@@ -90,25 +78,30 @@ uint64_t available_memory(const fs::path& root) {
 uint64_t resident_bytes() { return read_number("/proc/self/status", "VmRSS:").value_or(0) * 1024; }
 uint64_t peak_resident_bytes() { return read_number("/proc/self/status", "VmHWM:").value_or(0) * 1024; }
 
-std::vector<ProcessMemory> process_memories(const Pipeline& pipeline, int64_t threads, const ModelSource& source,
-                                            bool joined, bool traced) {
+std::vector<MemoryUse> process_memories(const Pipeline& pipeline, std::span<const Program> programs,
+                                        const ProcessOptions& options, const ModelSource& source) {
   // A rank that a launcher has started may hold an MPI library.
-  const uint64_t libraries = joined ? 14 << 20 : 0;
-  const std::unique_ptr<Device> device = make_cpu_device({static_cast<int>(threads)});
+  const uint64_t libraries = options.is_joined ? 14 << 20 : 0;
+  const std::unique_ptr<Device> device = make_cpu_device({static_cast<int>(options.threads)});
   // A larger job spans hosts, and its ranks have no rings to each other.
   constexpr int most_on_a_host = 256;
   const int ranks = std::min(most_on_a_host, pipeline.mesh_size() * static_cast<int>(pipeline.modules.size()));
-  std::vector<ProcessMemory> memories;
-  for (const Module& module : pipeline.modules) {
-    const Program program = compile_program(module, 0);
+  std::vector<MemoryUse> memories;
+  for (const Program& program : programs) {
+    MemoryUse& use = memories.emplace_back(arena_use(pipeline.modules[program.pipeline_rank], program));
     const uint64_t workspace = workspace_bytes(program, *device);
     const uint64_t shared = program.arena_bytes + workspace;
-    const uint64_t routes = transfer_footprint(ranks, shared) + (joined ? staging_footprint(shared) : 0);
-    memories.push_back(
-        {program.arena_bytes, workspace, routes + used_mailbox_bytes(pipeline, program),
-         libraries + (traced ? tracer_bytes(program) : 0) + program_bytes(pipeline, program, threads, source)});
+    const uint64_t routes = transfer_footprint(ranks, shared) + (options.is_joined ? staging_footprint(shared) : 0);
+    use.buffers += workspace + routes + used_mailbox_bytes(pipeline, program);
+    use.program = libraries + (options.is_traced ? tracer_bytes(program) : 0) +
+                  program_bytes(pipeline, program, options.threads, source);
   }
   return memories;
+}
+
+Json memory_json(const MemoryUse& use) {
+  return {{"weights", use.weights},         {"gradients", use.gradients}, {"optimizer", use.optimizer},
+          {"activations", use.activations}, {"buffers", use.buffers},     {"program", use.program}};
 }
 
 void release_free_memory() {
@@ -124,7 +117,8 @@ void refuse_size(const std::string& model, uint64_t needed, uint64_t available, 
 
 void check_fit(const InputConfig& config, const ModelSource& source, const Pipeline& pipeline, std::string_view cure) {
   const uint64_t needed =
-      process_memories(pipeline, config.threads.value_or(default_cpu_threads(1)), source)[0].total();
+      process_memories(pipeline, first_programs(pipeline), {config.threads.value_or(default_cpu_threads(1))}, source)[0]
+          .total();
   if (const uint64_t available = available_memory(); needed > available) {
     refuse_size(config.model_name(), needed, available, cure);
   }

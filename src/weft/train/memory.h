@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "weft/base/file.h"
-#include "weft/compile/module.h"
+#include "weft/plan/memory_use.h"
 #include "weft/train/model_source.h"
 
 namespace weft {
@@ -17,21 +17,23 @@ uint64_t available_memory(const fs::path& root = "/");
 uint64_t resident_bytes();
 uint64_t peak_resident_bytes();
 
-/// What one rank's process takes. It follows from the options alone, so that every process and every run plans alike.
-struct ProcessMemory {
-  uint64_t arena = 0;
-  uint64_t workspace = 0;
-  /// Shared with other ranks.
-  uint64_t transfers = 0;
-  /// Code, threads, graphs and the tokenizer: an estimate on the safe side.
-  uint64_t program = 0;
+struct ProcessOptions {
+  int64_t threads = 1;
+  bool is_joined = false;
+  bool is_traced = false;
 
-  uint64_t total() const { return arena + workspace + transfers + program; }
+  static ProcessOptions of(const TrainConfig& config, int64_t threads) {
+    return {threads, config.joins_a_job(), config.trace};
+  }
 };
 
-/// For each rank of the pipeline, that of the first in its mesh, which has a largest part of everything.
-std::vector<ProcessMemory> process_memories(const Pipeline& pipeline, int64_t threads, const ModelSource& source,
-                                            bool joined = false, bool traced = false);
+/// What the process of each of first_programs takes. It follows from the options alone, so that every process and every
+/// run plans alike. `program` is an estimate on the safe side.
+std::vector<MemoryUse> process_memories(const Pipeline& pipeline, std::span<const Program> programs,
+                                        const ProcessOptions& options, const ModelSource& source);
+
+/// By kind, without the total.
+Json memory_json(const MemoryUse& use);
 
 /// Gives the memory that has been freed back to the system, so that ranks do not inherit it.
 void release_free_memory();

@@ -97,7 +97,7 @@ bool Option::is_set() const {
 
 void Option::set(std::span<const std::string> words, const std::string& place) const {
   std::visit(Setter{*this, words, place}, target);
-  if (was_given != nullptr) *was_given = true;
+  if (given != nullptr) given->insert(name);
 }
 
 Json Option::value() const { return std::visit(Getter{}, target); }

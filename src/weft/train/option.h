@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <variant>
@@ -28,8 +29,8 @@ struct Option {
   std::vector<std::string> choices;
   bool required = false;
   bool positional = false;
-  /// For an option whose default may also be given.
-  bool* was_given = nullptr;
+  /// Gets the name when the option is set, be it to its default.
+  std::set<std::string>* given = nullptr;
 
   bool is_switch() const { return std::holds_alternative<bool*>(target); }
   bool is_list() const;

@@ -1,6 +1,7 @@
 #include "weft/train/plan.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "weft/base/error.h"
 #include "weft/base/text.h"
@@ -8,31 +9,10 @@
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/train/fit.h"
 #include "weft/train/memory.h"
+#include "weft/train/planning.h"
 
 namespace weft {
 namespace {
-
-ContextMode context_mode(const std::string& name) {
-  if (name == "ulysses") return ContextMode::ulysses;
-  return name == "gather" ? ContextMode::gather : ContextMode::ring;
-}
-
-LayoutOptions layout_options(const TrainConfig& config) {
-  return {.dp = static_cast<int>(*config.dp),
-          .tp = static_cast<int>(config.tp),
-          .cp = static_cast<int>(config.cp),
-          .cp_mode = context_mode(config.cp_mode),
-          .ep = static_cast<int>(config.ep),
-          .sequence_parallel = config.sp,
-          .zero = static_cast<int>(config.zero),
-          .zero_group = static_cast<int>(config.zero_group.value_or(0)),
-          .overrides = config.shard,
-          .pp = static_cast<int>(config.pp),
-          .pipeline = config.pipeline,
-          .vpp = config.vpp,
-          .max_activations = config.max_activations,
-          .cut = config.cut};
-}
 
 /// How many of its tokens a rank needs to bring each of its experts one row.
 int64_t tokens_per_expert_row(const Model& model, int64_t ep) {
@@ -47,20 +27,6 @@ Overlap overlap_of(const TrainConfig& config) {
 double link_byte_cost(const TrainConfig& config) {
   const std::optional<double>& seconds = config.transfer.tp_byte_s;
   return seconds ? *seconds * cost_of_core_second * static_cast<double>(*config.threads) : cost_of_network_byte;
-}
-
-TrainingSettings training_settings(const TrainConfig& config, const Model& model) {
-  return {.batch = config.batch,
-          .seq = *config.seq,
-          .micro_batch = config.micro_batch.value_or(default_micro_batch(ceil_div(config.batch, *config.dp),
-                                                                         ceil_div(*config.seq, config.cp), config.pp,
-                                                                         tokens_per_expert_row(model, config.ep))),
-          .seed = static_cast<uint64_t>(config.seed),
-          .adamw = {config.betas[0], config.betas[1], config.eps, config.weight_decay, config.clip},
-          .evaluates = config.validates(),
-          .overlap = overlap_of(config),
-          .link_byte_cost = link_byte_cost(config),
-          .embedding_rate = config.embedding_lr.has_value()};
 }
 
 Model with_dropout(const Model& model, double probability) {
@@ -90,7 +56,8 @@ void check_machine(const TrainingPlan& plan) {
   const uint64_t available = free_bytes(plan.config);
   if (plan.config.memory.empty() || memory_bytes(plan.config) <= available / *plan.config.ranks) return;
   uint64_t needed = 0;
-  for (const ProcessMemory& memory : process_memories(pipeline, *plan.config.threads, plan.source)) {
+  const ProcessOptions options = ProcessOptions::of(plan.config, *plan.config.threads);
+  for (const MemoryUse& memory : process_memories(pipeline, first_programs(pipeline), options, plan.source)) {
     needed += memory.total() * pipeline.mesh_size();
   }
   if (needed > available) refuse_size(plan.config.model_name(), needed, available, "lower --memory, or leave it out");
@@ -106,6 +73,38 @@ void verify(const Pipeline& pipeline) {
 
 }  // namespace
 
+LayoutOptions layout_options(const TrainConfig& config) {
+  return {
+      .dp = static_cast<int>(*config.dp),
+      .tp = static_cast<int>(config.tp),
+      .cp = static_cast<int>(config.cp),
+      .cp_mode = static_cast<ContextMode>(std::ranges::find(context_mode_names, config.cp_mode) - context_mode_names),
+      .ep = static_cast<int>(config.ep),
+      .sequence_parallel = config.sp,
+      .zero = static_cast<int>(config.zero),
+      .zero_group = static_cast<int>(config.zero_group.value_or(0)),
+      .overrides = config.shard,
+      .pp = static_cast<int>(config.pp),
+      .pipeline = config.pipeline,
+      .vpp = config.vpp,
+      .max_activations = config.max_activations,
+      .cut = config.cut};
+}
+
+TrainingSettings training_settings(const TrainConfig& config, const Model& model) {
+  return {.batch = config.batch,
+          .seq = *config.seq,
+          .micro_batch = config.micro_batch.value_or(default_micro_batch(ceil_div(config.batch, *config.dp),
+                                                                         ceil_div(*config.seq, config.cp), config.pp,
+                                                                         tokens_per_expert_row(model, config.ep))),
+          .seed = static_cast<uint64_t>(config.seed),
+          .adamw = {config.betas[0], config.betas[1], config.eps, config.weight_decay, config.clip},
+          .evaluates = config.validates(),
+          .overlap = overlap_of(config),
+          .link_byte_cost = link_byte_cost(config),
+          .embedding_rate = config.embedding_lr.has_value()};
+}
+
 int64_t default_micro_batch(int64_t rank_samples, int64_t seq, int64_t pp, int64_t tokens_per_row) {
   // Enough rows to pay for packing each weight, and few enough that activations stay small beside the weights.
   const int64_t tokens = 512 * tokens_per_row;
@@ -114,7 +113,7 @@ int64_t default_micro_batch(int64_t rank_samples, int64_t seq, int64_t pp, int64
   return ceil_div(rank_samples, ceil_div(rank_samples, std::max<int64_t>(1, most)));
 }
 
-TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
+ModelSource open_planned_model(TrainConfig& config, Purpose purpose) {
   resolve_options(config);
   ModelSource source = open_model(config, purpose == Purpose::run_here ? Weights::optional : Weights::unused);
   if (config.dropout) source.model = with_dropout(source.model, *config.dropout);
@@ -122,6 +121,12 @@ TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
   resolve_balance_weight(config, source.model);
   config.seq = source.resolve_seq(config.seq);
   if (config.cp > *config.seq) refuse("--cp {}: is more than the {} tokens of --seq; lower it", config.cp, *config.seq);
+  return source;
+}
+
+TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
+  if (config.layout == "auto") apply_layout(choose_layout(config), config);
+  ModelSource source = open_planned_model(config, purpose);
   if (!config.threads) config.threads = default_cpu_threads(static_cast<int>(*config.ranks));
 
   const Layout layout(layout_options(config), source.model.parameters());

@@ -1,10 +1,16 @@
 #pragma once
 
 #include "weft/compile/training.h"
+#include "weft/plan/machine.h"
 #include "weft/train/model_source.h"
 #include "weft/train/train_config.h"
 
 namespace weft {
+
+struct RunPrediction {
+  Machine machine;
+  double step_s = 0;
+};
 
 /// All that is decided before any rank starts.
 struct TrainingPlan {
@@ -14,10 +20,21 @@ struct TrainingPlan {
   Layout layout;
   TrainingSettings settings;
   CompiledTraining training;
+  /// Only `train` makes one, and only for rank 0.
+  RunPrediction prediction;
 };
 
 /// A plan to run here must fit this machine. One to look at needs no weights, and may be of any size.
 enum class Purpose : uint8_t { run_here, look_at };
+
+/// Resolves the options as far as they depend neither on the layout nor on the machine.
+ModelSource open_planned_model(TrainConfig& config, Purpose purpose);
+
+/// In the order of ContextMode.
+inline constexpr std::string_view context_mode_names[] = {"ring", "ulysses", "gather"};
+
+LayoutOptions layout_options(const TrainConfig& config);
+TrainingSettings training_settings(const TrainConfig& config, const Model& model);
 
 /// A plan to run here has also passed the verifier.
 TrainingPlan plan_training(TrainConfig config, Purpose purpose);

@@ -5,6 +5,7 @@
 #include "weft/base/error.h"
 #include "weft/base/text.h"
 #include "weft/train/memory.h"
+#include "weft/train/prediction.h"
 #include "weft/transfer/link_json.h"
 
 namespace weft {
@@ -49,6 +50,7 @@ void RunRecord::announce() const {
   if (const size_t layers = run_.plan.training.replays.size(); layers > 0) {
     progress.note(fmt::format("recomputing in {} layers to save memory; `weft explain` lists what", layers));
   }
+  progress.note(prediction_note(run_.plan));
 }
 
 void RunRecord::begin_step(int64_t step) {
@@ -76,9 +78,7 @@ void RunRecord::write(std::span<const SaveTimes> saves) {
   for (const SaveTimes& save : saves) {
     times.push_back({{"step", save.step}, {"write_s", save.write_s}, {"wait_s", save.wait_s}});
   }
-  // A first estimate from the matrix products alone, at the share of the peak that whole steps tend to reach.
-  constexpr double usual_mfu = 0.7;
-  write_run_json(run_.plan, run_.plan.training.step_flops / (usual_mfu * peak_flops_), ranks, links, times);
+  write_run_json(run_.plan, run_.plan.prediction.step_s, ranks, links, times);
 }
 
 }  // namespace weft

@@ -9,6 +9,7 @@
 #include "weft/train/export_run.h"
 #include "weft/train/joined_job.h"
 #include "weft/train/loop.h"
+#include "weft/train/prediction.h"
 #include "weft/train/resume.h"
 #include "weft/train/run_folder.h"
 
@@ -163,6 +164,9 @@ Json train(TrainConfig config, const MakeObserver& observer) {
   check_shared_folder(peers, config);
 
   TrainingPlan& plan = *planned;
+  on_all_ranks(peers, [&] {
+    if (leads) plan.prediction = predict_run(plan);
+  });
   TrainingData data;
   on_all_ranks(peers, [&] { data = open_training_data(plan, config.out); });
   const Json identity = run_identity(plan, data.fingerprint);

@@ -10,6 +10,7 @@
 #include "weft/base/text.h"
 #include "weft/compile/pipeline/schedule.h"
 #include "weft/models/presets.h"
+#include "weft/plan/machine_file.h"
 #include "weft/train/rates.h"
 
 namespace weft {
@@ -27,7 +28,9 @@ void resolve_ranks(TrainConfig& config) {
   const int64_t least_dp = config.ep / std::gcd(config.ep, config.cp);
   const int64_t ranks = config.ranks.value_or(config.dp.value_or(least_dp) * model_ranks);
   const int64_t dp = config.dp.value_or(std::max<int64_t>(1, ranks / model_ranks));
-  if (dp * model_ranks != ranks) {
+  // The planner deals out the ranks that are left over.
+  const bool has_spare = config.layout == "auto" && ranks % (config.dp.value_or(1) * model_ranks) == 0;
+  if (dp * model_ranks != ranks && !has_spare) {
     refuse(
         "--ranks {0}: is not --dp {1} times --tp {2} times --pp {3} times --cp {4}; try --ranks {5} --dp {1} --tp {2} "
         "--pp {3} --cp {4}",
@@ -107,12 +110,7 @@ Options train_options(TrainConfig& config) {
       {"eval-every", "N", &config.eval_every, "Validate every N steps and after the last. 0 for never."},
       {"eval-batches", "N", &config.eval_batches, "Validate on at most N batches.", 1},
 
-      {.name = "steps",
-       .placeholder = "N",
-       .target = &config.steps,
-       .help = "Optimizer steps.",
-       .least = 1,
-       .was_given = &config.has_steps},
+      {"steps", "N", &config.steps, "Optimizer steps.", 1},
       {"epochs", "X", &config.epochs, "In place of --steps: how often to go through the data.", 1e-6, 1e6},
       {"batch", "N", &config.batch, "Samples in a step, over all ranks.", 1, most_samples},
       {"batch-ramp", "STEPS BATCH...", &config.batch_ramp,
@@ -151,6 +149,11 @@ Options train_options(TrainConfig& config) {
       {"ranks", "N", &config.ranks,
        "Processes to start. Default: those of mpirun, srun or torchrun, else --dp times --tp times --pp times --cp.", 1,
        most_ranks},
+      choice("layout", config.layout, "auto has the planner choose the options below that are not given.",
+             {"given", "auto"}),
+      {"machine", "NAME|FILE", &config.machine,
+       fmt::format("The profile to predict with: local, a file, or for `weft plan` one of {}.",
+                   fmt::join(shipped_machine_names(), ", "))},
       {"dp", "N", &config.dp, "Data-parallel ranks. Default: those that --tp, --pp and --cp leave.", 1, most_ranks},
       {"tp", "N", &config.tp, "Tensor-parallel ranks, which split heads, MLP and vocabulary.", 1, most_ranks},
       {"sp", "", &config.sp, "Split the sequence over the tensor ranks, outside attention and the MLP."},
@@ -199,6 +202,7 @@ Options train_options(TrainConfig& config) {
   options.insert(options.end(), more.begin(), more.end());
   const Options transfers = config.transfer.rows();
   options.insert(std::ranges::find(options, "out", &Option::name), transfers.begin(), transfers.end());
+  for (Option& option : options) option.given = &config.given;
   return options;
 }
 

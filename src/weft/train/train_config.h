@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -32,6 +33,9 @@ Options input_options(InputConfig& config, const std::vector<std::string>& names
 
 /// The table in train_options says what each field means.
 struct TrainConfig : InputConfig {
+  /// No option. The names of those that were set.
+  std::set<std::string> given;
+
   std::vector<double> weights;
   std::vector<std::string> val_data;
   double val_fraction = 0.01;
@@ -39,8 +43,6 @@ struct TrainConfig : InputConfig {
   int64_t eval_batches = 50;
 
   int64_t steps = 1000;
-  /// No option. Whether --steps was given.
-  bool has_steps = false;
   std::optional<double> epochs;
   int64_t batch = 8;
   std::vector<int64_t> batch_ramp;
@@ -86,6 +88,10 @@ struct TrainConfig : InputConfig {
   TransferConfig transfer;
   /// No option. In a job that a launcher has started, it stands in for this machine's free memory.
   std::optional<uint64_t> joined_free_bytes;
+  /// No option. In such a job, the most ranks that share a host.
+  std::optional<int64_t> joined_neighbours;
+  std::string layout = "given";
+  std::string machine = "local";
   std::string recompute = "auto";
   std::string memory;
   std::string overlap = "on";

@@ -129,7 +129,7 @@ int64_t resolve_epochs(TrainConfig& config, int64_t epoch) {
   const int64_t samples = std::max<int64_t>(1, std::llround(*config.epochs * static_cast<double>(epoch)));
   const int64_t steps = ceil_div(samples, config.batch);
   if (steps > INT32_MAX) refuse("--epochs {}: makes {} steps; lower it, or raise --batch", *config.epochs, steps);
-  if (config.has_steps && config.steps != steps) {
+  if (config.given.contains("steps") && config.steps != steps) {
     refuse("--epochs {}: makes {} steps, but --steps is {}; drop one", *config.epochs, steps, config.steps);
   }
   config.steps = steps;

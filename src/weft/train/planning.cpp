@@ -1,0 +1,162 @@
+#include "weft/train/planning.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "weft/base/error.h"
+#include "weft/base/text.h"
+#include "weft/device/cpu/cpu_device.h"
+#include "weft/plan/machine_file.h"
+#include "weft/plan/search.h"
+#include "weft/train/command_line.h"
+#include "weft/train/local_machine.h"
+#include "weft/train/memory.h"
+#include "weft/train/plan.h"
+
+namespace weft {
+namespace {
+
+/// Nothing measures the link between hosts, so a job that spans some is taken to have plain 10 Gbit/s Ethernet.
+const MachineLink assumed_network{.latency_s = 50e-6, .bandwidth = 1.1e9, .interference = 0.3};
+
+Machine this_machine(const TrainConfig& config, bool may_be_rough) {
+  const int ranks = static_cast<int>(*config.ranks);
+  const int neighbours = static_cast<int>(config.joined_neighbours.value_or(ranks));
+  const int threads = static_cast<int>(config.threads.value_or(default_cpu_threads(neighbours)));
+  // Measuring in earnest starts ranks of its own, which one of a launcher's must not do.
+  Machine machine = local_machine(neighbours, threads, may_be_rough || config.joins_a_job(),
+                                  config.transfer.options().route.value_or(Route::shm));
+  machine.ranks_per_host = neighbours;
+  machine.threads = threads;
+  machine.memory_bytes = static_cast<double>(config.joined_free_bytes.value_or(available_memory())) / ranks;
+  if (neighbours < ranks && !machine.between_hosts) {
+    machine.between_hosts = assumed_network;
+    machine.between_hosts->bandwidth /= neighbours;
+    machine.measured = false;
+  }
+  return machine;
+}
+
+Machine read_machine_option(const std::string& name) {
+  if (const std::optional<std::string_view> text = shipped_machine_text(name)) return parse_machine(*text, name);
+  if (std::error_code error; fs::exists(name, error)) return parse_machine(read_text(name), name);
+  std::vector<std::string> names = shipped_machine_names();
+  names.insert(names.begin(), "local");
+  const std::string nearest = nearest_word(name, names);
+  refuse(
+      "--machine {}: is neither a profile nor a file; {}", name,
+      nearest.empty() ? fmt::format("the profiles are {}", fmt::join(names, ", ")) : "did you mean " + nearest + "?");
+}
+
+OpenChoices open_choices(const TrainConfig& config) {
+  const auto is_open = [&](const char* name) { return !config.given.contains(name); };
+  return {.dp = is_open("dp"),
+          .tp = is_open("tp"),
+          .pp = is_open("pp"),
+          .cp = is_open("cp"),
+          .ep = is_open("ep"),
+          // No flag turns it off, so --tp without --sp means just that.
+          .sequence_parallel = is_open("sp") && is_open("tp"),
+          .cp_mode = is_open("cp-mode"),
+          .zero = is_open("zero"),
+          .pipeline = is_open("pipeline"),
+          .vpp = is_open("vpp"),
+          .micro_batch = is_open("micro-batch"),
+          .recompute = config.recompute == "auto"};
+}
+
+}  // namespace
+
+Machine open_machine(const TrainConfig& config, bool may_be_rough) {
+  if (lower_case(config.machine) == "local") return this_machine(config, may_be_rough);
+  Machine machine = read_machine_option(config.machine);
+  if (config.ranks > machine.ranks_per_host && !machine.between_hosts) {
+    refuse("--machine {}: has hosts of {} ranks and no [links.between_hosts], but --ranks is {}; add that section",
+           config.machine, machine.ranks_per_host, *config.ranks);
+  }
+  if (config.given.contains("threads") && (machine.is_gpu() || config.threads != machine.threads)) {
+    refuse("--threads {}: --machine {} is a profile of {}; drop the option", *config.threads, config.machine,
+           machine.is_gpu() ? "GPUs" : fmt::format("ranks with {} threads", machine.threads));
+  }
+  return machine;
+}
+
+PlanRequest plan_request(const TrainConfig& config, const ModelSource& source, Machine machine) {
+  if (config.memory.empty() && machine.memory_bytes == 0) {
+    refuse("--machine {}: has no memory_bytes; add it, or give --memory", config.machine);
+  }
+  const auto mode = std::ranges::find(recompute_modes, config.recompute, &RecomputeMode::name);
+  PlanRequest request{
+      .model = source.model,
+      .ranks = *config.ranks,
+      .settings = training_settings(config, source.model),
+      .given = {layout_options(config), config.micro_batch.value_or(1),
+                static_cast<size_t>(mode == std::end(recompute_modes) ? 0 : mode - recompute_modes)},
+      .open = open_choices(config),
+      .memory_limit = config.memory.empty() ? static_cast<uint64_t>(machine.memory_bytes) : memory_bytes(config)};
+  TrainingSettings& settings = request.settings;
+  if (machine.is_gpu()) {
+    settings.precision = Precision::mixed;
+    settings.evaluates = false;
+    // Chunks pay on a network that is slow beside the kernels, not on a GPU's own links.
+    settings.overlap = std::min(settings.overlap, Overlap::reordered);
+    request.memory_model = device_memory_model(machine);
+  } else {
+    if (settings.overlap != Overlap::off && request.ranks > machine.ranks_per_host) settings.overlap = Overlap::chunked;
+    request.memory_model = [options = ProcessOptions::of(config, machine.threads), &source](
+                               const Pipeline& pipeline, std::span<const Program> programs) {
+      return process_memories(pipeline, programs, options, source);
+    };
+  }
+  request.machine = std::move(machine);
+  return request;
+}
+
+Json layout_json(const Candidate& candidate) {
+  const LayoutOptions& layout = candidate.layout;
+  return {{"dp", layout.dp},
+          {"tp", layout.tp},
+          {"sp", layout.sequence_parallel},
+          {"pp", layout.pp},
+          {"cp", layout.cp},
+          {"cp_mode", context_mode_names[static_cast<size_t>(layout.cp_mode)]},
+          {"ep", layout.ep},
+          {"zero", layout.zero},
+          {"pipeline", layout.pipeline},
+          {"vpp", layout.vpp ? Json(*layout.vpp) : Json()},
+          {"micro_batch", candidate.micro_batch},
+          {"recompute", recompute_modes[candidate.recompute].name}};
+}
+
+void apply_layout(const Json& layout, TrainConfig& config) {
+  const Options options = train_options(config);
+  for (const auto& item : layout.items()) {
+    if (item.value().is_null()) continue;
+    std::string name = item.key();
+    std::ranges::replace(name, '_', '-');
+    const std::string word = item.value().is_string() ? item.value().get<std::string>() : item.value().dump();
+    std::ranges::find(options, name, &Option::name)->set({&word, 1}, "--" + name);
+  }
+  config.layout = "given";
+}
+
+Json choose_layout(TrainConfig config) {
+  const ModelSource source = open_planned_model(config, Purpose::look_at);
+  Machine machine = open_machine(config, false);
+  check_is_cpu(machine, config);
+  const Prediction best = search_layouts(plan_request(config, source, std::move(machine)), 3).front();
+  Json layout = layout_json(best.candidate);
+  // Fitting the run may find that only some layers need to recompute.
+  layout.erase("recompute");
+  fmt::print(stderr, "layout: {}\n", layout_words(layout));
+  return layout;
+}
+
+void check_is_cpu(const Machine& machine, const TrainConfig& config) {
+  if (!machine.is_gpu()) return;
+  refuse("--machine {}: is a profile of GPUs, and this version runs on CPUs; `weft plan` takes it", config.machine);
+}
+
+}  // namespace weft

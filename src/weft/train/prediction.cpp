@@ -1,0 +1,47 @@
+#include "weft/train/prediction.h"
+
+#include <fstream>
+
+#include "weft/base/error.h"
+#include "weft/runtime/trace.h"
+#include "weft/train/planning.h"
+
+namespace weft {
+
+RunPrediction predict_run(const TrainingPlan& plan) {
+  const Machine machine = open_machine(plan.config, true);
+  check_is_cpu(machine, plan.config);
+  const std::vector<Program> programs = first_programs(plan.training.pipeline);
+  if (plan.config.trace) write_simulated_trace(programs, machine, fs::path(plan.config.out) / "trace-predicted.json");
+  return {machine, simulate_step(step_workload(programs, machine.ranks_per_host), machine).step_s};
+}
+
+std::string short_duration(double seconds) {
+  if (seconds >= 86400) return fmt::format("{:.1f} days", seconds / 86400);
+  if (seconds >= 3600) return fmt::format("{:.1f} hours", seconds / 3600);
+  return seconds >= 100 ? fmt::format("{:.1f} minutes", seconds / 60) : fmt::format("{:.3g} s", seconds);
+}
+
+std::string prediction_note(const TrainingPlan& plan) {
+  const auto& [machine, step_s] = plan.prediction;
+  return fmt::format("predicted: {} a step, {:.0f} tokens/s, {} for {} steps{}", short_duration(step_s),
+                     static_cast<double>(plan.config.batch * *plan.config.seq) / step_s,
+                     short_duration(step_s * static_cast<double>(plan.config.steps)), plan.config.steps,
+                     machine.measured ? "" : " (rough: not all of this machine was measured; see `weft bench`)");
+}
+
+void write_simulated_trace(std::span<const Program> programs, const Machine& machine, const fs::path& path) {
+  std::ofstream file(path, std::ios::binary);
+  if (!file) refuse("{}: cannot write the trace: {}; name another file", path.string(), system_reason());
+  const SimulatedStep step = simulate_step(step_workload(programs, machine.ranks_per_host), machine, true);
+  file << trace_head(true);
+  for (size_t rank = 0; rank < programs.size(); ++rank) {
+    std::vector<InstructionTime> times;
+    for (const SimulatedSpan& span : step.spans[rank]) times.push_back({span.begin_s, span.end_s, span.done_s});
+    const StepTimes whole{0, 0, step.step_s, times};
+    write_rank_trace(programs[rank], {&whole, 1}, [&](std::string_view text) { file << text; });
+  }
+  if (!(file << trace_tail << std::flush)) fail("{}: cannot write the trace: {}", path.string(), system_reason());
+}
+
+}  // namespace weft

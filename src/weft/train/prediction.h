@@ -1,0 +1,21 @@
+// What the simulator expects of a run that is about to start.
+#pragma once
+
+#include "weft/train/plan.h"
+
+namespace weft {
+
+/// It may measure this machine for a moment, so it comes before the ranks start. Under --trace it also writes the
+/// predicted trace into --out.
+RunPrediction predict_run(const TrainingPlan& plan);
+
+/// For people: "0.25 s", or "3.1 days".
+std::string short_duration(double seconds);
+
+/// The line before step 1.
+std::string prediction_note(const TrainingPlan& plan);
+
+/// One simulated step of the first rank of each mesh, in the format of a measured trace.
+void write_simulated_trace(std::span<const Program> programs, const Machine& machine, const fs::path& path);
+
+}  // namespace weft
