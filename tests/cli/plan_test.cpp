@@ -86,7 +86,7 @@ TEST_F(Plan, SaysByHowMuchNothingFitsAndHowManyRanksWouldDo) {
 }
 
 TEST_F(Plan, ItsTraceEndsWithItsStep) {
-  const double step_s = weft("plan " + job + " --pp 2 --trace trace.json")["candidates"][0]["step_s"];
+  const double step_s = weft("plan " + job + " --pp 2 --trace-file trace.json")["candidates"][0]["step_s"];
   const Json trace = read_json(here / "trace.json");
   double end = 0;
   for (const Json& event : trace["traceEvents"]) end = std::max(end, event.value("ts", 0.0) + event.value("dur", 0.0));
@@ -104,7 +104,7 @@ TEST_F(Plan, RefusesWhatItCannotPlan) {
   expect_refusal(plan + "h100 --precision fp32", "implies bf16");
   expect_refusal(plan + "h100 --threads 2", "is a profile of GPUs");
   expect_refusal(plan + "h100 --tokens 1e9 --steps 5", "give only one");
-  expect_refusal(plan + "h100 --trace absent/trace.json", "cannot write the trace");
+  expect_refusal(plan + "h100 --trace-file absent/trace.json", "cannot write the trace");
   expect_refusal("train --model tiny --data text.txt --machine h100", "this version runs on CPUs");
   expect_refusal("train --model tiny --data text.txt --precision bf16", "--precision");
 }

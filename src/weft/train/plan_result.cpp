@@ -100,7 +100,8 @@ Options plan_options(PlanConfig& config) {
   row("precision").choices = {"fp32", "bf16"};
   row("device").choices = {"cpu", "cuda"};
   row("precision").help = row("device").help = "Only checked: the machine implies it.";
-  row("trace") = {"trace", "FILE", &config.trace_file, "Write a Perfetto trace of the best layout's simulated step."};
+  options.push_back(
+      {"trace-file", "FILE", &config.trace_file, "Write a Perfetto trace of the best layout's simulated step."});
   row("layout").choices = {"auto"};
   options.push_back(
       {"tokens", "X", &config.tokens, "In place of --steps: how many tokens to train on, such as 15e12.", 1, 1e18});

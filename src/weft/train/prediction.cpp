@@ -12,8 +12,12 @@ RunPrediction predict_run(const TrainingPlan& plan) {
   const Machine machine = open_machine(plan.config, true);
   check_is_cpu(machine, plan.config);
   const std::vector<Program> programs = first_programs(plan.training.pipeline);
-  if (plan.config.trace) write_simulated_trace(programs, machine, fs::path(plan.config.out) / "trace-predicted.json");
   return {machine, simulate_step(step_workload(programs, machine.ranks_per_host), machine).step_s};
+}
+
+void write_predicted_trace(const TrainingPlan& plan) {
+  write_simulated_trace(first_programs(plan.training.pipeline), plan.prediction.machine,
+                        fs::path(plan.config.out) / "trace-predicted.json");
 }
 
 std::string short_duration(double seconds) {

@@ -5,9 +5,10 @@
 
 namespace weft {
 
-/// It may measure this machine for a moment, so it comes before the ranks start. Under --trace it also writes the
-/// predicted trace into --out.
+/// It may measure this machine for a moment, so it comes before the ranks start.
 RunPrediction predict_run(const TrainingPlan& plan);
+/// Beside the measured one, in --out.
+void write_predicted_trace(const TrainingPlan& plan);
 
 /// For people: "0.25 s", or "3.1 days".
 std::string short_duration(double seconds);

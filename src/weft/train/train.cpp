@@ -56,6 +56,9 @@ class Attempts {
   int64_t run() {
     find_start(config_.resume);
     if (done() >= last_step()) return done();
+    on_all_ranks(peers_, [&] {
+      if (config_.trace && peers_.rank() == 0) write_predicted_trace(plan_);
+    });
     // Until here there was nothing to lose, so a signal just ended the process.
     const StopSignals signals;
     for (int64_t restarts = 0; done() < last_step(); find_start(true)) {
