@@ -90,7 +90,7 @@ bool needs_slot(Work work, Slot slot, Pauses pauses) {
 
 /// Gives each visit its slots, from `start` on. Returns their end.
 size_t place_slots(std::vector<ProgramCall>& calls, const std::map<std::string, BlockMemory>& blocks,
-                   const std::map<std::string, Pauses>& pauses, size_t start, Packing packing) {
+                   const std::map<std::string, Pauses>& pauses, size_t start, ArenaEffort effort) {
   // A visit's slots follow each other in `slots`.
   std::map<Visit, size_t> first_slot_of;
   std::vector<Lifetime> slots;
@@ -107,7 +107,7 @@ size_t place_slots(std::vector<ProgramCall>& calls, const std::map<std::string, 
   // Up to a fiftieth of the arena is not worth a long search.
   const size_t live = most_live_in(calls, blocks);
   const size_t wanted =
-      packing == Packing::quick ? SIZE_MAX : std::max(most_live_at_once(slots), live + (start + live) / 50);
+      effort == ArenaEffort::quick ? SIZE_MAX : std::max(most_live_at_once(slots), live + (start + live) / 50);
   const Placement placement = tighten(slots, place_lifetimes(slots), wanted);
   for (ProgramCall& call : calls) {
     const size_t first = first_slot_of.at({call.block, call.micro_batch});
@@ -138,7 +138,7 @@ std::vector<int> Program::group_of(const Instruction& instruction) const {
   return group;
 }
 
-Program compile_program(const Module& module, int rank, Packing packing) {
+Program compile_program(const Module& module, int rank, ArenaEffort effort) {
   Program program{.mesh = module.mesh(), .rank = rank, .pipeline_rank = module.pipeline_rank()};
   size_t buffer_bytes = 0;
   for (const auto& [name, buffer] : module.buffers()) {
@@ -164,17 +164,17 @@ Program compile_program(const Module& module, int rank, Packing packing) {
   for (const auto& [name, calls] : module.sequences()) {
     std::vector<ProgramCall>& placed = program.sequences[name];
     for (const Call& call : calls) placed.push_back(select_instructions(call, program.blocks.at(call.block)));
-    program.arena_bytes = std::max(program.arena_bytes, place_slots(placed, blocks, pauses, buffer_bytes, packing));
+    program.arena_bytes = std::max(program.arena_bytes, place_slots(placed, blocks, pauses, buffer_bytes, effort));
     program.live_bytes = std::max(program.live_bytes, buffer_bytes + most_live_in(placed, blocks));
     if (module.overlap() != Overlap::off) placed = start_reductions_early(take_turns(placed, program), program);
   }
   return program;
 }
 
-std::vector<Program> first_programs(const Pipeline& pipeline, size_t threads, Packing packing) {
+std::vector<Program> first_programs(const Pipeline& pipeline, size_t threads, ArenaEffort effort) {
   std::vector<Program> programs(pipeline.modules.size());
   side_by_side(programs.size(), threads,
-               [&](size_t rank) { programs[rank] = compile_program(pipeline.modules[rank], 0, packing); });
+               [&](size_t rank) { programs[rank] = compile_program(pipeline.modules[rank], 0, effort); });
   return programs;
 }
 

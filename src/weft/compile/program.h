@@ -91,11 +91,12 @@ struct Program {
 };
 
 /// `quick` leaves out the long search for the last few percent of the arena, and so may need that much more.
-enum class Packing : uint8_t { tight, quick };
+enum class ArenaEffort : uint8_t { tight, quick };
 
 /// Pure: it needs no weights and no device. `rank` is the place in the mesh.
-Program compile_program(const Module& module, int rank, Packing packing = Packing::tight);
+Program compile_program(const Module& module, int rank, ArenaEffort effort = ArenaEffort::tight);
 /// For each rank of the pipeline, that of the first in its mesh, which has a largest part of everything.
-std::vector<Program> first_programs(const Pipeline& pipeline, size_t threads = 1, Packing packing = Packing::tight);
+std::vector<Program> first_programs(const Pipeline& pipeline, size_t threads = 1,
+                                    ArenaEffort effort = ArenaEffort::tight);
 
 }  // namespace weft

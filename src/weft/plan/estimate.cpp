@@ -161,7 +161,7 @@ double Estimator::hidden_bytes(const Candidate& candidate) const {
 }
 
 /// For a group whose ranks lie `stride` apart.
-TransferTime Estimator::time_over(TransferPattern pattern, double bytes, int64_t members, int64_t stride) const {
+LinkTime Estimator::time_over(TransferPattern pattern, double bytes, int64_t members, int64_t stride) const {
   const int64_t hosts = std::min(members, (members - 1) * stride / request_.machine.ranks_per_host + 1);
   return transfer_time({pattern, bytes, {members, hosts}}, request_.machine);
 }
@@ -234,7 +234,7 @@ Estimate Estimator::estimate(const Candidate& candidate) {
   double step_s = count * pass + shape.idle * mean_pass + update;
   if (layout.pp > 1) {
     const int64_t stride = request_.ranks > request_.machine.ranks_per_host ? request_.machine.ranks_per_host : 1;
-    const TransferTime hop = time_over(TransferPattern::direct, hidden_bytes(candidate) / layout.tp, 2, stride);
+    const LinkTime hop = time_over(TransferPattern::direct, hidden_bytes(candidate) / layout.tp, 2, stride);
     const double sends = 2 * count * static_cast<double>(shape.rank_of_stage.size()) / layout.pp;
     step_s += 2 * (layout.pp - 1) * (hop.busy_s + hop.latency_s) + sends * hop.stolen_s;
   }

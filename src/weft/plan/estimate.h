@@ -61,7 +61,7 @@ class Estimator {
   std::vector<double> layers_of_ranks(const LayoutOptions& layout, const ScheduleShape& shape, PerLayer pass) const;
   double micro_batches(const Candidate& candidate) const;
   double hidden_bytes(const Candidate& candidate) const;
-  TransferTime time_over(TransferPattern pattern, double bytes, int64_t members, int64_t stride) const;
+  LinkTime time_over(TransferPattern pattern, double bytes, int64_t members, int64_t stride) const;
 
   const PlanRequest& request_;
   int64_t layers_ = 0, embed_ = 1;

@@ -47,7 +47,7 @@ struct SimulatedJob {
   const Workload& workload;
   LaunchTimes launch;
   std::vector<KernelSeconds> kernels;
-  std::vector<TransferTime> transfers;
+  std::vector<LinkTime> transfers;
   std::vector<Encounter> encounters;
 };
 
@@ -152,7 +152,7 @@ class SimulatedRank {
 
   /// Returns when it arrives. It queues behind its own group's transfers, and shares the link evenly with others'.
   double start_transfer(int32_t transfer, int32_t group) {
-    const TransferTime& time = job_.transfers[transfer];
+    const LinkTime& time = job_.transfers[transfer];
     double& link_free = link_free_[job_.workload.transfers[transfer].group.hosts > 1 ? 1 : 0];
     const double begin = std::max(clock_, group_free_[group]);
     group_free_[group] = begin + time.busy_s + std::clamp(link_free - begin, 0.0, time.busy_s);

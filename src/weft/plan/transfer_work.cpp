@@ -63,7 +63,7 @@ TransferWork transfer_work(const Instruction& instruction, GroupSpread group, in
   }
 }
 
-TransferTime transfer_time(const TransferWork& work, const Machine& machine) {
+LinkTime transfer_time(const TransferWork& work, const Machine& machine) {
   if (work.group.members == 1) return {};
   double busy = work.bytes / usable_bandwidth(machine.inside_host, work);
   const MachineLink* link = &machine.inside_host;

@@ -35,7 +35,7 @@ struct TransferWork {
 /// For a Collective, a StageSum or a Send. `experts_per_token` says how full the slots of routed tokens are.
 TransferWork transfer_work(const Instruction& instruction, GroupSpread group, int64_t experts_per_token);
 
-struct TransferTime {
+struct LinkTime {
   /// How long it holds the link, if it has that to itself.
   double busy_s = 0;
   /// From then until it has arrived. Transfers that follow each other share this time.
@@ -44,6 +44,6 @@ struct TransferTime {
   double stolen_s = 0;
 };
 
-TransferTime transfer_time(const TransferWork& work, const Machine& machine);
+LinkTime transfer_time(const TransferWork& work, const Machine& machine);
 
 }  // namespace weft
