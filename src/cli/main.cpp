@@ -15,7 +15,8 @@ bool asks_for_help(const std::string& word) { return word == "--help" || word ==
 void dispatch(std::vector<std::string> words) {
   const std::vector<Command> commands = {train_command(),    eval_command(),  generate_command(), prepare_command(),
                                          export_command(),   check_command(), explain_command(),  shard_command(),
-                                         schedule_command(), plan_command(), bench_command(), report_command(),   megatron_command()};
+                                         schedule_command(), plan_command(),  bench_command(),    report_command(),
+                                         megatron_command()};
   if (words.empty()) refuse("no command was given.\n\n{}", program_help(commands));
   const std::string name = words.front();
   words.erase(words.begin());
