@@ -1,7 +1,7 @@
 """Weft trains language models. docs/python.md is the guide to this package."""
 
 from weft._comm import Comm, Request
-from weft._commands import evaluate, generate, shard, train
+from weft._commands import evaluate, generate, plan, shard, train
 from weft._errors import Error, InputError, PeerError
 from weft._model import Model, Tensor
 from weft._options import __version__
@@ -17,6 +17,7 @@ __all__ = [
     "__version__",
     "evaluate",
     "generate",
+    "plan",
     "shard",
     "train",
 ]

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from weft import _program
 from weft._json import plain
 from weft._model import Model
-from weft._options import EvalOptions, GenerateOptions, ShardOptions, Text, TrainOptions
+from weft._options import EvalOptions, GenerateOptions, PlanOptions, ShardOptions, Text, TrainOptions
 from weft._program import Callback
 
 
@@ -52,6 +52,11 @@ def evaluate(**options: Unpack[EvalOptions]) -> dict[str, Any]:
 def generate(**options: Unpack[GenerateOptions]) -> dict[str, Any]:
     """Continues a prompt. The result has the new `text` and its `tokens`."""
     return _run("generate", options)
+
+
+def plan(run_file: Text | None = None, **options: Unpack[PlanOptions]) -> dict[str, Any]:
+    """Predicts time and memory. The result's `candidates` are layouts, best first."""
+    return _run("plan", options, run_file)
 
 
 def shard(program: Text, **options: Unpack[ShardOptions]) -> dict[str, Any]:

@@ -14,13 +14,23 @@ Text = str | PathLike[str]
 
 class TrainOptions(TypedDict, total=False):
     model: Text | Model
-    r"""A Hugging Face folder or hub name, for its weights; or, for random weights, a config.json or a preset: tiny, gpt2-124m, smollm2-135m, llama3-8b, llama3-70b, llama3-405b, mixtral-8x7b, qwen3-30b-a3b. Required. """
+    r"""A Hugging Face folder or hub name, for its weights; or, for random weights, a config.json (or its text) or a preset: tiny, gpt2-124m, smollm2-135m, llama3-8b, llama3-70b, llama3-405b, mixtral-8x7b, qwen3-30b-a3b. Required. """
+    adapter: Text
+    r"""A PEFT folder with a LoRA adapter for --model. Training goes on with it alone. """
     tokenizer: Text
-    r"""A tokenizer.json, a folder, a hub name or `bytes`. Default: the model's, else `bytes`. """
+    r"""A tokenizer.json, a folder, a hub name, `VOCAB,MERGES` of GPT-2's kind, or `bytes`. Default: the model's, else `bytes`. """
     data: Text | Sequence[Text]
-    r"""Text, JSONL, gzip or zstd of these, folders, or Megatron prefixes. Required. """
+    r"""Text, JSONL of text or of chat, gzip or zstd of these, folders, or Megatron prefixes. Required. """
     field: Text
-    r"""Where a JSONL record has its text. Default: text. """
+    r"""Where a JSONL record has its text, or its list of messages. Default: text. """
+    prompt_field: Text
+    r"""For chat data in two fields: the one with the user's prompt. """
+    response_field: Text
+    r"""The one with the answer, which alone is trained on. """
+    chat_template: Text
+    r"""A Jinja chat template, in place of the tokenizer's own. """
+    token_cache: Text
+    r"""Where tokenized data is kept for later runs. Default: weft/tokens in $XDG_CACHE_HOME or ~/.cache. """
     doc_mask: bool
     r"""Keep attention inside each document, and restart positions with it. """
     seq: int | None
@@ -43,6 +53,8 @@ class TrainOptions(TypedDict, total=False):
     r"""In place of --steps: how often to go through the data. """
     batch: int
     r"""Samples in a step, over all ranks. Default: 8. """
+    batch_ramp: int | Sequence[int]
+    r"""Start with so many steps of each smaller batch. The learning rate's lengths then count whole batches. """
     micro_batch: int | None
     r"""Samples that a rank takes at once. Default: chosen to fit. """
     seed: int
@@ -55,8 +67,16 @@ class TrainOptions(TypedDict, total=False):
     r"""The learning rate of the last step. Default: a tenth of --lr. """
     warmup: int | None
     r"""Steps in which the learning rate rises. Default: a twentieth of --steps. """
-    schedule: Literal["constant", "linear", "cosine", "wsd"]
-    r"""How the learning rate falls. wsd holds it, then falls in the last fifth. One of: constant, linear, cosine, wsd. Default: cosine. """
+    schedule: Literal["constant", "linear", "cosine", "wsd", "inverse-sqrt"]
+    r"""How the learning rate falls. wsd holds it, then falls in the last fifth. One of: constant, linear, cosine, wsd, inverse-sqrt. Default: cosine. """
+    decay_steps: int | None
+    r"""The step from which the rate is --min-lr. Default: the last. """
+    wsd_steps: int | None
+    r"""Steps in which wsd falls, in place of a fifth. """
+    embedding_lr: float | None
+    r"""A peak rate of their own for the embeddings and the head. """
+    embedding_min_lr: float | None
+    r"""Their --min-lr. Default: a tenth of --embedding-lr. """
     betas: float | Sequence[float]
     r"""AdamW's decay rates. Default: 0.9 0.95. """
     eps: float
@@ -69,12 +89,22 @@ class TrainOptions(TypedDict, total=False):
     r"""Replaces each dropout probability of config.json. """
     aux_loss: float | None
     r"""The weight of the experts' balance loss. Default: as config.json says if it has output_router_logits, else 0. """
+    lora: int | None
+    r"""Freeze the model, and train adapters of this rank. """
+    lora_alpha: float | None
+    r"""Adapters are scaled by X / RANK. Default: twice the rank. """
+    lora_targets: Text | Sequence[Text]
+    r"""The projections to adapt, such as q_proj. Default: all in attention and, without experts, in the MLP. """
     precision: Literal["fp32"]
     r"""The type of activations. One of: fp32. Default: fp32. """
     device: Literal["cpu"]
     r"""Where kernels run. One of: cpu. Default: cpu. """
     ranks: int | None
     r"""Processes to start. Default: those of mpirun, srun or torchrun, else --dp times --tp times --pp times --cp. """
+    layout: Literal["given", "auto"]
+    r"""auto has the planner choose the options below that are not given. One of: given, auto. Default: given. """
+    machine: Text
+    r"""The profile to predict with: local, a file, or for `weft plan` one of a100, h100-efa, h100. Default: local. """
     dp: int | None
     r"""Data-parallel ranks. Default: those that --tp, --pp and --cp leave. """
     tp: int
@@ -125,6 +155,8 @@ class TrainOptions(TypedDict, total=False):
     r"""Write no checkpoint and no model. """
     stop_after: int | None
     r"""Save and exit after step N. """
+    stop_after_minutes: float | None
+    r"""Save and exit after the step in which this time is up. """
     resume: bool
     r"""Go on from the last checkpoint in --out, or start if there is none. """
     allow_change: Text | Sequence[Text]
@@ -143,13 +175,23 @@ class TrainOptions(TypedDict, total=False):
 
 class EvalOptions(TypedDict, total=False):
     model: Text | Model
-    r"""A Hugging Face folder or hub name, for its weights; or, for random weights, a config.json or a preset: tiny, gpt2-124m, smollm2-135m, llama3-8b, llama3-70b, llama3-405b, mixtral-8x7b, qwen3-30b-a3b. Required. """
+    r"""A Hugging Face folder or hub name, for its weights; or, for random weights, a config.json (or its text) or a preset: tiny, gpt2-124m, smollm2-135m, llama3-8b, llama3-70b, llama3-405b, mixtral-8x7b, qwen3-30b-a3b. Required. """
+    adapter: Text
+    r"""A PEFT folder with a LoRA adapter for --model. Training goes on with it alone. """
     tokenizer: Text
-    r"""A tokenizer.json, a folder, a hub name or `bytes`. Default: the model's, else `bytes`. """
+    r"""A tokenizer.json, a folder, a hub name, `VOCAB,MERGES` of GPT-2's kind, or `bytes`. Default: the model's, else `bytes`. """
     data: Text | Sequence[Text]
-    r"""Text, JSONL, gzip or zstd of these, folders, or Megatron prefixes. Required. """
+    r"""Text, JSONL of text or of chat, gzip or zstd of these, folders, or Megatron prefixes. Required. """
     field: Text
-    r"""Where a JSONL record has its text. Default: text. """
+    r"""Where a JSONL record has its text, or its list of messages. Default: text. """
+    prompt_field: Text
+    r"""For chat data in two fields: the one with the user's prompt. """
+    response_field: Text
+    r"""The one with the answer, which alone is trained on. """
+    chat_template: Text
+    r"""A Jinja chat template, in place of the tokenizer's own. """
+    token_cache: Text
+    r"""Where tokenized data is kept for later runs. Default: weft/tokens in $XDG_CACHE_HOME or ~/.cache. """
     doc_mask: bool
     r"""Keep attention inside each document, and restart positions with it. """
     seq: int | None
@@ -160,13 +202,21 @@ class EvalOptions(TypedDict, total=False):
 
 class GenerateOptions(TypedDict, total=False):
     model: Text | Model
-    r"""A Hugging Face folder or hub name, for its weights; or, for random weights, a config.json or a preset: tiny, gpt2-124m, smollm2-135m, llama3-8b, llama3-70b, llama3-405b, mixtral-8x7b, qwen3-30b-a3b. Required. """
+    r"""A Hugging Face folder or hub name, for its weights; or, for random weights, a config.json (or its text) or a preset: tiny, gpt2-124m, smollm2-135m, llama3-8b, llama3-70b, llama3-405b, mixtral-8x7b, qwen3-30b-a3b. Required. """
+    adapter: Text
+    r"""A PEFT folder with a LoRA adapter for --model. Training goes on with it alone. """
     tokenizer: Text
-    r"""A tokenizer.json, a folder, a hub name or `bytes`. Default: the model's, else `bytes`. """
+    r"""A tokenizer.json, a folder, a hub name, `VOCAB,MERGES` of GPT-2's kind, or `bytes`. Default: the model's, else `bytes`. """
+    chat_template: Text
+    r"""A Jinja chat template, in place of the tokenizer's own. """
     threads: int | None
     r"""Threads of each rank. Default: its share of the cores. """
     prompt: Text
-    r"""The text to continue. """
+    r"""The text to continue, or the message to answer. """
+    chat: bool
+    r"""Answer through the chat template. Without --prompt, answer each line of stdin. """
+    system: Text
+    r"""The chat's system message. """
     tokens: int
     r"""The most tokens to add. The end-of-text token stops it sooner. Default: 100. """
     temperature: float
@@ -182,3 +232,170 @@ class GenerateOptions(TypedDict, total=False):
 class ShardOptions(TypedDict, total=False):
     strategy: Literal["shardy", "bytes"]
     r"""Settle conflicts as Shardy does, or by the bytes that they would move. One of: shardy, bytes. Default: shardy. """
+
+
+class PlanOptions(TypedDict, total=False):
+    model: Text | Model
+    r"""A Hugging Face folder or hub name, for its weights; or, for random weights, a config.json (or its text) or a preset: tiny, gpt2-124m, smollm2-135m, llama3-8b, llama3-70b, llama3-405b, mixtral-8x7b, qwen3-30b-a3b. Required. """
+    adapter: Text
+    r"""A PEFT folder with a LoRA adapter for --model. Training goes on with it alone. """
+    tokenizer: Text
+    r"""A tokenizer.json, a folder, a hub name, `VOCAB,MERGES` of GPT-2's kind, or `bytes`. Default: the model's, else `bytes`. """
+    data: Text | Sequence[Text]
+    r"""Text, JSONL of text or of chat, gzip or zstd of these, folders, or Megatron prefixes. """
+    field: Text
+    r"""Where a JSONL record has its text, or its list of messages. Default: text. """
+    prompt_field: Text
+    r"""For chat data in two fields: the one with the user's prompt. """
+    response_field: Text
+    r"""The one with the answer, which alone is trained on. """
+    chat_template: Text
+    r"""A Jinja chat template, in place of the tokenizer's own. """
+    token_cache: Text
+    r"""Where tokenized data is kept for later runs. Default: weft/tokens in $XDG_CACHE_HOME or ~/.cache. """
+    doc_mask: bool
+    r"""Keep attention inside each document, and restart positions with it. """
+    seq: int | None
+    r"""Tokens in a sample. Default: the model's context, up to 1024. """
+    threads: int | None
+    r"""Threads of each rank. Default: its share of the cores. """
+    weights: float | Sequence[float]
+    r"""Blend --data: for each path, its share of the samples, in any unit. """
+    val_data: Text | Sequence[Text]
+    r"""Data to validate on, in place of a part of --data. """
+    val_fraction: float
+    r"""The share of --data, at its end, that is held out. 0 for none. Default: 0.01. """
+    eval_every: int
+    r"""Validate every N steps and after the last. 0 for never. Default: 100. """
+    eval_batches: int
+    r"""Validate on at most N batches. Default: 50. """
+    steps: int
+    r"""Optimizer steps. Default: 1000. """
+    epochs: float | None
+    r"""In place of --steps: how often to go through the data. """
+    batch: int
+    r"""Samples in a step, over all ranks. Default: 8. """
+    batch_ramp: int | Sequence[int]
+    r"""Start with so many steps of each smaller batch. The learning rate's lengths then count whole batches. """
+    micro_batch: int | None
+    r"""Samples that a rank takes at once. Default: chosen to fit. """
+    seed: int
+    r"""Selects initial weights, sample order and dropout. Default: 0. """
+    no_shuffle: bool
+    r"""Take the samples in the order of the data. """
+    lr: float
+    r"""The peak learning rate. Default: 0.0003. """
+    min_lr: float | None
+    r"""The learning rate of the last step. Default: a tenth of --lr. """
+    warmup: int | None
+    r"""Steps in which the learning rate rises. Default: a twentieth of --steps. """
+    schedule: Literal["constant", "linear", "cosine", "wsd", "inverse-sqrt"]
+    r"""How the learning rate falls. wsd holds it, then falls in the last fifth. One of: constant, linear, cosine, wsd, inverse-sqrt. Default: cosine. """
+    decay_steps: int | None
+    r"""The step from which the rate is --min-lr. Default: the last. """
+    wsd_steps: int | None
+    r"""Steps in which wsd falls, in place of a fifth. """
+    embedding_lr: float | None
+    r"""A peak rate of their own for the embeddings and the head. """
+    embedding_min_lr: float | None
+    r"""Their --min-lr. Default: a tenth of --embedding-lr. """
+    betas: float | Sequence[float]
+    r"""AdamW's decay rates. Default: 0.9 0.95. """
+    eps: float
+    r"""AdamW's epsilon. Default: 1e-08. """
+    weight_decay: float
+    r"""AdamW's decay. Norms and biases have none. Default: 0.1. """
+    clip: float
+    r"""The largest global norm of the gradient. 0 for no limit. Default: 1.0. """
+    dropout: float | None
+    r"""Replaces each dropout probability of config.json. """
+    aux_loss: float | None
+    r"""The weight of the experts' balance loss. Default: as config.json says if it has output_router_logits, else 0. """
+    lora: int | None
+    r"""Freeze the model, and train adapters of this rank. """
+    lora_alpha: float | None
+    r"""Adapters are scaled by X / RANK. Default: twice the rank. """
+    lora_targets: Text | Sequence[Text]
+    r"""The projections to adapt, such as q_proj. Default: all in attention and, without experts, in the MLP. """
+    precision: Literal["fp32", "bf16"]
+    r"""Only checked: the machine implies it. One of: fp32, bf16. Default: fp32. """
+    device: Literal["cpu", "cuda"]
+    r"""Only checked: the machine implies it. One of: cpu, cuda. Default: cpu. """
+    ranks: int | None
+    r"""Processes to start. Default: those of mpirun, srun or torchrun, else --dp times --tp times --pp times --cp. """
+    layout: Literal["auto"]
+    r"""auto has the planner choose the options below that are not given. One of: auto. Default: auto. """
+    machine: Text
+    r"""The profile to predict with: local, a file, or for `weft plan` one of a100, h100-efa, h100. Default: local. """
+    dp: int | None
+    r"""Data-parallel ranks. Default: those that --tp, --pp and --cp leave. """
+    tp: int
+    r"""Tensor-parallel ranks, which split heads, MLP and vocabulary. Default: 1. """
+    sp: bool
+    r"""Split the sequence over the tensor ranks, outside attention and the MLP. """
+    cp: int
+    r"""Context-parallel ranks, which split the sequence. Default: 1. """
+    cp_mode: Literal["ring", "ulysses", "gather"]
+    r"""How attention gets the keys of other context ranks. One of: ring, ulysses, gather. Default: ring. """
+    ep: int
+    r"""Split the experts over groups of N data and context ranks. Default: 1. """
+    pp: int
+    r"""Pipeline-parallel ranks, which split the layers. Default: 1. """
+    pipeline: Text
+    r"""A schedule file, or one of afab, 1f1b, interleaved, zb-h1, zb-h2, zb-v, dualpipe, dualpipe-v, auto. Default: 1f1b. """
+    vpp: int | None
+    r"""Stages on each rank when interleaved: 2 unless given. """
+    max_activations: float | None
+    r"""A limit in micro-batches of one rank's share. `auto` searches under it, or else under what 1f1b needs. """
+    cut: int | Sequence[int]
+    r"""How many layers each stage has. Default: cut by cost. """
+    zero: int
+    r"""Split over data and context ranks: 1 the optimizer's state, 2 also gradients, 3 also weights. Default: 0. """
+    zero_group: int | None
+    r"""Split within groups of N such ranks, and replicate across them. """
+    shard: Text | Sequence[Text]
+    r"""Your own sharding of named tensors, such as `*.up_proj.weight: mlp=tp, embed=dp`. """
+    overlap: Literal["on", "off"]
+    r"""Whether transfers run while the ranks compute. One of: on, off. Default: on. """
+    recompute: Literal["none", "selective", "full", "auto"]
+    r"""What the backward pass makes again. selective: what is cheap for its size. auto: as little as fits. One of: none, selective, full, auto. Default: auto. """
+    memory: Text
+    r"""The most that each rank's process may take, such as 2GiB. Default: the ranks share what is free. """
+    transport: Literal["auto", "shm", "mpi", "net"]
+    r"""The route between all ranks. auto is shm within a host, and between hosts mpi if MPI started the job, else net. One of: auto, shm, mpi, net. Default: auto. """
+    transfer_policy: Literal["latency", "balanced", "bandwidth"]
+    r"""Whether transfers are cut small, so that others can pass, or large. One of: latency, balanced, bandwidth. Default: balanced. """
+    peer_timeout: float
+    r"""End the job when a rank's process shows no life for this long. A slow rank still shows life. Default: 60.0. """
+    out: Text
+    r"""The run's folder. Default: runs/default. """
+    save_every: int
+    r"""Save every N steps and after the last. 0 for only the last. Default: 500. """
+    keep_checkpoints: int
+    r"""Remove all but the last N checkpoints and the one that validated best. Default: 3. """
+    no_save: bool
+    r"""Write no checkpoint and no model. """
+    stop_after: int | None
+    r"""Save and exit after step N. """
+    stop_after_minutes: float | None
+    r"""Save and exit after the step in which this time is up. """
+    resume: bool
+    r"""Go on from the last checkpoint in --out, or start if there is none. """
+    allow_change: Text | Sequence[Text]
+    r"""Resume even though these differ from the checkpoint's, such as data, batch, seq, tokenizer or model. """
+    max_restarts: int
+    r"""How often the job comes back from its last checkpoint after a rank dies, freezes or gets stuck. Default: 0. """
+    stuck_timeout: float
+    r"""End the job when a rank spends this long on one instruction, or on one read or write. 0 for never. Default: 1800.0. """
+    max_skips: int
+    r"""A step whose gradient is not finite is skipped. More than N in a row stop the run. Default: 3. """
+    trace: bool
+    r"""Write a Perfetto trace of three early steps to trace.json in --out. """
+    export_dtype: Literal["fp32", "bf16", "fp16"]
+    r"""The type of the exported weights. One of: fp32, bf16, fp16. Default: fp32. """
+    trace_file: Text
+    r"""Write a Perfetto trace of the best layout's simulated step. """
+    tokens: float | None
+    r"""In place of --steps: how many tokens to train on, such as 15e12. """
+    top: int
+    r"""Show at most N layouts. Default: 5. """
