@@ -2,7 +2,6 @@
 # that need more.
 if(WEFT_SANITIZE STREQUAL "address")
   target_compile_options(weft_base PRIVATE -O1)
-  set_source_files_properties(src/weft/device/cpu/simd/targets.cpp PROPERTIES COMPILE_OPTIONS -O1)
   # libFuzzer steers by what the parsers cover.
   foreach(layer base models sharding compile plan transfer data checkpoint)
     target_compile_options(weft_${layer} PRIVATE -fsanitize=fuzzer-no-link)

@@ -43,6 +43,7 @@ TEST(MachineFile, EveryShippedProfileReadsBackAsItIsWritten) {
 TEST(MachineFile, FaultsAreRefusedByLineAndKey) {
   const std::vector<std::array<std::string, 3>> cases = {
       {"version = 1", "version = 2", "is not a machine profile of version 1"},
+      {"version = 1", "version = 1e300", "is not a machine profile of version 1"},
       {"ranks_per_host = 8", "ranks_per_host = 0", "mine.toml:5: ranks_per_host must be a number from 1"},
       {"ranks_per_host = 8", "ranks_per_host = 2.5", "must be a whole number"},
       {"ranks_per_host", "ranks_a_host", "mine.toml:5: ranks_a_host is unknown"},

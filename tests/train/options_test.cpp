@@ -53,6 +53,7 @@ TEST(RunFile, AMistakeIsNamedWithItsLine) {
       {"lr = 1\nwarmpu = 3", "run.toml:2: unknown option warmpu; did you mean warmup?"},
       {"steps = 1.5", "run.toml:1: steps: cannot be '1.5'; give a whole number"},
       {"\n[a.a.a.a.a.a.a.a.a.'#'.\"\\\"\".a.a.a.a.a.a.a]", "run.toml:2: a key has over 16 dots"},
+      {"version = 1e300", "reads run files of version 1"},
       {"lr = nan", "cannot be 'nan'"},
       {"\nmodel = tiny", "run.toml:2:"},
       {"betas = [0.9]", "takes 2 numbers"},

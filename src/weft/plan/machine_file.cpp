@@ -199,7 +199,7 @@ struct ProfileWriter {
 Machine read_machine(const toml::table& table, const std::string& source) {
   ProfileReader top(table, source, "");
   if (const toml::node* version = top.find("version");
-      version == nullptr || version->value<int64_t>() != machine_version) {
+      version == nullptr || version->value<double>() != machine_version) {
     refuse("{}: is not a machine profile of version {}; `weft bench` writes one", source, machine_version);
   }
   Machine machine;

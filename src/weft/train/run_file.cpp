@@ -47,7 +47,7 @@ void read_table(const toml::table& table, const fs::path& path, const Options& o
     std::string name = lower_case(key.str());
     std::ranges::replace(name, '_', '-');
     if (name == "version") {
-      if (node.value<int64_t>() == run_file_version) continue;
+      if (node.value<double>() == run_file_version) continue;
       refuse("{}: this Weft reads run files of version {}; upgrade it", line, run_file_version);
     }
     const auto option = std::ranges::find(options, name, &Option::name);
