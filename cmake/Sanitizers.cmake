@@ -1,6 +1,6 @@
-# The presets set the sanitizers' flags, with no optimisation, which compiles several times faster. Here are the parts
-# that need more.
+# The presets set the sanitizers' flags, with no optimisation, which compiles several times faster.
 if(WEFT_SANITIZE STREQUAL "address")
+  # Most inputs pass through its JSON and text readers.
   target_compile_options(weft_base PRIVATE -O1)
   # libFuzzer steers by what the parsers cover.
   foreach(layer base models sharding compile plan transfer data checkpoint)
