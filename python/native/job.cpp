@@ -27,7 +27,7 @@ PythonJob::~PythonJob() {
     std::unique_ptr<Ends> ends;
     std::vector<Transfer> unfinished;
   };
-  [[maybe_unused]] const auto* kept = new Inherited{std::move(ends_), std::move(unfinished_)};
+  [[maybe_unused]] const auto* kept = new (std::nothrow) Inherited{std::move(ends_), std::move(unfinished_)};
 }
 
 void PythonJob::run_signal_handlers(int rank) {

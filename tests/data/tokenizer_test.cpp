@@ -59,7 +59,7 @@ TEST_P(TokenizerStyle, CuttingATextChangesNoId) {
   for (std::optional<size_t> cut = finder.find(text, 200); cut; cut = finder.find(text, *cut), ++cuts) {
     Ids sides;
     encoder.encode({text.substr(0, *cut)}, sides);
-    encoder.encode({text.substr(*cut), Piece::Place::after_cut}, sides);
+    encoder.encode({text.substr(*cut), TextPiece::Place::after_cut}, sides);
     ASSERT_EQ(sides, whole) << "cut at " << *cut;
   }
   EXPECT_GT(cuts, 50);

@@ -20,7 +20,7 @@ constexpr size_t batch_bytes = 128 << 10;
 /// A document, or a part of one that can be encoded alone.
 struct Passage {
   std::string text;
-  Piece::Place place;
+  TextPiece::Place place;
   bool ends_document;
   /// In place of text.
   std::optional<Conversation> conversation;
@@ -73,7 +73,7 @@ class PassageReader {
 
   Passage take(size_t end, bool ends_document) {
     Passage passage{text_.substr(taken_, end - taken_), place_, ends_document};
-    place_ = ends_document ? Piece::Place::text_start : Piece::Place::after_cut;
+    place_ = ends_document ? TextPiece::Place::text_start : TextPiece::Place::after_cut;
     taken_ = searched_ = end;
     return passage;
   }
@@ -85,7 +85,7 @@ class PassageReader {
   size_t taken_ = 0;
   size_t searched_ = 0;
   bool has_end_ = false;
-  Piece::Place place_ = Piece::Place::text_start;
+  TextPiece::Place place_ = TextPiece::Place::text_start;
 };
 
 struct EncodedBatch {

@@ -149,7 +149,7 @@ std::optional<int32_t> ChatTemplate::end_of_turn() const {
   const std::string_view closing = std::string_view(text).substr(answer + probe_text(1).size());
   Matcher matcher;
   Flow{tokenizer_.parts().steps, sink, matcher}.pass(
-      {jinja::strip(closing, jinja::Ends::left), Piece::Place::after_cut});
+      {jinja::strip(closing, jinja::Ends::left), TextPiece::Place::after_cut});
   return sink.first;
 }
 

@@ -113,15 +113,17 @@ bool holds_messages(const Json& field) {
   return field.is_array() && !field.empty() && !either(field[0], "role", "from").is_null();
 }
 
+bool is_empty_text(const Json& value) { return value.is_string() && value.get_ref<const std::string&>().empty(); }
+
 void add_system_and_tools(Conversation& conversation, const Json& record) {
   const Json& system = given(record, "system");
   const bool has_own = !conversation.messages.empty() && conversation.messages[0]["role"] == "system";
-  if (system.is_string() && system != "" && !has_own) {
+  if (system.is_string() && !is_empty_text(system) && !has_own) {
     conversation.messages.insert(conversation.messages.begin(), Json{{"role", "system"}, {"content", system}});
     conversation.trained.insert(conversation.trained.begin(), false);
   }
   Json tools = given(record, "tools");
-  if (tools == "") return;
+  if (is_empty_text(tools)) return;
   if (tools.is_string()) tools = parse_json(tools.get<std::string>(), conversation.place + ": the field \"tools\"");
   if (!tools.empty()) conversation.tools = std::move(tools);
 }

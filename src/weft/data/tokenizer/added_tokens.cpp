@@ -13,7 +13,7 @@ class AddedTokenFinder {
     for (const AddedToken& token : tokens_) first_bytes_.set(static_cast<uint8_t>(token.text[0]));
   }
 
-  void operator()(Piece piece, const Flow& next) const {
+  void operator()(TextPiece piece, const Flow& next) const {
     const std::string_view text = piece.text;
     size_t done = 0;
     for (size_t at = 0; at < text.size();) {

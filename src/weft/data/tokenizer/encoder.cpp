@@ -22,7 +22,7 @@ struct WordList : WordSink {
 Encoder::Encoder(const TokenizerParts& parts, size_t expected_bytes)
     : parts_(parts), cache_(std::bit_ceil(std::min<size_t>(expected_bytes / 16, 1 << 16))) {}
 
-void Encoder::encode(Piece piece, std::vector<int32_t>& ids) {
+void Encoder::encode(TextPiece piece, std::vector<int32_t>& ids) {
   ids_ = &ids;
   Flow{parts_.steps, *this, matcher_}.pass(piece);
 }
@@ -71,7 +71,7 @@ bool CutFinder::keeps_words(std::string_view text, size_t cut) {
   const size_t begin = utf8_start(text, cut - context_);
   const size_t end = utf8_start(text, cut + context_);
   const auto list_words = [&](size_t from, size_t to, WordList& list) {
-    Flow{parts_.steps, list, matcher_}.pass({text.substr(from, to - from), Piece::Place::after_cut});
+    Flow{parts_.steps, list, matcher_}.pass({text.substr(from, to - from), TextPiece::Place::after_cut});
   };
   WordList whole;
   list_words(begin, end, whole);

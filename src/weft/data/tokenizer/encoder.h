@@ -14,7 +14,7 @@ class Encoder : private WordSink {
   explicit Encoder(const TokenizerParts& parts, size_t expected_bytes = SIZE_MAX);
 
   /// Appends the piece's ids.
-  void encode(Piece piece, std::vector<int32_t>& ids);
+  void encode(TextPiece piece, std::vector<int32_t>& ids);
   /// Of a word that has passed the steps already.
   void encode_word(std::string_view text, std::vector<int32_t>& ids) {
     ids_ = &ids;

@@ -77,7 +77,7 @@ class Normalizer {
 Step normal_form_step(bool compose, bool compatibility) {
   const auto options = static_cast<utf8proc_option_t>(
       UTF8PROC_STABLE | (compose ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) | (compatibility ? UTF8PROC_COMPAT : 0));
-  return [options](Piece piece, const Flow& next) {
+  return [options](TextPiece piece, const Flow& next) {
     next.pass({Normalizer(options).normalize(piece.text), piece.place});
   };
 }

@@ -44,7 +44,7 @@ size_t RangeMarker::length_in_words(std::string_view text, size_t begin, size_t 
   const size_t context = utf8_start(text, begin - std::min(begin, 16 + parts_.longest_added_token));
   const auto length_up_to = [&](size_t last) {
     WordLengths lengths;
-    Flow{parts_.steps, lengths, matcher_}.pass(Piece{text}.part(context, last));
+    Flow{parts_.steps, lengths, matcher_}.pass(TextPiece{text}.part(context, last));
     return lengths.total;
   };
   const size_t before = length_up_to(begin);

@@ -18,7 +18,7 @@ bool stay_together(SplitRule rule, bool left_matches, bool right_matches) {
 }  // namespace
 
 Step replace_step(Pattern pattern, std::string replacement) {
-  return [pattern = std::move(pattern), replacement = std::move(replacement)](Piece piece, const Flow& next) {
+  return [pattern = std::move(pattern), replacement = std::move(replacement)](TextPiece piece, const Flow& next) {
     std::string text;
     next.matcher.partition(pattern, piece.text, [&](TextRange range, bool is_match) {
       text += is_match ? replacement : piece.part(range.begin, range.end).text;
@@ -28,9 +28,9 @@ Step replace_step(Pattern pattern, std::string replacement) {
 }
 
 Step prefix_step(std::string prefix, PrefixRule rule) {
-  return [prefix = std::move(prefix), rule](Piece piece, const Flow& next) {
-    const bool applies = rule == PrefixRule::if_missing_at_text_start ? piece.place == Piece::Place::text_start
-                                                                      : piece.place != Piece::Place::after_cut;
+  return [prefix = std::move(prefix), rule](TextPiece piece, const Flow& next) {
+    const bool applies = rule == PrefixRule::if_missing_at_text_start ? piece.place == TextPiece::Place::text_start
+                                                                      : piece.place != TextPiece::Place::after_cut;
     if (applies && (rule == PrefixRule::always || !piece.text.starts_with(prefix))) {
       next.pass({prefix + std::string(piece.text), piece.place});
     } else {
@@ -40,7 +40,7 @@ Step prefix_step(std::string prefix, PrefixRule rule) {
 }
 
 Step split_step(Pattern pattern, SplitRule rule, bool invert) {
-  return [pattern = std::move(pattern), rule, invert](Piece piece, const Flow& next) {
+  return [pattern = std::move(pattern), rule, invert](TextPiece piece, const Flow& next) {
     size_t begin = 0;
     bool left_matches = false;
     next.matcher.partition(pattern, piece.text, [&](TextRange range, bool is_match) {
@@ -62,7 +62,7 @@ Step digits_step(bool individual) {
 }
 
 Step seams_step(const JoinedBytes& joined) {
-  return [joined](Piece piece, const Flow& next) {
+  return [joined](TextPiece piece, const Flow& next) {
     const std::string_view text = piece.text;
     size_t begin = 0;
     for (size_t at = 1; at < text.size(); ++at) {

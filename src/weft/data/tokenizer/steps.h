@@ -14,7 +14,7 @@
 
 namespace weft {
 
-struct Piece {
+struct TextPiece {
   enum class Place : uint8_t {
     text_start,
     /// Carries on a piece that was cut, so it takes no prefix.
@@ -25,7 +25,7 @@ struct Piece {
   std::string_view text;
   Place place = Place::text_start;
 
-  Piece part(size_t begin, size_t end) const {
+  TextPiece part(size_t begin, size_t end) const {
     return {text.substr(begin, end - begin), begin == 0 ? place : Place::inside};
   }
 };
@@ -38,7 +38,7 @@ class WordSink {
 };
 
 struct Flow;
-using Step = std::function<void(Piece, const Flow& next)>;
+using Step = std::function<void(TextPiece, const Flow& next)>;
 
 /// The steps that are still to come, and where their words go.
 struct Flow {
@@ -46,7 +46,7 @@ struct Flow {
   WordSink& sink;
   Matcher& matcher;
 
-  void pass(Piece piece) const {
+  void pass(TextPiece piece) const {
     if (piece.text.empty()) return;
     if (steps.empty()) {
       sink.word(piece.text);
