@@ -194,7 +194,7 @@ TEST_F(Corpus, PrepareWritesMegatronsFormatAndCountsWhatItSkips) {
   for (int run = 0; run < 2; ++run) {  // The second finds the first one's result in the folder.
     const DataCounts counts =
         prepare_dataset({.paths = {scratch.path()}, .fields = {"q"}}, tokenizer, scratch / "x/v1.0");
-    EXPECT_THAT(counts, testing::FieldsAre(2, 5, 0, false, ElementsAre(testing::Field(&Skip::count, 3))));
+    EXPECT_THAT(counts, testing::FieldsAre(2, 5, 0, false, ElementsAre(testing::Field(&Skip::count, 3)), false));
     EXPECT_EQ(read_file(scratch / "x/v1.0.bin"), raw_bytes<uint16_t>({'a', 'b', 256, 'c', 256}));
     EXPECT_EQ(read_file(scratch / "x/v1.0.idx"), megatron_index(TokenType::u16, 3, 2));
   }

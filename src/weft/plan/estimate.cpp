@@ -141,8 +141,8 @@ std::vector<double> Estimator::layers_of_ranks(const LayoutOptions& layout, cons
   layers[shape.rank_of_stage.back()] = static_cast<double>(last);
   for (int64_t stage = 0; stage + 1 < stages; ++stage) {
     const int64_t rest = layers_ - last, others = stages - 1;
-    layers[shape.rank_of_stage[stage]] +=
-        static_cast<double>(rest / others + (others - stage <= rest % others ? 1 : 0));
+    const int64_t share = rest / others + (others - stage <= rest % others ? 1 : 0);
+    layers[shape.rank_of_stage[stage]] += static_cast<double>(share);
   }
   return layers;
 }
