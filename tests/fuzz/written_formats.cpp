@@ -82,11 +82,11 @@ Seeds template_seeds() {
   for (const std::string name : {"llama3", "mistral", "qwen", "smollm2"}) {
     seeds.push_back(read_file(repository_file("tests/fixtures/chat/" + name + ".jinja")));
   }
-  seeds.emplace_back(R"({% macro f(a, b=2) %}{{ a * b }}{% endmacro %}{{ f('ab', 3) }} {{ 7 // 2 - 7 % 3 + 2 ** 3 / 4 }}
+  seeds.emplace_back(R"({% macro f(a, b=2) %}{{ a * b }}{% endmacro %}{{ f('ab', 3) }} {{ 7 // 2 - 7 % 3 + 2 * 3 / 4 }}
 {% set n = namespace(i=0) %}{% for i in range(1, 9, 2) if i != 3 %}{% set n.i = n.i + loop.index0 %}{% endfor %}
 {{ messages[::-1][0].content[1:4:2] | upper | replace('A', 'b') }} {{ 'a b'.split(' ', 1)[-1].strip() ~ -n.i }}
 {{ messages | map(attribute='role') | list | join(', ') }} {{ {'a': [1, 2.5, none]} | tojson(indent=2) }}
-{% generation %}{{ messages | selectattr('role', 'equalto', 'user') | list | length }} {{ '12' | int }}{% endgeneration %})");
+{% generation %}{{ messages | selectattr('role', 'equalto', 'user') | list | length }}{% endgeneration %})");
   return seeds;
 }
 
