@@ -1,7 +1,7 @@
 """Measures how much of the transfer time --overlap hides, on a rate-limited link between two ranks. Needs root.
 
 Transfer time is what a step takes beyond the same step over shared memory, so it includes the CPU time of the network
-stack. The link's rate is chosen from each case's traffic, so a case that computes more for each byte gets a slower link.
+stack. The link's rate is chosen from each case's traffic, so one that computes more for each byte gets a slower link.
 Runs take turns, and each keeps its best round's median.
 """
 
@@ -41,7 +41,7 @@ class Case(NamedTuple):
 
 
 # Data parallelism sends the same bytes for any number of tokens, and tensor parallelism fewer for each FLOP of a wider
-# model. The "fast" cases need a link three or four times as fast, whose network stack takes that much more of the cores.
+# model. The "fast" cases need a link three or four times as fast, whose network stack takes more of the cores.
 CASES = {
     "dp": Case(256, 8, "--batch 24 --micro-batch 12"),
     "zero3": Case(256, 8, "--batch 24 --micro-batch 12 --zero 3"),
