@@ -11,7 +11,6 @@
 #include "weft/checkpoint/safetensors.h"
 
 namespace weft {
-namespace {
 
 /// Opens a checkpoint's files when they are needed. There may be more of them than a process can have open.
 class RankFiles {
@@ -35,8 +34,6 @@ class RankFiles {
   fs::path folder_;
   std::map<std::string, SafetensorsReader> open_;
 };
-
-}  // namespace
 
 class Checkpoint::PieceReader {
  public:
