@@ -279,6 +279,11 @@ void compute(const AdamW& op, Arrays a) {
   const double rate = a.in(4)[0], first_correction = a.in(4)[1], second_correction = a.in(4)[2];
   const double shrink = s.clip > 0 ? std::min(s.clip / (std::sqrt(*a.in(5)) + 1e-6), 1.0) : 1;
   a.each([&](int64_t i) {
+    if (!std::isfinite(*a.in(5))) {  // The step is skipped.
+      a.out(1)[i] = a.in(1)[i];
+      a.out(2)[i] = a.in(2)[i];
+      return a.in(0)[i];
+    }
     const double gradient = a.in(3)[i] * shrink;
     const double first = a.out(1)[i] = s.beta1 * a.in(1)[i] + (1 - s.beta1) * gradient;
     const double second = a.out(2)[i] = s.beta2 * a.in(2)[i] + (1 - s.beta2) * gradient * gradient;
