@@ -1,5 +1,6 @@
 #include "support/scratch.h"
 #include "weft/models/model.h"
+#include "weft/models/presets.h"
 #include "weft/ops/attention.h"
 
 namespace weft {
@@ -106,6 +107,17 @@ TEST(Families, WhatCannotWorkIsRefusedByName) {
   };
   for (const auto& entry : cases) {
     EXPECT_THAT(refusal([&] { three_layers_of(entry[0], entry[1]); }), HasSubstr(entry[2]));
+  }
+}
+
+TEST(Models, BuildOnlyTheirFirstLayersForThePlanner) {
+  for (const std::string& name : preset_names()) {
+    Graph graph;
+    ModelBuilder builder(graph, "", 1, 1, false);
+    builder.limit_layers(1);
+    make_model(*find_preset(name)).forward(builder);
+    const auto attends = [](const Node& node) { return node.as<Attention>() != nullptr; };
+    EXPECT_EQ(std::ranges::count_if(graph.nodes(), attends), 1) << name;
   }
 }
 

@@ -66,7 +66,7 @@ ModelOutput Llama::operator()(ModelBuilder& m) const {
   if (frequencies.empty()) x = x + embedding(m.positions(), m.matrix("position_weight", positions, embed, deviation));
   x = drop(m, ModelBuilder::name(x, "output", embed));
   const Tensor angles = frequencies.empty() ? Tensor() : rope_angles(m.positions(), frequencies);
-  for (size_t index = 0; index < layers.size(); ++index) {
+  for (int64_t index = 0; index < m.layers_of(std::ssize(layers)); ++index) {
     m.enter(fmt::format("model.layers.{}", index));
     x = x + drop(m, attend(m, norm(m, "input_layernorm.", x, embed[0]), angles, layers[index].window));
     const Tensor normed = norm(m, "post_attention_layernorm.", x, embed[0]);
