@@ -23,7 +23,7 @@ std::string shell_word(const std::string& word) {
 }
 
 std::string option_words(const Option& option) {
-  const std::string flag = "--" + option.name;
+  std::string flag = "--" + option.name;
   if (option.is_switch()) return flag;
   std::string words;
   bool starts_anew = true;

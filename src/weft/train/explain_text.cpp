@@ -9,7 +9,7 @@ namespace weft {
 namespace {
 
 std::string text_of(const Json& field) { return field.get<std::string>(); }
-std::string joined(const Json& words, std::string_view separator) {
+std::string join_words(const Json& words, std::string_view separator) {
   return fmt::format("{}", fmt::join(words.get<std::vector<std::string>>(), separator));
 }
 
@@ -23,7 +23,7 @@ std::string tensor_text(const Json& tensor) {
       fmt::format("  {} [{}]: {}\n", text_of(tensor["name"]), fmt::join(dims, ", "), text_of(tensor["sharding"]));
   for (const Json& origin : tensor["origins"]) {
     const std::string way =
-        origin["through"].empty() ? "" : fmt::format("from {} <- ", joined(origin["through"], " <- "));
+        origin["through"].empty() ? "" : fmt::format("from {} <- ", join_words(origin["through"], " <- "));
     text += fmt::format("      {} on dimension {}: {}{}\n", text_of(origin["axis"]), origin["dim"].dump(), way,
                         text_of(origin["annotation"]));
   }
@@ -38,7 +38,7 @@ std::string recompute_text(const Json& rows) {
     const Json& layers = row["layers"];
     const std::string last = layers.size() > 1 ? " to " + text_of(layers.back()) : "";
     text += fmt::format("  {}{}: {} less for each layer and micro-batch\n      {}\n", text_of(layers.front()), last,
-                        format_bytes(row["freed_bytes"]), joined(row["ops"], ", "));
+                        format_bytes(row["freed_bytes"]), join_words(row["ops"], ", "));
   }
   return text;
 }
@@ -50,10 +50,11 @@ std::string collectives_text(const Json& collectives) {
   uint64_t most = 0;
   for (const Json& row : collectives) {
     most = std::max(most, totals[row["pipeline_rank"]] += row["bytes"].get<uint64_t>() * row["count"].get<uint64_t>());
-    text +=
-        fmt::format("  {:14} {:>6} x {:>10}  {} over {}: {}\n", text_of(row["block"]), row["count"].dump(),
-                    format_bytes(row["bytes"]), text_of(row["kind"]), joined(row["axes"], ", "), text_of(row["cause"]));
-    if (!row["hidden_behind"].empty()) text += fmt::format("{:40}behind {}\n", "", joined(row["hidden_behind"], ", "));
+    text += fmt::format("  {:14} {:>6} x {:>10}  {} over {}: {}\n", text_of(row["block"]), row["count"].dump(),
+                        format_bytes(row["bytes"]), text_of(row["kind"]), join_words(row["axes"], ", "),
+                        text_of(row["cause"]));
+    if (!row["hidden_behind"].empty())
+      text += fmt::format("{:40}behind {}\n", "", join_words(row["hidden_behind"], ", "));
   }
   return text + fmt::format("  {} from the busiest rank\n", format_bytes(most));
 }
@@ -80,7 +81,7 @@ std::string explanation_text(const Json& explanation) {
                     fmt::join(schedule["cut"].get<std::vector<int>>(), " + "), 100 * schedule["bubble"].get<double>());
   }
   if (!explanation["warnings"].empty())
-    text += fmt::format("\nWarnings\n  {}\n", joined(explanation["warnings"], "\n  "));
+    text += fmt::format("\nWarnings\n  {}\n", join_words(explanation["warnings"], "\n  "));
   return text;
 }
 
