@@ -121,7 +121,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--steps", type=int, default=12, help="of the run whose loss is shown; 0 for none")
+    parser.add_argument("--steps", type=int, default=8, help="of the run whose loss is shown; 0 for none")
     parser.add_argument("--timed-steps", type=int, default=3)
     parser.add_argument("--rounds", type=int, default=2, help="of timing; 0 for none")
     parser.add_argument("--as-peer", nargs=2, help=argparse.SUPPRESS)
