@@ -97,11 +97,12 @@ def train(model: str, folder: Path, out: str, flags: str) -> tuple[list[float], 
 def compare_losses(model: str, folder: Path, steps: int, own: list[Any]) -> None:
     train(model, folder, "run", f"--steps {steps} --lr 1e-3")
     evaluate = [WEFT, "eval", "--json", "--data", folder / "held-out.jsonl", "--seq", SEQ, *FIELDS, "--model"]
-    for name, words in {
+    models: dict[str, list[Any]] = {
         "before": [model],
         "with the adapter": [model, "--adapter", folder / "run/adapter"],
         "merged": [folder / "run/model"],
-    }.items():
+    }
+    for name, words in models.items():
         print(f"held-out loss {name}: {run(evaluate + words)[0]['loss']:.6f}", flush=True)
     print(f"held-out loss with the adapter, by PEFT: {run([*own, 'loss', folder])[0]:.6f}", flush=True)
 

@@ -45,7 +45,8 @@ void check_toml_limits(std::string_view text, std::string_view place) {
     } else if (letter == '"' || letter == '\'' || letter == '#') {
       closer = letter == '#' ? '\n' : letter;
     } else if (letter == '\n' || letter == ',' || letter == '=') {
-      dots = closer = 0;
+      dots = 0;
+      closer = 0;
     } else if (letter == '.' && ++dots > most_dots) {
       refuse("{}:{}: a key has over {} dots; lines look like lr = 3e-4", place,
              1 + std::ranges::count(text.substr(0, at), '\n'), most_dots);
