@@ -76,6 +76,9 @@ TEST_F(MegatronCommand, AScriptThatExitsEarlyGoesOnWhenItIsRunAgain) {
 
   weft(flags + "--save tuned --load run --finetune");
   EXPECT_LT(metrics("tuned")[0]["loss"], metrics("whole")[0]["loss"]);
+  expect_refusal(flags + "--save run/model --load run/model", "is a Hugging Face folder");
+  EXPECT_THAT(shell("weft " + line("--data-path text text --split 9,1 --print")).out,
+              testing::HasSubstr("without weights"));
   expect_refusal(flags + "--pretrained-checkpoint run --hidden-size 32", "has other weights");
 }
 

@@ -157,6 +157,10 @@ void translate_data(Flags& flags, Json& run) {
   const Blend blend = flags.on("mock-data") ? Blend{{std::string(mock_data)}} : blend_of(flags, sources[0]);
   run["data"] = blend.paths;
   if (blend.weights.size() > 1) run["weights"] = blend.weights;
+  if (blend.weights.empty() && blend.paths.size() > 1) {
+    flags.note(sources[0],
+               "without weights, the datasets are joined and --split holds out their end; give weights to split each");
+  }
   run["seq"] = sequence_length(flags);
   translate_document_mask(flags, run);
   translate_validation(flags, run);

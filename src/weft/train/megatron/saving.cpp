@@ -62,6 +62,9 @@ void translate_loading(Flags& flags, const Json& config, Json& run) {
   if (!found && !pretrained && flags.on("exit-on-missing-checkpoint")) {
     flags.refuse_flag("exit-on-missing-checkpoint", "there is no checkpoint to load; check --load");
   }
+  if (resumes && found && checkpoint_steps(*load).empty()) {
+    flags.refuse_flag("load", "is a Hugging Face folder; add --finetune, and --save elsewhere");
+  }
   if (resumes) run["resume"] = true;
   for (const char* name : {"no-load-optim", "finetune"}) {
     if (!found || !resumes || !flags.on(name)) continue;
