@@ -1,4 +1,4 @@
-// The network route at full size. docs/network.md has the commands and the results.
+// The network route at full size. docs/performance.md has the commands and the results.
 #include <fmt/core.h>
 #include <sys/mman.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-"""Scores `weft plan` on published training runs, and prints the tables of docs/planning.md.
+"""Scores `weft plan` on published training runs, and prints the tables of docs/performance.md.
 
     python bench/published.py FOLDER
 

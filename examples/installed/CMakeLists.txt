@@ -1,4 +1,4 @@
-# A project of its own that uses the installed library: see docs/install.md.
+# A project of its own that uses the installed library: see docs/transfers.md.
 cmake_minimum_required(VERSION 3.22)
 project(Sum LANGUAGES CXX)
 
