@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "weft/base/error.h"
-#include "weft/device/cpu/kernels/dropout_keys.h"
+#include "weft/device/draws.h"
 #include "weft/ops/activation.h"
 #include "weft/ops/adamw.h"
 #include "weft/ops/attention.h"
@@ -69,7 +69,7 @@ double activation(Activation f, double x) {
 }
 
 double kept(const DropoutMask& mask, int64_t token_key, int64_t head, int64_t column) {
-  uint32_t bits = dropout_row_key(mask, static_cast<int32_t>(token_key), head) + column * 0x9e3779b9;
+  uint32_t bits = dropout_row_key(mask.salt, static_cast<int32_t>(token_key), head) + column * 0x9e3779b9;
   bits = (bits ^ bits >> 16) * 0x85ebca6b;
   bits = (bits ^ bits >> 13) * 0xc2b2ae35;
   return (bits ^ bits >> 16) * 0x1p-32 < mask.probability ? 0 : 1 / (1.0 - mask.probability);

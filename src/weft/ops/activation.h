@@ -1,11 +1,9 @@
 #pragma once
 
+#include "weft/ops/activation_function.h"
 #include "weft/ops/elementwise.h"
 
 namespace weft {
-
-/// `gelu` is the exact form, with erf; `gelu_tanh` is GPT-2's approximation.
-enum class Activation : uint8_t { silu, gelu, gelu_tanh, relu };
 
 struct ActivationOp : ElementwiseOp {
   explicit ActivationOp(Activation function) : function(function) {}

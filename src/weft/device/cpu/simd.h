@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "weft/device/draws.h"
+
 namespace weft {
 
 enum class Activation : uint8_t;
@@ -41,12 +43,6 @@ struct Region {
 
 /// The row length of attention's scratch matrices, which have one column for each query of a tile.
 inline constexpr int64_t query_tile = 64;
-
-/// Keeps element `column` of a row if a hash of the row's key and the column is at least `threshold`.
-struct DropoutRule {
-  uint32_t threshold = 0;
-  float kept_scale = 1;
-};
 
 /// A block of attention scores, with a row for each key and a column for each query.
 struct ScoreBlock {

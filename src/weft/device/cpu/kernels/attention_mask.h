@@ -6,7 +6,6 @@
 #include <array>
 #include <limits>
 
-#include "weft/device/cpu/kernels/dropout_keys.h"
 #include "weft/device/cpu/kernels/global_rows.h"
 #include "weft/device/cpu/kernels/kernel.h"
 #include "weft/ops/attention.h"
@@ -119,7 +118,7 @@ class AttentionMask {
     /// Takes granules for as long as the same halves see them.
     PlacedBlock block_from(int64_t begin, int64_t end) const {
       const int seen_by = watchers(begin);
-      PlacedBlock block{{.dropout = dropout_rule(mask_.dropout_)}, begin, seen_by == 2 ? granule : 0};
+      PlacedBlock block{{.dropout = dropout_rule(mask_.dropout_.probability)}, begin, seen_by == 2 ? granule : 0};
       for (int64_t key = begin; key < end && watchers(key) == seen_by; key += granule) {
         const auto sees_all = [&](int half) {
           return (seen_by >> half & 1) == 0 || halves_[half].all.covers(key_ranges_[key / granule]);
@@ -138,7 +137,7 @@ class AttentionMask {
     void make_row_keys(std::array<uint32_t, query_tile>& row_keys) const {
       const int64_t head = mask_.heads_.global_row(tile_.kv_head * mask_.group_ + tile_.member);
       const int32_t* const token_keys = mask_.token_keys_ + tile_.sample * mask_.queries_ + tile_.first;
-      for (int64_t i = 0; i < tile_.count; ++i) row_keys[i] = dropout_row_key(mask_.dropout_, token_keys[i], head);
+      for (int64_t i = 0; i < tile_.count; ++i) row_keys[i] = dropout_row_key(mask_.dropout_.salt, token_keys[i], head);
     }
 
     const AttentionMask& mask_;

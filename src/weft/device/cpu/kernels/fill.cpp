@@ -1,26 +1,11 @@
 #include "weft/ops/fill.h"
 
 #include <array>
-#include <cmath>
-#include <numbers>
 
-#include "weft/base/random.h"
 #include "weft/device/cpu/kernels/global_rows.h"
 #include "weft/device/cpu/kernels/kernel.h"
 
 namespace weft {
-namespace {
-
-/// Box and Muller's transform. It is not vectorised, so that every instruction set starts from the same weights.
-std::array<float, 2> normal_pair(uint64_t key, int64_t pair) {
-  const uint64_t bits = random_bits(key, pair);
-  const float uniform = static_cast<float>(static_cast<int64_t>(bits >> 24) + 1) * 0x1p-40f;
-  const float angle = static_cast<float>(bits & 0xffffff) * (0x1p-23f * std::numbers::pi_v<float>);
-  const float radius = std::sqrt(-2 * std::log(uniform));
-  return {radius * std::cos(angle), radius * std::sin(angle)};
-}
-
-}  // namespace
 
 Kernel cpu_kernel(Processor& cpu, const Fill& op, Operands io) {
   return flat_kernel(cpu, io.out_size(), [value = op.value, out = io.out()](const Simd&, int64_t at, int64_t n) {

@@ -3,6 +3,7 @@
 #include "weft/base/error.h"
 #include "weft/device/cpu/kernels/kernel.h"
 #include "weft/device/cpu/matmul.h"
+#include "weft/device/fused_parts.h"
 #include "weft/ops/activation.h"
 #include "weft/ops/dropout.h"
 #include "weft/ops/linear.h"
@@ -17,20 +18,6 @@ std::optional<SpanKernel> span_kernel_among(const Simd& simd, const KernelCall& 
   if (typeid(*call.op) == typeid(First)) return span_kernel(simd, static_cast<const First&>(*call.op), Operands{call});
   if constexpr (sizeof...(Rest) > 0) return span_kernel_among<Rest...>(simd, call);
   return std::nullopt;
-}
-
-std::vector<KernelCall> calls_of_parts(const Fused& op, const KernelCall& whole) {
-  std::vector<KernelCall> calls;
-  size_t input = 0, output = 0;
-  for (const Fused::Part& part : op.parts) {
-    KernelCall& call = calls.emplace_back(KernelCall{part.op.get()});
-    while (call.inputs.size() < part.inputs) call.inputs.push_back(whole.inputs[input++]);
-    for (; call.outputs.size() < part.results; ++output) {
-      call.outputs.push_back(whole.outputs[output]);
-      call.addends.push_back(output < whole.addends.size() ? whole.addends[output] : nullptr);
-    }
-  }
-  return calls;
 }
 
 SpanKernel in_turn(const Simd& simd, std::span<const KernelCall> calls) {

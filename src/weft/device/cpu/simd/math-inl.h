@@ -43,11 +43,11 @@ HWY_INLINE Vec sigmoid(Vec x) {
   return hn::IfThenElse(x < zero(), small, splat(1)) / (splat(1) + small);
 }
 
-/// What dropout multiplies by: 0, or the scale of kept elements. The hash is MurmurHash3's finaliser.
+/// The function of this name in draws.h, for a vector.
 HWY_INLINE Vec dropout_factor(DropoutRule rule, WordVec row_key, WordVec column) {
-  WordVec bits = row_key + column * hn::Set(Words(), 0x9e3779b9);
-  bits = hn::Xor(bits, hn::ShiftRight<16>(bits)) * hn::Set(Words(), 0x85ebca6b);
-  bits = hn::Xor(bits, hn::ShiftRight<13>(bits)) * hn::Set(Words(), 0xc2b2ae35);
+  WordVec bits = row_key + column * hn::Set(Words(), dropout_hash::column_step);
+  bits = hn::Xor(bits, hn::ShiftRight<16>(bits)) * hn::Set(Words(), dropout_hash::first_factor);
+  bits = hn::Xor(bits, hn::ShiftRight<13>(bits)) * hn::Set(Words(), dropout_hash::second_factor);
   bits = hn::Xor(bits, hn::ShiftRight<16>(bits));
   const auto dropped = hn::RebindMask(Floats(), bits < hn::Set(Words(), rule.threshold));
   return hn::IfThenZeroElse(dropped, splat(rule.kept_scale));

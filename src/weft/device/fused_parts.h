@@ -1,0 +1,25 @@
+#pragma once
+
+#include <vector>
+
+#include "weft/device/device.h"
+#include "weft/ops/fused.h"
+
+namespace weft {
+
+/// A call for each part. Running them in turn gives what the whole gives.
+inline std::vector<KernelCall> calls_of_parts(const Fused& op, const KernelCall& whole) {
+  std::vector<KernelCall> calls;
+  size_t input = 0, output = 0;
+  for (const Fused::Part& part : op.parts) {
+    KernelCall& call = calls.emplace_back(KernelCall{part.op.get()});
+    while (call.inputs.size() < part.inputs) call.inputs.push_back(whole.inputs[input++]);
+    for (; call.outputs.size() < part.results; ++output) {
+      call.outputs.push_back(whole.outputs[output]);
+      call.addends.push_back(output < whole.addends.size() ? whole.addends[output] : nullptr);
+    }
+  }
+  return calls;
+}
+
+}  // namespace weft
