@@ -20,6 +20,12 @@ function(weft_tests folder)
   target_link_libraries(${folder}_tests PRIVATE ${ARGN})
 endfunction()
 
+# The table of op cases with its checks, for each device's tests to instantiate.
+add_library(weft_op_table OBJECT device/case_run.cpp device/op_cases.cpp device/op_table.cpp device/reference.cpp
+                                 device/staged_call.cpp)
+target_link_libraries(weft_op_table PUBLIC weft_test_support weft_ops)
+target_compile_options(weft_op_table PRIVATE -O0)
+
 include(GoogleTest)
 add_subdirectory(fuzz)
 weft_tests(base weft_base)
@@ -28,7 +34,9 @@ weft_tests(models weft_models)
 weft_tests(sharding weft_runtime)
 weft_tests(compile weft_compile)
 weft_tests(plan weft_plan)
-weft_tests(device weft_device)
+file(GLOB device_sources CONFIGURE_DEPENDS device/*_test.cpp)
+weft_test_program(device_tests ${device_sources})
+target_link_libraries(device_tests PRIVATE weft_device weft_op_table)
 weft_tests(transfer weft_runtime)
 if(WEFT_SANITIZE STREQUAL "thread")
   # Only what starts threads and ranks, so that neither the compiler's layers nor the kernels are built.

@@ -5,6 +5,7 @@
 #include "weft/base/random.h"
 #include "weft/graph/autodiff.h"
 #include "weft/ops/elementwise.h"
+#include "weft/ops/type_rules.h"
 
 namespace weft {
 
@@ -35,10 +36,14 @@ CaseGraph::CaseGraph(const OpCase& row) {
   }
 }
 
-CaseRun::CaseRun(Device& device, const OpCase& row) : CaseGraph(row) {
+CaseRun::CaseRun(Device& device, const OpCase& row, DType input_type) : CaseGraph(row) {
   for (const Value& value : graph.values()) values.push_back(HostTensor::zeros(value.type));
   for (size_t i = 0; i < row.inputs.size(); ++i) values[i] = random_tensor(row.inputs[i], i);
   if (seed >= 0) values[seed] = random_tensor({graph.value(seed).type}, seed);
+  for (const ValueId id : graph.inputs()) {
+    if (input_type == DType::f32 || values[id].dtype != DType::f32) continue;
+    for (double& value : values[id].values) value = rounded(input_type, value);
+  }
   for (const Node& node : graph.nodes()) {
     HostTensors results = run_call(device, call(node));
     for (size_t i = 0; i < results.size(); ++i) values[node.outputs[i]] = std::move(results[i]);
@@ -49,6 +54,24 @@ HostCall CaseRun::call(const Node& node, const HostTensors& values) {
   HostCall call{node.op.get()};
   for (const ValueId id : node.inputs) call.inputs.push_back(values[id]);
   for (const ValueId id : node.outputs) call.outputs.push_back(values[id]);
+  return call;
+}
+
+HostCall with_bf16(HostCall call, Mix mix) {
+  const auto narrow = [&](HostTensor& tensor, TypeRule rule, bool chosen) {
+    const bool shares = mix != Mix::results;
+    const bool narrows = rule == TypeRule::shared          ? shares
+                         : rule == TypeRule::shared_or_f32 ? shares && chosen
+                                                           : rule == TypeRule::any && chosen;
+    if (!narrows || tensor.dtype != DType::f32) return;
+    tensor.dtype = DType::bf16;
+    for (double& value : tensor.values) value = rounded(DType::bf16, value);
+  };
+  const TypeRules rules = type_rules(*call.op);
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    narrow(call.inputs[i], rules.input(i), mix == Mix::first_input ? i == 0 : mix != Mix::results);
+  }
+  for (size_t i = 0; i < call.outputs.size(); ++i) narrow(call.outputs[i], rules.result(i), mix != Mix::inputs);
   return call;
 }
 

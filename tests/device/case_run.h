@@ -23,7 +23,8 @@ struct CaseGraph {
 
 /// The values that a device's kernels give a case.
 struct CaseRun : CaseGraph {
-  CaseRun(Device& device, const OpCase& row);
+  /// All tensors are f32, but the case's own inputs hold only values of `input_type`.
+  CaseRun(Device& device, const OpCase& row, DType input_type = DType::f32);
 
   /// The node with its inputs, and with the device's results as its outputs.
   HostCall call(const Node& node) const { return call(node, values); }
@@ -32,5 +33,11 @@ struct CaseRun : CaseGraph {
   /// By ValueId.
   HostTensors values;
 };
+
+/// Which floats of a call become bf16, as far as its op allows.
+enum class Mix : uint8_t { all, inputs, first_input, results };
+
+/// Rounds the inputs whose type changes.
+HostCall with_bf16(HostCall call, Mix mix);
 
 }  // namespace weft

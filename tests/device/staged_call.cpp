@@ -1,33 +1,49 @@
 #include "device/staged_call.h"
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <cmath>
+#include <cstring>
 #include <optional>
 #include <utility>
 
 #include "weft/base/error.h"
+#include "weft/base/floats.h"
 #include "weft/ops/packing.h"
 
 namespace weft {
 namespace {
 
-constexpr uint32_t nan_word = 0xffffffff;
-constexpr int64_t gap_words = 16;
+/// Any run of these is a NaN in every floating-point type.
+constexpr std::byte nan_byte{0xff};
+constexpr int64_t gap_bytes = 64;
 
-uint32_t to_word(DType dtype, double value) {
-  return dtype == DType::i32 ? static_cast<int32_t>(value) : std::bit_cast<uint32_t>(static_cast<float>(value));
+void write_element(DType dtype, double value, std::byte* to) {
+  if (dtype == DType::i32) {
+    const auto integer = static_cast<int32_t>(value);
+    std::memcpy(to, &integer, sizeof integer);
+    return;
+  }
+  const auto single = static_cast<float>(value);
+  encode_floats(dtype, {&single, 1}, to);
 }
 
-double from_word(DType dtype, uint32_t word) {
-  if (dtype == DType::i32) return static_cast<int32_t>(word);
-  return std::bit_cast<float>(word);
+double read_element(DType dtype, const std::byte* from) {
+  if (dtype == DType::i32) {
+    int32_t integer = 0;
+    std::memcpy(&integer, from, sizeof integer);
+    return integer;
+  }
+  float single = 0;
+  decode_floats(dtype, from, {&single, 1});
+  return single;
 }
 
-/// Returns where the new NaN words start. A gap follows them.
-size_t reserve_words(std::vector<uint32_t>& image, int64_t count) {
+/// Returns where the new NaNs start. A gap follows them.
+size_t reserve_for(const HostTensor& tensor, std::vector<std::byte>& image) {
   const size_t start = image.size();
-  image.resize(start + round_up(count, gap_words) + gap_words, nan_word);
+  const int64_t bytes = stored_count(tensor.shape(), tensor.routed) * byte_size(tensor.dtype);
+  image.resize(start + round_up(bytes, gap_bytes) + gap_bytes, nan_byte);
   return start;
 }
 
@@ -63,6 +79,12 @@ void clear_unfilled_rows(HostTensor& slots, const HostTensor& counts) {
 
 }  // namespace
 
+double rounded(DType dtype, double value) {
+  std::array<std::byte, 4> element{};
+  write_element(dtype, value, element.data());
+  return read_element(dtype, element.data());
+}
+
 HostTensor HostTensor::zeros(const TensorType& type) {
   return {type.dtype, Box::whole(type.shape), type.shape, std::vector<double>(element_count(type.shape)), type.routed};
 }
@@ -71,31 +93,36 @@ StagedCall::StagedCall(Device& device, const HostCall& call, Placement placement
     : device_(device),
       packs_(typeid(*call.op) == typeid(PackTokens)),
       outputs_(call.outputs),
-      image_(gap_words, nan_word) {
+      image_(gap_bytes, nan_byte) {
   std::vector<size_t> input_starts;
   for (const HostTensor& input : call.inputs) {
-    size_t at = input_starts.emplace_back(reserve_words(image_, stored_count(input.shape(), input.routed)));
-    for (const size_t i : stored_indices(input, call)) image_[at++] = to_word(input.dtype, input.values[i]);
+    size_t at = input_starts.emplace_back(reserve_for(input, image_));
+    for (const size_t i : stored_indices(input, call)) {
+      write_element(input.dtype, input.values[i], &image_[at]);
+      at += byte_size(input.dtype);
+    }
   }
   std::vector<std::optional<size_t>> addend_starts(outputs_.size());
   for (size_t result = 0; result < outputs_.size(); ++result) {
     HostTensor& output = outputs_[result];
     output.values.assign(output.box.size(), 0);
     const std::vector<size_t>& stored = stored_outputs_.emplace_back(stored_indices(output, call));
-    const int64_t size = stored_count(output.shape(), output.routed);
     const auto input = placement == Placement::in_place ? call.op->in_place_input(result) : std::nullopt;
-    output_starts_.push_back(input ? input_starts[*input] : reserve_words(image_, size));
+    const bool replaces = input && call.inputs[*input].dtype == output.dtype;
+    output_starts_.push_back(replaces ? input_starts[*input] : reserve_for(output, image_));
     if (placement < Placement::addend_apart || !call.op->takes_addend(result)) continue;
-    const size_t start = placement == Placement::addend_apart ? reserve_words(image_, size) : output_starts_.back();
-    for (size_t i = 0; i < stored.size(); ++i) image_[start + i] = to_word(DType::f32, addend_value(stored[i]));
+    const size_t start = placement == Placement::addend_apart ? reserve_for(output, image_) : output_starts_.back();
+    for (size_t i = 0; i < stored.size(); ++i) {
+      write_element(output.dtype, addend_value(stored[i]), &image_[start + i * byte_size(output.dtype)]);
+    }
     // Rows that do not exist count as zeros, to which the addend is added.
     for (size_t i = 0; i < output.values.size(); ++i) output.values[i] = addend_value(i);
     addend_starts[result] = start;
   }
-  arena_ = device.allocate(std::span(image_).size_bytes());
-  device.upload(arena_.get(), std::as_bytes(std::span(image_)));
+  arena_ = device.allocate(image_.size());
+  device.upload(arena_.get(), image_);
 
-  const auto address = [&](size_t start) { return arena_.get() + start * sizeof(uint32_t); };
+  const auto address = [&](size_t start) { return arena_.get() + start; };
   const auto on_device = [&](const HostTensor& tensor, size_t start) {
     return DeviceTensor{address(start),    tensor.dtype,        tensor.shape(),
                         tensor.box.origin, tensor.global_shape, tensor.routed};
@@ -108,28 +135,29 @@ StagedCall::StagedCall(Device& device, const HostCall& call, Placement placement
   }
   kernel_ = device.prepare(bound);
 
-  const std::vector<uint32_t> nans(kernel_.workspace_bytes / sizeof(uint32_t) + gap_words, nan_word);
-  workspace_ = device.allocate(std::span(nans).size_bytes());
-  device.upload(workspace_.get(), std::as_bytes(std::span(nans)));
+  const std::vector<std::byte> nans(kernel_.workspace_bytes + gap_bytes, nan_byte);
+  workspace_ = device.allocate(nans.size());
+  device.upload(workspace_.get(), nans);
 }
 
 HostTensors StagedCall::results() const {
-  std::vector<uint32_t> after(image_.size()), past_workspace(gap_words);
-  device_.download(std::as_writable_bytes(std::span(after)), arena_.get());
-  device_.download(std::as_writable_bytes(std::span(past_workspace)), workspace_.get() + kernel_.workspace_bytes);
+  std::vector<std::byte> after(image_.size()), past_workspace(gap_bytes);
+  device_.download(after, arena_.get());
+  device_.download(past_workspace, workspace_.get() + kernel_.workspace_bytes);
   HostTensors results = outputs_;
   for (size_t result = 0; result < results.size(); ++result) {
     HostTensor& tensor = results[result];
-    size_t at = output_starts_[result];
+    const size_t start = output_starts_[result];
+    size_t at = start;
     for (const size_t i : stored_outputs_[result]) {
-      tensor.values[i] = from_word(tensor.dtype, after[at]);
-      after[at] = image_[at];
-      ++at;
+      tensor.values[i] = read_element(tensor.dtype, &after[at]);
+      at += byte_size(tensor.dtype);
     }
+    std::memcpy(&after[start], &image_[start], at - start);
   }
   if (packs_) clear_unfilled_rows(results[0], results[1]);
-  if (after != image_) fail("the kernel wrote outside its results");
-  if (past_workspace != std::vector(gap_words, nan_word)) fail("the kernel wrote past its workspace");
+  if (std::memcmp(after.data(), image_.data(), after.size()) != 0) fail("the kernel wrote outside its results");
+  if (past_workspace != std::vector(gap_bytes, nan_byte)) fail("the kernel wrote past its workspace");
   return results;
 }
 

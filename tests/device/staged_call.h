@@ -6,7 +6,7 @@
 
 namespace weft {
 
-/// A tensor of f32 or i32, or a part of one. Doubles hold both exactly.
+/// A tensor of f32, bf16 or i32, or a part of one. Doubles hold them all exactly.
 struct HostTensor {
   DType dtype = DType::f32;
   Box box;
@@ -26,7 +26,10 @@ struct HostCall {
   HostTensors inputs, outputs;
 };
 
-/// Which of an op's promises about memory a call relies on.
+/// The nearest value that the type holds.
+double rounded(DType dtype, double value);
+
+/// Which of an op's promises about memory a call relies on. A result takes only the place of an input of its type.
 enum class Placement : uint8_t { apart, in_place, addend_apart, addend_in_place };
 
 /// What the addend placements add to element `index` of each result that takes an addend.
@@ -47,7 +50,7 @@ class StagedCall {
   HostTensors outputs_;
   std::vector<size_t> output_starts_;
   std::vector<std::vector<size_t>> stored_outputs_;
-  std::vector<uint32_t> image_;  // The arena before the launch.
+  std::vector<std::byte> image_;  // The arena before the launch.
   DeviceMemory arena_, workspace_;
   Kernel kernel_;
 };
