@@ -48,6 +48,8 @@ struct Kernel {
 
 using DeviceMemory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
+class DeviceLinks;
+
 /// Runs kernels and copies in the order of the calls, and may return before they finish.
 class Device {
  public:
@@ -59,9 +61,13 @@ class Device {
 
   /// `from` may be reused as soon as this returns.
   virtual void upload(std::byte* to, std::span<const std::byte> from) = 0;
-  /// Waits for all earlier work, then copies.
+  /// Waits for all earlier work, then copies. Other threads than the one that made the device may call only this. They
+  /// wait for nothing, and so read what that thread has waited for, and has not written since.
   virtual void download(std::span<std::byte> to, const std::byte* from) = 0;
   virtual void synchronize() = 0;
+
+  /// Null if the host can reach the device's memory, which then travels by the Communicator's routes.
+  virtual DeviceLinks* links() { return nullptr; }
 
   /// The fp32 rate that MFU is measured against, in FLOP/s.
   virtual double peak_flops() = 0;

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <span>
+#include <typeindex>
+
+namespace weft::cuda {
+
+/// Throws unless the call succeeded: an InputError if memory ran out, else an Error.
+void check(cudaError_t status, const char* what);
+
+struct Gpu {
+  /// Ten times the major compute capability, plus the minor: 80 on an A100, 90 on an H100.
+  int capability = 0;
+  int multiprocessors = 0;
+  /// The most that one block may have, if its kernel opts in.
+  size_t shared_bytes = 0;
+};
+
+/// What kernels are bound to. It outlives them.
+///
+/// A kernel's `launch` may be captured into a graph once and then replayed, so it must queue the same work every
+/// time, all on `stream`, and neither allocate nor wait. The one exception is a kernel that calls `read_counts`.
+class Context {
+ public:
+  Context(cudaStream_t stream, Gpu gpu) : stream(stream), gpu(gpu) {}
+
+  /// Waits for the stream, then copies. A kernel that calls it must do so in every launch, and is never captured.
+  virtual void read_counts(std::span<std::byte> to, const std::byte* from) = 0;
+
+  /// This device's one T, such as a library's handle or a cache of plans. It is made from the context at first use.
+  template <typename T>
+  T& shared() {
+    std::shared_ptr<void>& entry = shared_[typeid(T)];
+    if (!entry) entry = std::make_shared<T>(*this);
+    return *static_cast<T*>(entry.get());
+  }
+
+  cudaStream_t stream;
+  const Gpu gpu;
+
+ protected:
+  ~Context() = default;
+
+ private:
+  std::map<std::type_index, std::shared_ptr<void>> shared_;
+};
+
+}  // namespace weft::cuda

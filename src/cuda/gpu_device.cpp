@@ -1,0 +1,97 @@
+#include "cuda/gpu_device.h"
+
+#include <exception>
+#include <mutex>
+#include <thread>
+
+#include "cuda/binders.h"
+#include "cuda/gpus.h"
+#include "cuda/launch_queue.h"
+#include "cuda/staging.h"
+
+namespace weft::cuda {
+namespace {
+
+void await_plainly(cudaEvent_t event) { check(cudaEventSynchronize(event), "the GPU's work"); }
+
+class KernelContext final : public Context {
+ public:
+  KernelContext(LaunchQueue& queue, Downloads& downloads, Gpu gpu)
+      : Context(queue.stream(), gpu), queue_(queue), downloads_(downloads) {}
+
+  void read_counts(std::span<std::byte> to, const std::byte* from) override {
+    queue_.mark_dynamic();
+    downloads_.copy(to, from, stream);
+  }
+
+ private:
+  LaunchQueue& queue_;
+  Downloads& downloads_;
+};
+
+class GpuDevice final : public Device {
+ public:
+  explicit GpuDevice(int index) : index_(index), context_(queue_, downloads_, gpu_limits(index)) {}
+  ~GpuDevice() override { settle(); }
+
+  DeviceMemory allocate(size_t bytes) override {
+    return {allocate_on_gpu(bytes).release(), [this](std::byte* memory) {
+              settle();
+              cudaFree(memory);
+            }};
+  }
+
+  Kernel prepare(const KernelCall& call) override { return queue_.adopt(cuda::bind(context_, call)); }
+
+  void upload(std::byte* to, std::span<const std::byte> from) override { uploads_.copy(to, from, queue_.flush()); }
+
+  void download(std::span<std::byte> to, const std::byte* from) override {
+    if (std::this_thread::get_id() == owner_) return downloads_.copy(to, from, queue_.flush());
+    const std::scoped_lock lock(side_mutex_);
+    check(cudaSetDevice(index_), "cudaSetDevice");
+    side_downloads_.copy(to, from, side_stream_.get());
+  }
+
+  void synchronize() override {
+    check(cudaEventRecord(finished_.get(), queue_.flush()), "cudaEventRecord");
+    await(finished_.get());
+  }
+
+  double peak_flops() override { return gpu_info(index_).f32_flops; }
+
+ private:
+  void await(cudaEvent_t event) { await_plainly(event); }
+
+  /// Afterwards nothing on the GPU uses any memory.
+  void settle() noexcept {
+    try {
+      if (std::uncaught_exceptions() == 0) return synchronize();
+    } catch (const std::exception&) {
+      // Nobody waits for this work's results any more.
+    }
+    queue_.discard();
+    cudaStreamSynchronize(queue_.stream());
+  }
+
+  int index_;
+  std::thread::id owner_ = std::this_thread::get_id();
+  LaunchQueue queue_;
+  Event finished_ = make_event();
+  Uploads uploads_{[this](cudaEvent_t event) { await(event); }};
+  Downloads downloads_{[this](cudaEvent_t event) { await(event); }};
+  KernelContext context_;
+
+  // For other threads.
+  std::mutex side_mutex_;
+  Stream side_stream_ = make_stream();
+  Downloads side_downloads_{await_plainly};
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_gpu(int index) {
+  check(cudaSetDevice(index), "cudaSetDevice");
+  return std::make_unique<GpuDevice>(index);
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <memory>
+
+#include "weft/device/device.h"
+
+namespace weft::cuda {
+
+std::unique_ptr<Device> open_gpu(int index);
+
+}  // namespace weft::cuda

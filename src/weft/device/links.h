@@ -1,0 +1,72 @@
+// Transfers between the memories of devices that the host cannot reach.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "weft/base/dtype.h"
+#include "weft/base/shape.h"
+
+namespace weft {
+
+/// Runs any number of times. Neither call waits on the host.
+class DeviceTransfer {
+ public:
+  virtual ~DeviceTransfer() = default;
+  /// It follows the kernels and the transfers that came before, and runs beside later kernels.
+  virtual void start() = 0;
+  /// Later kernels follow its last start, if there was one.
+  virtual void wait() = 0;
+};
+
+/// What each member of a group holds of a tensor, and what it wants, as in ExchangeSpec.
+struct BoxMove {
+  std::vector<int> ranks;
+  std::vector<Box> sources;
+  std::vector<Box> destinations;
+  DType dtype = DType::f32;
+  std::optional<Reduction> reduction;
+};
+
+/// What a device needs from the job's other ranks on the host.
+struct HostContact {
+  int rank = 0;
+  /// Gives the bytes of a group's first member to the others.
+  std::function<void(const std::vector<int>& group, std::span<std::byte> bytes)> share;
+  /// Throws if a peer is lost. It is called while the host waits for the device.
+  std::function<void()> check_peers;
+};
+
+/// A rank's transfers run one after another, and each may hold up the next until all its members have reached it. So
+/// all ranks must start theirs in the order of one list for the whole job.
+class DeviceLinks {
+ public:
+  using Parcels = std::span<const std::span<std::byte>>;
+
+  /// Comes first, and once. Each member of a group names it.
+  virtual void connect(HostContact contact, const std::set<std::vector<int>>& groups) = 0;
+
+  /// The buffers may be the same only in an all-reduce.
+  virtual std::unique_ptr<DeviceTransfer> prepare(const BoxMove& move, const std::byte* source,
+                                                  std::byte* destination) = 0;
+  /// The lists have a parcel for each member, and are read anew at each start. Both ends give the same size, which
+  /// may be 0.
+  virtual std::unique_ptr<DeviceTransfer> prepare(const std::vector<int>& group, Parcels sent, Parcels received) = 0;
+
+  /// Within this device, and in the order of its kernels.
+  virtual void copy(std::byte* to, const std::byte* from, size_t bytes) = 0;
+
+  /// The device memory in which scattered boxes are packed.
+  virtual size_t staging_bytes() const = 0;
+  virtual uint64_t sent_bytes() const = 0;
+
+ protected:
+  ~DeviceLinks() = default;
+};
+
+}  // namespace weft

@@ -1,0 +1,16 @@
+# The module's own sources, with the kernels compiled as C++, and doubles in place of NVIDIA's libraries.
+find_package(Boost REQUIRED COMPONENTS context)
+file(GLOB doubles CONFIGURE_DEPENDS doubles/*.cpp emulation/*.cpp)
+set_source_files_properties(${cuda_kernel_sources} PROPERTIES LANGUAGE CXX)
+add_library(emulated_weft_device OBJECT ${cuda_kernel_sources} ${doubles})
+target_include_directories(emulated_weft_device PUBLIC ..)
+target_compile_definitions(emulated_weft_device PRIVATE WEFT_CUDA_EMULATED)
+target_compile_options(emulated_weft_device PRIVATE -Wno-unknown-pragmas -fno-strict-aliasing)
+target_link_libraries(emulated_weft_device PUBLIC weft_base weft_cuda_headers Boost::context)
+weft_cuda_module(weft_cuda_emulated emulated_weft_device)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+weft_test_program(cuda_tests ${sources})
+target_link_libraries(cuda_tests PRIVATE weft_device emulated_weft_device)
+target_compile_definitions(cuda_tests PRIVATE WEFT_EMULATED_MODULE="$<TARGET_FILE:weft_cuda_emulated>")
+add_dependencies(cuda_tests weft_cuda_emulated)

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdlib>
+
+#include "weft/device/cuda/cuda_device.h"
+
+namespace weft {
+
+/// Chooses the emulated module, for this process and those that it starts, unless `make test-gpu` has named the real
+/// one.
+inline void use_test_module() { setenv("WEFT_CUDA_MODULE", WEFT_EMULATED_MODULE, 0); }
+
+inline std::unique_ptr<Device> make_test_gpu(int index = 0) {
+  use_test_module();
+  return make_cuda_device(index);
+}
+
+}  // namespace weft
