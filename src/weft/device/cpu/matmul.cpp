@@ -2,10 +2,15 @@
 // strips of A over it. While one strip is multiplied, what the next strip needs and the next block's B are fetched from
 // memory. A strip is one task, so a thread that is done helps with another's rectangle: cores that share their units
 // with other work can differ in speed by half.
+//
+// Factors of bf16 go to the CPU's pair unit, or else are widened as they are packed. A C of bf16 is summed in an f32
+// scratch, and rounded when its last block is done.
 #include "weft/device/cpu/matmul.h"
 
 #include <array>
 #include <utility>
+
+#include "weft/device/cpu/pairs/pair_unit.h"
 
 namespace weft {
 namespace {
@@ -20,25 +25,33 @@ constexpr int64_t block_floats = row_major_depth * 192;
 constexpr int64_t strip_rows = 48;
 /// The next block of B is fetched during this many strips, late enough that it is still cached when it is packed.
 constexpr int64_t fetching_strips = 4;
-/// Of a transposed strip once it is copied. An odd number of cache lines spreads its rows over the cache's sets.
-constexpr int64_t strip_stride = transposed_depth + line_floats;
+/// Of a strip once it is copied. An odd number of cache lines spreads its rows over the cache's sets.
+constexpr int64_t strip_stride = transposed_depth + line_floats, widened_stride = row_major_depth + line_floats;
 constexpr int64_t few_rows = 4;
 static_assert(block_floats + strip_rows * strip_stride <= MatmulScratch::floats);
+static_assert(strip_rows * widened_stride <= MatmulScratch::strip_floats);
 
-/// The part of a product that gives m × n elements of C, starting at (row, column).
-Product part_of(const Product& p, int64_t row, int64_t m, int64_t column, int64_t n) {
-  const int64_t offset = row * p.c_stride + column;
-  const float* addend = p.addend ? p.addend + offset : nullptr;
-  return {m, n, p.k, p.a.from(row, 0), p.b.from(0, column), addend, p.c + offset, p.c_stride};
-}
+/// The sizes that a way of multiplying asks for. Depths and widths are multiples of their units.
+struct Blocking {
+  int64_t depth, depth_unit, width_unit, block_elements, strip_rows;
+  /// Null for the f32 micro-kernel.
+  const PairUnit* pair_unit = nullptr;
+};
 
-Product strip_of(const Product& block, int64_t index) {
-  return part_of(block, index * strip_rows, std::min(strip_rows, block.m - index * strip_rows), 0, block.n);
+Blocking blocking_for(const Processor& cpu, const AnyProduct& p) {
+  // A packed strip of 36 KiB stays in the L1 cache, which has 48 wherever there is AMX.
+  constexpr int64_t pair_depth = 18 * tile_depth;
+  static_assert(packed_pairs(pair_block, pair_depth) <= MatmulScratch::strip_floats);
+  if (cpu.pair_unit != nullptr && (p.a.data.is_bf16() || p.b.data.is_bf16())) {
+    return {pair_depth, tile_depth, pair_block, 2 * block_floats, pair_block, cpu.pair_unit};
+  }
+  return {p.a.row_major() ? row_major_depth : transposed_depth, line_floats, cpu.simd.panel_width, block_floats,
+          strip_rows};
 }
 
 /// How many of the rectangles lie one above another. A thread reads its rows of A, and both reads and packs its
 /// columns of B.
-int64_t rectangles_down(const Product& p, int64_t threads) {
+int64_t rectangles_down(const AnyProduct& p, int64_t threads) {
   const auto cost = [&](int64_t down) { return ceil_div(p.m, down) + 2 * ceil_div(p.n, threads / down); };
   int64_t best = 1;
   for (int64_t down = 2; down <= threads; ++down) {
@@ -48,45 +61,62 @@ int64_t rectangles_down(const Product& p, int64_t threads) {
 }
 
 /// One of down × across parts of a product. The first is a largest one.
-Product rectangle_of(const Product& p, int64_t down, int64_t across, int64_t index) {
+AnyProduct rectangle_of(const AnyProduct& p, int64_t down, int64_t across, int64_t index) {
   const auto row = [&](int64_t i) { return unit_split_point(p.m, line_floats, down, index / across + i); };
   const auto column = [&](int64_t i) { return unit_split_point(p.n, line_floats, across, index % across + i); };
-  return part_of(p, row(0), row(1) - row(0), column(0), column(1) - column(0));
+  return p.part(row(0), row(1) - row(0), column(0), column(1) - column(0));
 }
 
-/// Cuts each rectangle along n and k into products whose B fits the packing buffer. Those that share a C are adjacent.
-/// All rectangles have as many blocks and strips as the first, so some may be empty.
+/// Cuts each rectangle along n and k into products whose B fits the packing buffer, and along m if their sums would not
+/// fit theirs. Those that share a C are adjacent. All rectangles have as many blocks and strips as the first, so some
+/// may be empty.
 class Blocks {
  public:
-  Blocks(const Product& whole, int64_t threads, int64_t panel_width)
+  Blocks(const AnyProduct& whole, int64_t threads, const Blocking& blocking)
       : whole_(whole),
-        panel_width_(panel_width),
+        blocking_(blocking),
         down_(rectangles_down(whole, threads)),
         across_(threads / down_),
-        deep_(ceil_div(whole.k, whole.a.row_major() ? row_major_depth : transposed_depth)) {
-    const Product first = rectangle_of(whole, down_, across_, 0);
+        deep_(ceil_div(whole.k, blocking.depth)) {
+    const AnyProduct first = rectangle_of(whole, down_, across_, 0);
     // A shallow block is no wider than one of the transposed depth, which bounds a strip of C.
-    const int64_t depth = std::max(transposed_depth, depth_point(1));
-    wide_ = ceil_div(first.n, block_floats / depth / panel_width * panel_width);
-    strips_ = ceil_div(first.m, strip_rows);
+    const int64_t depth = std::max(transposed_depth, round_up(depth_point(1), blocking.pair_unit ? tile_depth : 1));
+    wide_ = ceil_div(first.n, blocking.block_elements / depth / blocking.width_unit * blocking.width_unit);
+    strips_ = ceil_div(first.m, blocking.strip_rows);
+    if (!sums_apart()) return;
+    sums_stride_ = round_up(ceil_div(first.n, wide_), blocking.width_unit);
+    tall_ = ceil_div(strips_, MatmulScratch::sum_floats / sums_stride_ / blocking.strip_rows);
+    strips_ = ceil_div(strips_, tall_);
   }
 
-  int64_t per_rectangle() const { return deep_ * wide_; }
+  int64_t per_rectangle() const { return deep_ * wide_ * tall_; }
   int64_t strips() const { return strips_; }
   int64_t across() const { return across_; }
+  const PairUnit* pair_unit() const { return blocking_.pair_unit; }
+  /// A pair unit rounds for itself, if one block makes the whole sum.
+  bool sums_apart() const { return whole_.c.is_bf16() && (deep_ > 1 || pair_unit() == nullptr); }
   bool completes_sums(int64_t index) const { return index % deep_ == deep_ - 1; }
   int64_t first_column(int64_t rectangle_index) const {
     return unit_split_point(whole_.n, line_floats, across_, rectangle_index % across_);
   }
 
-  /// Empty past the rectangle's last block.
-  Product at(int64_t rectangle_index, int64_t index) const {
-    if (index == per_rectangle()) return {};
-    const Product rectangle = rectangle_of(whole_, down_, across_, rectangle_index);
-    const auto column = [&](int64_t i) {
-      return unit_split_point(rectangle.n, panel_width_, wide_, index / deep_ + i);
+  /// The part of the whole product whose sums a block adds to.
+  AnyProduct result_of(int64_t rectangle_index, int64_t index) const {
+    const AnyProduct rectangle = rectangle_of(whole_, down_, across_, rectangle_index);
+    const auto row = [&](int64_t i) {
+      return unit_split_point(rectangle.m, blocking_.strip_rows, tall_, index / deep_ / wide_ + i);
     };
-    Product block = part_of(rectangle, 0, rectangle.m, column(0), column(1) - column(0));
+    const auto column = [&](int64_t i) {
+      return unit_split_point(rectangle.n, blocking_.width_unit, wide_, index / deep_ % wide_ + i);
+    };
+    return rectangle.part(row(0), row(1) - row(0), column(0), column(1) - column(0));
+  }
+
+  /// Empty past the rectangle's last block. `sums` is the rectangle's scratch.
+  AnyProduct at(int64_t rectangle_index, int64_t index, float* sums) const {
+    if (index == per_rectangle()) return {};
+    AnyProduct block = result_of(rectangle_index, index);
+    if (sums_apart()) block = {block.m, block.n, block.k, block.a, block.b, nullptr, sums, sums_stride_};
     const int64_t start = depth_point(index % deep_);
     block.k = depth_point(index % deep_ + 1) - start;
     block.a = block.a.from(0, start);
@@ -95,11 +125,18 @@ class Blocks {
     return block;
   }
 
- private:
-  int64_t depth_point(int64_t index) const { return unit_split_point(whole_.k, line_floats, deep_, index); }
+  int64_t strips_in(const AnyProduct& block) const { return block.n > 0 ? ceil_div(block.m, blocking_.strip_rows) : 0; }
+  AnyProduct strip_of(const AnyProduct& block, int64_t index) const {
+    const int64_t row = index * blocking_.strip_rows;
+    return block.part(row, std::min(blocking_.strip_rows, block.m - row), 0, block.n);
+  }
 
-  Product whole_;
-  int64_t panel_width_, down_, across_, deep_, wide_, strips_;
+ private:
+  int64_t depth_point(int64_t index) const { return unit_split_point(whole_.k, blocking_.depth_unit, deep_, index); }
+
+  AnyProduct whole_;
+  Blocking blocking_;
+  int64_t down_, across_, deep_, wide_, strips_, tall_ = 1, sums_stride_ = 0;
 };
 
 /// What to fetch during one strip.
@@ -108,62 +145,88 @@ class Lookahead {
   std::span<const Region> regions() const { return {regions_.data(), size_}; }
 
   /// Adds one of `parts` equal parts of a matrix, in the order of memory.
-  void add(Matrix matrix, int64_t rows, int64_t columns, int64_t parts = 1, int64_t part = 0) {
+  void add(AnyMatrix matrix, int64_t rows, int64_t columns, int64_t parts = 1, int64_t part = 0) {
     if (!matrix.row_major()) return add(matrix.transposed(), columns, rows, parts, part);
     if (size_ == regions_.size()) return;
-    const int64_t first = split_point(rows, parts, part);
-    regions_[size_++] = {matrix.from(first, 0).data, matrix.row_stride, split_point(rows, parts, part + 1) - first,
-                         columns};
+    const int64_t first = split_point(rows, parts, part), per_float = matrix.data.is_bf16() ? 2 : 1;
+    regions_[size_++] = {static_cast<const float*>(matrix.from(first, 0).data.address()), matrix.row_stride / per_float,
+                         split_point(rows, parts, part + 1) - first, ceil_div(columns, per_float)};
   }
 
-  /// The hardware follows the rows of a row-major A by itself.
-  void add_operands(const Product& strip) {
-    if (!strip.a.row_major()) add(strip.a, strip.m, strip.k);
+  /// The hardware follows the rows of a row-major A by itself, if the micro-kernel reads them in place.
+  void add_operands(const AnyProduct& strip) {
+    if (!strip.a.row_major() || strip.a.data.is_bf16()) add(strip.a, strip.m, strip.k);
+    add_results(strip);
+  }
+
+  void add_results(const AnyProduct& strip) {
     if (strip.addend && strip.addend != strip.c) add({strip.addend, strip.c_stride}, strip.m, strip.n);
     add({strip.c, strip.c_stride}, strip.m, strip.n);
   }
 
  private:
-  std::array<Region, 7> regions_;
+  std::array<Region, 9> regions_;
   size_t size_ = 0;
 };
 
+void pack_block(const Simd& simd, const Blocks& blocks, const AnyProduct& block, float* buffer) {
+  if (blocks.pair_unit() == nullptr) return simd.pack_panels(block, buffer);
+  simd.pack_pairs(block.b.transposed(), block.n, block.k, Side::right, buffer);
+}
+
 /// `ahead` has what to fetch first.
-void multiply_strip(const Simd& simd, const MatmulScratch& scratch, int64_t index, Lookahead& ahead) {
-  const Product &block = scratch.block, &next = scratch.next_block;
-  const int64_t strips = ceil_div(block.m, strip_rows), later = strips - 1 - index;
-  if (later > 0 || next.n > 0) ahead.add_operands(later > 0 ? strip_of(block, index + 1) : strip_of(next, 0));
+void multiply_strip(const Simd& simd, const Blocks& blocks, const MatmulScratch& scratch, int64_t index,
+                    Lookahead& ahead) {
+  const AnyProduct &block = scratch.block, &next = scratch.next_block;
+  const int64_t strips = blocks.strips_in(block), later = strips - 1 - index;
+  if (later > 0 || next.n > 0)
+    ahead.add_operands(later > 0 ? blocks.strip_of(block, index + 1) : blocks.strip_of(next, 0));
   const int64_t parts = std::min(fetching_strips, strips);
   if (next.n > 0 && later < parts) ahead.add(next.b, next.k, next.n, parts, parts - 1 - later);
 
-  Product strip = strip_of(block, index);
+  AnyProduct strip = blocks.strip_of(block, index);
+  if (const PairUnit* unit = blocks.pair_unit()) {
+    return multiply_pairs(simd, *unit, strip, scratch.strip, scratch.buffer, ahead.regions());
+  }
   strip.b = {scratch.buffer};
+  const auto copy_a = [&](float* to, int64_t stride) {
+    simd.copy(strip.a, strip.m, strip.k, to, stride);
+    strip.a = {to, stride};
+  };
   // In place, each step of k would read another line of a transposed A. That pays only if a wide tile does much with
   // it, and not if the lines lie on different pages and compete for a few cache sets.
-  if (!strip.a.row_major() && (simd.panel_width <= line_floats || strip.a.column_stride >= page_floats)) {
-    simd.copy(strip.a, strip.m, strip.k, scratch.buffer + block_floats, strip_stride);
-    strip.a = {scratch.buffer + block_floats, strip_stride};
-  }
-  simd.multiply_panels(strip, ahead.regions());
+  const bool reads_badly = simd.panel_width <= line_floats || strip.a.column_stride >= page_floats;
+  if (!strip.a.row_major() && (reads_badly || strip.a.data.is_bf16()))
+    copy_a(scratch.buffer + block_floats, strip_stride);
+  if (strip.a.data.is_bf16()) copy_a(scratch.strip, widened_stride);
+  simd.multiply_panels(as_f32(strip), ahead.regions());
 }
 
-/// Multiplies a strip and runs the epilogue on the whole units that it completes within its rectangle.
-void finish_strip(const Simd& simd, const MatmulScratch& scratch, int64_t index, const Product& whole,
-                  int64_t rectangle_column, const Epilogue& epilogue) {
-  const Product strip = strip_of(scratch.block, index);
-  const int64_t offset = strip.c - whole.c, column = offset % whole.n, unit = epilogue.spans.unit;
+/// Multiplies a strip of the last block of its sums, and writes them out. Then runs the epilogue, if there is one, on
+/// the whole units that this completes within the rectangle.
+void finish_strip(const Simd& simd, const Blocks& blocks, const MatmulScratch& scratch, int64_t index,
+                  const AnyProduct& whole, int64_t rectangle_column, const Epilogue* epilogue) {
+  const AnyProduct strip = blocks.strip_of(scratch.result, index);
+  const int64_t offset = strip.c - whole.c;
   Lookahead ahead;
-  for (const float* operand : epilogue.operands) ahead.add({operand + offset, whole.n}, strip.m, strip.n);
-  multiply_strip(simd, scratch, index, ahead);
+  if (blocks.sums_apart()) ahead.add_results(strip);
+  if (epilogue != nullptr) {
+    for (const FloatsIn operand : epilogue->operands) ahead.add({operand + offset, whole.n}, strip.m, strip.n);
+  }
+  multiply_strip(simd, blocks, scratch, index, ahead);
+  if (blocks.sums_apart())
+    simd.write_sums(blocks.strip_of(scratch.block, index).c.f32(), scratch.block.c_stride, strip);
+  if (epilogue == nullptr) return;
+  const int64_t column = offset % whole.n, unit = epilogue->spans.unit;
   const int64_t begin = std::max(column / unit * unit, round_up(rectangle_column, unit));
   const int64_t end = (column + strip.n) / unit * unit;
   for (int64_t row = 0, start = offset - column; row < strip.m && begin < end; ++row, start += whole.n) {
-    epilogue.spans.run(start + begin, start + end);
+    epilogue->spans.run(start + begin, start + end);
   }
 }
 
 /// The units that lie in two rectangles or more.
-void finish_borders(Processor& cpu, const Product& p, const Blocks& blocks, const SpanKernel& spans) {
+void finish_borders(Processor& cpu, const AnyProduct& p, const Blocks& blocks, const SpanKernel& spans) {
   for (int64_t rectangle = 1, done = 0; rectangle < blocks.across(); ++rectangle) {
     const int64_t border = blocks.first_column(rectangle), begin = border / spans.unit * spans.unit;
     if (begin == border || begin < done) continue;
@@ -172,8 +235,8 @@ void finish_borders(Processor& cpu, const Product& p, const Blocks& blocks, cons
   }
 }
 
-void multiply_packed(Processor& cpu, const Product& p, const Epilogue* epilogue) {
-  const Blocks blocks(p, cpu.pool.size(), cpu.simd.panel_width);
+void multiply_packed(Processor& cpu, const AnyProduct& p, const Epilogue* epilogue) {
+  const Blocks blocks(p, cpu.pool.size(), blocking_for(cpu, p));
   for (MatmulScratch& scratch : cpu.matmul_scratch) {
     scratch.block_id = -1;
     scratch.strips_done.store(0, std::memory_order_relaxed);
@@ -183,20 +246,21 @@ void multiply_packed(Processor& cpu, const Product& p, const Epilogue* epilogue)
     const int64_t rectangle = id / blocks.per_rectangle(), block = id % blocks.per_rectangle();
     MatmulScratch& mine = cpu.matmul_scratch[thread];
     if (std::exchange(mine.block_id, id) != id) {
-      mine.block = blocks.at(rectangle, block);
-      mine.next_block = blocks.at(rectangle, block + 1);
-      if (mine.block.m > 0) cpu.simd.pack_panels(mine.block, mine.buffer);
+      mine.block = blocks.at(rectangle, block, cpu.matmul_scratch[rectangle].sums);
+      mine.next_block = blocks.at(rectangle, block + 1, cpu.matmul_scratch[rectangle].sums);
+      mine.result = blocks.result_of(rectangle, block);
+      if (mine.block.m > 0) pack_block(cpu.simd, blocks, mine.block, mine.buffer);
     }
     // A block adds to what the one before it wrote. The pool hands a rectangle's strips out in order, so any that this
     // waits for are running.
     std::atomic<int64_t>& done = cpu.matmul_scratch[rectangle].strips_done;
     while (done < block * blocks.strips()) std::this_thread::yield();
-    if (const int64_t strip = task % blocks.strips(); strip * strip_rows < mine.block.m && mine.block.n > 0) {
-      if (epilogue != nullptr && blocks.completes_sums(block)) {
-        finish_strip(cpu.simd, mine, strip, p, blocks.first_column(rectangle), *epilogue);
+    if (const int64_t strip = task % blocks.strips(); strip < blocks.strips_in(mine.block)) {
+      if (blocks.completes_sums(block)) {
+        finish_strip(cpu.simd, blocks, mine, strip, p, blocks.first_column(rectangle), epilogue);
       } else {
         Lookahead ahead;
-        multiply_strip(cpu.simd, mine, strip, ahead);
+        multiply_strip(cpu.simd, blocks, mine, strip, ahead);
       }
     }
     ++done;
@@ -204,24 +268,26 @@ void multiply_packed(Processor& cpu, const Product& p, const Epilogue* epilogue)
   if (epilogue != nullptr) finish_borders(cpu, p, blocks, epilogue->spans);
 }
 
-void multiply_unpacked(Processor& cpu, const Product& p) {
-  cpu.pool.for_each(cpu.pool.size(),
-                    [&](int64_t task, int) { cpu.simd.multiply_few_rows(rectangle_of(p, 1, cpu.pool.size(), task)); });
+void multiply_unpacked(Processor& cpu, const AnyProduct& p) {
+  cpu.pool.for_each(cpu.pool.size(), [&](int64_t task, int) {
+    cpu.simd.multiply_few_rows(as_f32(rectangle_of(p, 1, cpu.pool.size(), task)));
+  });
 }
 
-void write_empty_sums(Processor& cpu, const Product& p) {
+void write_empty_sums(Processor& cpu, const AnyProduct& p) {
   if (p.addend == p.c) return;
   cpu.for_rows(p.m, p.n, [&](int64_t row) {
-    const Product part = part_of(p, row, 1, 0, p.n);
-    p.addend ? std::copy_n(part.addend, p.n, part.c) : std::fill_n(part.c, p.n, 0.0f);
+    const AnyProduct part = p.part(row, 1, 0, p.n);
+    convert(cpu.simd, part.addend, part.c, p.n);
   });
 }
 
 }  // namespace
 
-void matmul(Processor& cpu, const Product& p, const Epilogue* epilogue) {
+void matmul(Processor& cpu, const AnyProduct& p, const Epilogue* epilogue) {
   if (p.m == 0 || p.n == 0) return;
-  const bool has_few_rows = p.m <= few_rows && (p.a.row_major() || p.b.row_major());
+  const bool has_bf16 = p.a.data.is_bf16() || p.b.data.is_bf16() || p.c.is_bf16();
+  const bool has_few_rows = !has_bf16 && p.m <= few_rows && (p.a.row_major() || p.b.row_major());
   if (p.k > 0 && !has_few_rows) return multiply_packed(cpu, p, epilogue);
   p.k == 0 ? write_empty_sums(cpu, p) : multiply_unpacked(cpu, p);
   if (epilogue != nullptr) epilogue->spans.run_all(cpu);

@@ -8,10 +8,11 @@ namespace weft {
 struct Epilogue {
   SpanKernel spans;
   /// The other matrices of C's shape that it touches, which are fetched while the tile is multiplied.
-  std::vector<const float*> operands;
+  std::vector<FloatsIn> operands;
 };
 
 /// Any sizes, 0 included. The bits of the result depend on the shapes and the instruction set alone.
-void matmul(Processor& cpu, const Product& product, const Epilogue* epilogue = nullptr);
+/// Sums are f32, and are rounded once. If one factor is bf16, the other may be rounded to that too.
+void matmul(Processor& cpu, const AnyProduct& product, const Epilogue* epilogue = nullptr);
 
 }  // namespace weft

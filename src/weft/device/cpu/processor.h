@@ -8,14 +8,20 @@
 
 namespace weft {
 
+struct PairUnit;
+
 /// One thread's state during a matmul.
 struct alignas(64) MatmulScratch {
   static constexpr int64_t floats = int64_t{128} * 1024;
+  static constexpr int64_t strip_floats = int64_t{32} * 1024, sum_floats = int64_t{224} * 1024;
 
   /// For packed operands. It is not part of a kernel's workspace, so that it keeps its address and stays cached.
   float* buffer = nullptr;
+  /// Only products of bf16 touch these: a converted strip of A, and the sums of the thread's rectangle of C.
+  float *strip = nullptr, *sums = nullptr;
   int64_t block_id = -1;  // Whose B is in the buffer.
-  Product block, next_block;
+  /// `result` is the block with the product's own C and addend.
+  AnyProduct block, next_block, result;
   /// Counts for the thread's rectangle of C, whoever works on it.
   std::atomic<int64_t> strips_done{0};
 };
@@ -30,9 +36,12 @@ class Processor {
       : simd(simd),
         pool(seats),
         matmul_scratch(seats.size()),
-        buffers_(allocate_huge_pages(round_up(pool.size() * MatmulScratch::floats * sizeof(float), huge_page_bytes))) {
+        buffers_(allocate_huge_pages(round_up(pool.size() * MatmulScratch::floats * sizeof(float), huge_page_bytes))),
+        bf16_buffers_(allocate_huge_pages(pool.size() * bf16_floats * sizeof(float))) {
     for (int thread = 0; thread < pool.size(); ++thread) {
       matmul_scratch[thread].buffer = reinterpret_cast<float*>(buffers_.get()) + thread * MatmulScratch::floats;
+      matmul_scratch[thread].strip = reinterpret_cast<float*>(bf16_buffers_.get()) + thread * bf16_floats;
+      matmul_scratch[thread].sums = matmul_scratch[thread].strip + MatmulScratch::strip_floats;
     }
   }
 
@@ -53,11 +62,15 @@ class Processor {
   }
 
   const Simd& simd;
+  /// Multiplies bf16. Without one, such factors are widened as they are packed.
+  const PairUnit* pair_unit = nullptr;
   ThreadPool pool;
   std::vector<MatmulScratch> matmul_scratch;
 
  private:
-  DeviceMemory buffers_;
+  static constexpr int64_t bf16_floats = MatmulScratch::strip_floats + MatmulScratch::sum_floats;
+
+  DeviceMemory buffers_, bf16_buffers_;
 };
 
 /// Where run `index` starts when `size` items are cut into `parts` nearly equal runs of whole units.

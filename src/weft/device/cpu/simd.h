@@ -3,37 +3,65 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string_view>
 #include <vector>
 
 #include "weft/device/draws.h"
+#include "weft/device/cpu/float_pointer.h"
 
 namespace weft {
 
 enum class Activation : uint8_t;
 
 /// A matrix that is read. Element (i, j) is at data[i * row_stride + j * column_stride], and one stride is 1.
-struct Matrix {
-  const float* data = nullptr;
+template <typename In>
+struct MatrixOf {
+  In data = nullptr;
   int64_t row_stride = 0;
   int64_t column_stride = 1;
 
   bool row_major() const { return column_stride == 1; }
-  Matrix transposed() const { return {data, column_stride, row_stride}; }
-  Matrix from(int64_t row, int64_t column) const {
-    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  MatrixOf transposed() const { return {data, column_stride, row_stride}; }
+  MatrixOf from(int64_t row, int64_t column) const {
+    return {data + (row * row_stride + column * column_stride), row_stride, column_stride};
   }
+  operator MatrixOf<FloatsIn>() const requires std::is_pointer_v<In> { return {data, row_stride, column_stride}; }
 };
+using Matrix = MatrixOf<const float*>;
+using AnyMatrix = MatrixOf<FloatsIn>;
 
 /// C = addend + A·B, where A is m × k and B is k × n.
-struct Product {
+template <typename In, typename Out>
+struct ProductOf {
   int64_t m = 0, n = 0, k = 0;
-  Matrix a, b;
-  const float* addend = nullptr;  // Null, C itself, or another matrix with C's stride.
-  float* c = nullptr;
+  MatrixOf<In> a, b;
+  In addend = nullptr;  // Null, C itself, or another matrix with C's stride.
+  Out c = nullptr;
   int64_t c_stride = 0;
+
+  /// The part that gives rows × columns elements of C, starting at (row, column).
+  ProductOf part(int64_t row, int64_t rows, int64_t column, int64_t columns) const {
+    const int64_t offset = row * c_stride + column;
+    return {rows,       columns, k, a.from(row, 0), b.from(0, column), addend ? addend + offset : addend,
+            c + offset, c_stride};
+  }
+  operator ProductOf<FloatsIn, FloatsOut>() const requires std::is_pointer_v<In> {
+    return {m, n, k, a, b, addend, c, c_stride};
+  }
 };
+using Product = ProductOf<const float*, float*>;
+using AnyProduct = ProductOf<FloatsIn, FloatsOut>;
+
+/// For those that hold no bf16.
+inline Matrix as_f32(const AnyMatrix& matrix) { return {matrix.data.f32(), matrix.row_stride, matrix.column_stride}; }
+inline Product as_f32(const AnyProduct& p) {
+  return {p.m, p.n, p.k, as_f32(p.a), as_f32(p.b), p.addend.f32(), p.c.f32(), p.c_stride};
+}
+
+/// Which side of a product a matrix is packed for. See pairs/pair_unit.h.
+enum class Side : uint8_t { left, right };
 
 /// Rows of memory to fetch into the L2 cache during some arithmetic.
 struct Region {
@@ -76,10 +104,14 @@ struct Simd {
 
   // Matrices.
   int64_t panel_width;
-  /// To a row-major matrix.
-  void (*copy)(const Matrix& from, int64_t rows, int64_t columns, float* to, int64_t to_stride);
+  /// To a row-major matrix. At most one of the two is bf16.
+  void (*copy)(const AnyMatrix& from, int64_t rows, int64_t columns, FloatsOut to, int64_t to_stride);
   /// Copies B into the order in which it is multiplied, which takes k · round_up(n, panel_width) floats.
-  void (*pack_panels)(const Product& product, float* panels);
+  void (*pack_panels)(const AnyProduct& product, float* panels);
+  /// Packs the rows of A, or those of a transposed B, as tiles of pairs.
+  void (*pack_pairs)(const AnyMatrix& from, int64_t rows, int64_t depth, Side side, float* tiles);
+  /// C = addend + sums, of which the product gives the sizes.
+  void (*write_sums)(const float* sums, int64_t sums_stride, const AnyProduct& product);
   /// `b.data` holds panels. The regions are fetched in order, as far as time allows.
   void (*multiply_panels)(const Product& product, std::span<const Region> ahead);
   /// B's rows are `query_tile` apart, and are read in whole vectors. What lies past column n does not reach C.
@@ -90,9 +122,9 @@ struct Simd {
   double (*exercise)();
 
   // Softmax.
-  float (*maximum)(const float* x, int64_t n);
+  float (*maximum)(FloatsIn x, int64_t n);
   /// Writes factor · exp(x − shift) unless `out` is null, and returns its sum. No x exceeds the shift.
-  double (*exponentiate)(const float* x, float shift, float factor, float* out, int64_t n);
+  double (*exponentiate)(FloatsIn x, float shift, float factor, FloatsOut out, int64_t n);
   /// One step of the running softmax: scores become exp(score − new maximum), masked and dropped out. `rescale` gets
   /// the factor by which each query's earlier results shrink.
   void (*softmax_step)(const ScoreBlock& block, float* scores, float* maxima, float* sums, float* rescale);
@@ -104,27 +136,38 @@ struct Simd {
   void (*scale_columns)(float* matrix, int64_t rows, int64_t columns, const float* factors);
 
   // Element by element.
-  void (*add)(const float* a, const float* b, float* out, int64_t n);
-  void (*multiply)(const float* a, const float* b, float* out, int64_t n);
-  void (*scale)(const float* x, float factor, float* out, int64_t n);
+  void (*add)(FloatsIn a, FloatsIn b, FloatsOut out, int64_t n);
+  void (*multiply)(FloatsIn a, FloatsIn b, FloatsOut out, int64_t n);
+  void (*scale)(FloatsIn x, float factor, FloatsOut out, int64_t n);
   /// f(x), times `up` unless that is null.
-  void (*activate)(Activation f, const float* x, const float* up, float* out, int64_t n);
-  void (*activate_grad)(Activation f, const float* x, const float* up, const float* dy, float* dx, float* dup,
-                        int64_t n);
-  void (*dropout)(DropoutRule rule, uint32_t row_key, int64_t first_column, const float* x, float* out, int64_t n);
+  void (*activate)(Activation f, FloatsIn x, FloatsIn up, FloatsOut out, int64_t n);
+  void (*activate_grad)(Activation f, FloatsIn x, FloatsIn up, FloatsIn dy, FloatsOut dx, FloatsOut dup, int64_t n);
+  void (*dropout)(DropoutRule rule, uint32_t row_key, int64_t first_column, FloatsIn x, FloatsOut out, int64_t n);
   /// Rotates adjacent heads of n floats each by the same angles. `sign` is −1 to rotate back.
-  void (*rotate)(const float* x, const float* angles, float sign, float* out, int64_t heads, int64_t n);
+  void (*rotate)(FloatsIn x, const float* angles, float sign, FloatsOut out, int64_t heads, int64_t n);
   void (*adamw)(const AdamWFactors& factors, const AdamWArrays& arrays, int64_t begin, int64_t end);
 
   // Sums and norms of one row.
-  double (*dot)(const float* a, const float* b, int64_t n);
+  double (*dot)(FloatsIn a, FloatsIn b, int64_t n);
   /// LayerNorm if there is a bias, else RMSNorm.
-  RowStatistics (*normalize)(const float* x, const float* weight, const float* bias, float epsilon, float* y,
-                             int64_t n);
-  void (*norm_input_grad)(const float* dy, const float* x, const float* weight, RowStatistics row, bool centered,
-                          const float* addend, float* dx, int64_t n);
-  void (*add_norm_weight_grad)(const float* dy, const float* x, RowStatistics row, float* sums, int64_t n);
+  RowStatistics (*normalize)(FloatsIn x, FloatsIn weight, FloatsIn bias, float epsilon, FloatsOut y, int64_t n);
+  void (*norm_input_grad)(FloatsIn dy, FloatsIn x, FloatsIn weight, RowStatistics row, bool centered, FloatsIn addend,
+                          FloatsOut dx, int64_t n);
+  void (*add_norm_weight_grad)(FloatsIn dy, FloatsIn x, RowStatistics row, float* sums, int64_t n);
 };
+
+/// Copies n floats from any type to any, or writes zeros if `from` is null. The two may be the same.
+inline void convert(const Simd& simd, FloatsIn from, FloatsOut to, int64_t n) {
+  if (n == 0 || from == to) return;
+  const size_t bytes = n * (to.is_bf16() ? sizeof(Bf16) : sizeof(float));
+  if (!from) {
+    std::memset(to.address(), 0, bytes);
+  } else if (from.is_bf16() == to.is_bf16()) {
+    std::memcpy(to.address(), from.address(), bytes);
+  } else {
+    simd.copy({from}, 1, n, to, n);
+  }
+}
 
 /// The tables that this CPU can run, fastest first.
 std::vector<const Simd*> supported_simd();

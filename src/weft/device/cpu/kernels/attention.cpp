@@ -12,22 +12,24 @@ struct AttentionForward {
   Processor& cpu;
   AttentionLayout layout;
   AttentionMask mask;
-  const float *q, *k, *v;
-  float *out, *log_sums;
+  FloatsIn q, k, v;
+  FloatsOut out;
+  float* log_sums;
   /// Null unless the call resumes.
-  const float *earlier_out = nullptr, *earlier_log_sums = nullptr;
+  FloatsIn earlier_out;
+  const float* earlier_log_sums = nullptr;
 
   AttentionForward(Processor& cpu, const AttentionOp& op, Operands io)
       : cpu(cpu),
         layout(op, io),
         mask(op.settings, io, io.call.outputs[1]),
-        q(io.in(attention_input::q)),
-        k(io.in(attention_input::k)),
-        v(io.in(attention_input::v)),
-        out(io.out(0)),
+        q(io.any_in(attention_input::q)),
+        k(io.any_in(attention_input::k)),
+        v(io.any_in(attention_input::v)),
+        out(io.any_out(0)),
         log_sums(io.out(1)) {}
 
-  int64_t thread_floats() const { return (2 * layout.dim + key_block) * query_tile; }
+  int64_t thread_floats() const { return (2 * layout.dim + key_block) * query_tile + layout.product_floats(); }
   Kernel kernel() const {
     return workspace_kernel<float>(mask.workspace_floats() + cpu.pool.size() * thread_floats(), *this);
   }
@@ -37,24 +39,25 @@ struct AttentionForward {
     float* const queries = scratch;
     float* const results = queries + layout.dim * query_tile;
     float* const scores = results + layout.dim * query_tile;
+    const TileProducts products(cpu, layout.is_bf16, layout.dim, scores + key_block * query_tile);
     // A finished softmax is a running one whose maximum is the log-sum-exp and whose sum is 1.
     alignas(64) std::array<float, query_tile> maxima, sums, factors;
     maxima.fill(nothing_seen);
     sums.fill(1);
-    if (earlier_out != nullptr) {
+    if (earlier_out) {
       layout.gather(simd, tile, earlier_out, results);
       std::copy_n(earlier_log_sums + layout.log_sum_offset(tile), tile.count, maxima.begin());
     } else {
       std::fill_n(results, layout.dim * query_tile, 0.0f);
     }
-    layout.gather_scaled(simd, tile, q, queries);
+    layout.gather_scaled(products, tile, q, queries);
 
     AttentionMask::Sight(mask, key_ranges, tile).for_key_blocks(0, layout.keys, [&](const PlacedBlock& block) {
       const int64_t skipped = block.skipped;
-      layout.score(simd, tile, block, k, queries + skipped, scores);
+      layout.score(products, tile, block, k, queries + skipped, scores);
       simd.softmax_step(block, scores, &maxima[skipped], &sums[skipped], factors.data());
       simd.scale_columns(results + skipped, layout.dim, block.queries, factors.data());
-      layout.mix(simd, tile, block, v, scores, results + skipped);
+      layout.mix(products, tile, block, v, scores, results + skipped);
     });
 
     float* const tile_log_sums = log_sums + layout.log_sum_offset(tile);
@@ -87,7 +90,7 @@ Kernel cpu_kernel(Processor& cpu, const Attention& op, Operands io) { return Att
 
 Kernel cpu_kernel(Processor& cpu, const AttentionResumed& op, Operands io) {
   AttentionForward forward(cpu, op, io);
-  forward.earlier_out = io.in(attention_input::out);
+  forward.earlier_out = io.any_in(attention_input::out);
   forward.earlier_log_sums = io.in(attention_input::log_sums);
   return forward.kernel();
 }

@@ -3,7 +3,7 @@
 // values are the A of every product and are read where they lie, and softmax never sums across a vector's lanes.
 #pragma once
 
-#include "weft/device/cpu/kernels/attention_mask.h"
+#include "weft/device/cpu/kernels/attention_products.h"
 
 namespace weft {
 
@@ -16,7 +16,10 @@ struct AttentionLayout {
         kv_heads(io.shape(attention_input::q)[2]),
         group(io.shape(attention_input::q)[3]),
         dim(io.shape(attention_input::q)[4]),
-        scale(op.settings.scale) {}
+        scale(op.settings.scale),
+        is_bf16(io.any_in(attention_input::q).is_bf16()) {}
+
+  int64_t product_floats() const { return TileProducts::scratch_floats(is_bf16, dim); }
 
   int64_t query_stride() const { return kv_heads * group * dim; }
   int64_t key_stride() const { return kv_heads * dim; }
@@ -31,33 +34,36 @@ struct AttentionLayout {
   }
 
   /// Copies the tile's rows of a tensor shaped like q into the columns of a [dim, query_tile] matrix.
-  void gather(const Simd& simd, const QueryTile& t, const float* tensor, float* columns) const {
-    simd.copy(Matrix{tensor + query_offset(t), query_stride()}.transposed(), dim, t.count, columns, query_tile);
+  void gather(const Simd& simd, const QueryTile& t, FloatsIn tensor, float* columns) const {
+    simd.copy(AnyMatrix{tensor + query_offset(t), query_stride()}.transposed(), dim, t.count, columns, query_tile);
   }
-  /// The same, times the scale of the scores.
-  void gather_scaled(const Simd& simd, const QueryTile& t, const float* tensor, float* columns) const {
-    gather(simd, t, tensor, columns);
-    simd.scale(columns, scale, columns, dim * query_tile);
+  /// The same, for `score`. The columns take the scale of the scores, unless they would be rounded again with it.
+  void gather_scaled(const TileProducts& products, const QueryTile& t, FloatsIn tensor, float* columns) const {
+    gather(products.simd, t, tensor, columns);
+    if (!products.rounds()) products.simd.scale(columns, scale, columns, dim * query_tile);
   }
-  void scatter(const Simd& simd, const QueryTile& t, const float* columns, float* tensor) const {
+  void scatter(const Simd& simd, const QueryTile& t, const float* columns, FloatsOut tensor) const {
     simd.copy(Matrix{columns, query_tile}.transposed(), t.count, dim, tensor + query_offset(t), query_stride());
   }
 
   /// scores[key, query] = rows[key] · columns[:, query], where `rows` is shaped like k.
-  void score(const Simd& simd, const QueryTile& t, const PlacedBlock& block, const float* rows, const float* columns,
-             float* scores) const {
-    const Matrix a{rows + key_offset(t, block.first_key), key_stride()};
-    simd.multiply_query_tile({block.keys, block.queries, dim, a, {columns}, nullptr, scores, query_tile});
+  void score(const TileProducts& products, const QueryTile& t, const PlacedBlock& block, FloatsIn rows,
+             const float* columns, float* scores) const {
+    const AnyMatrix a{rows + key_offset(t, block.first_key), key_stride()};
+    products.multiply({block.keys, block.queries, dim, a, {columns, query_tile}, nullptr, scores, query_tile});
+    if (products.rounds()) products.simd.scale(scores, scale, scores, block.keys * query_tile);
   }
   /// columns[:, query] += Σ weights[key, query] · rows[key].
-  void mix(const Simd& simd, const QueryTile& t, const PlacedBlock& block, const float* rows, const float* weights,
-           float* columns) const {
-    const Matrix a{rows + key_offset(t, block.first_key), key_stride()};
-    simd.multiply_query_tile({dim, block.queries, block.keys, a.transposed(), {weights}, columns, columns, query_tile});
+  void mix(const TileProducts& products, const QueryTile& t, const PlacedBlock& block, FloatsIn rows,
+           const float* weights, float* columns) const {
+    const AnyMatrix a{rows + key_offset(t, block.first_key), key_stride()};
+    products.multiply(
+        {dim, block.queries, block.keys, a.transposed(), {weights, query_tile}, columns, columns, query_tile});
   }
 
   int64_t batch, seq, keys, kv_heads, group, dim;
   float scale;
+  bool is_bf16;
 };
 
 }  // namespace weft

@@ -5,29 +5,30 @@
 namespace weft {
 
 Kernel cpu_kernel(Processor& cpu, const Copy& /*op*/, Operands io) {
-  return flat_kernel(cpu, io.size(0),
-                     [x = io.in(0), addend = io.addend(), y = io.out()](const Simd& simd, int64_t at, int64_t n) {
-                       if (addend) return simd.add(addend + at, x + at, y + at, n);
-                       if (x != y) std::copy_n(x + at, n, y + at);
-                     });
+  return flat_kernel(
+      cpu, io.size(0),
+      [x = io.any_in(0), addend = io.any_addend(), y = io.any_out()](const Simd& simd, int64_t at, int64_t n) {
+        if (addend) return simd.add(addend + at, x + at, y + at, n);
+        convert(simd, x + at, y + at, n);
+      });
 }
 
 SpanKernel span_kernel(const Simd& simd, const Add& /*op*/, Operands io) {
-  return {io.size(0), 1, [&simd, a = io.in(0), b = io.in(1), y = io.out()](int64_t at, int64_t end) {
+  return {io.size(0), 1, [&simd, a = io.any_in(0), b = io.any_in(1), y = io.any_out()](int64_t at, int64_t end) {
             simd.add(a + at, b + at, y + at, end - at);
           }};
 }
 
 Kernel cpu_kernel(Processor& cpu, const Multiply& /*op*/, Operands io) {
   return flat_kernel(cpu, io.size(0),
-                     [a = io.in(0), b = io.in(1), y = io.out()](const Simd& simd, int64_t at, int64_t n) {
+                     [a = io.any_in(0), b = io.any_in(1), y = io.any_out()](const Simd& simd, int64_t at, int64_t n) {
                        simd.multiply(a + at, b + at, y + at, n);
                      });
 }
 
 SpanKernel span_kernel(const Simd& simd, const AddBias& /*op*/, Operands io) {
   return {io.size(0), 1,
-          [&simd, n = io.size(1), x = io.in(0), bias = io.in(1), y = io.out()](int64_t begin, int64_t end) {
+          [&simd, n = io.size(1), x = io.any_in(0), bias = io.any_in(1), y = io.any_out()](int64_t begin, int64_t end) {
             for_row_pieces(begin, end, n, [&](int64_t row, int64_t column, int64_t count) {
               simd.add(x + row * n + column, bias + column, y + row * n + column, count);
             });

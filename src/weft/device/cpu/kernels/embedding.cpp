@@ -7,21 +7,21 @@ namespace weft {
 Kernel cpu_kernel(Processor& cpu, const Embedding& /*op*/, Operands io) {
   const int64_t first_id = io.call.inputs[1].origin[0], held = io.shape(1)[0], width = io.shape(1)[1];
   return row_kernel(cpu, {io.size(0), width},
-                    [=, ids = io.ints(0), table = io.in(1), out = io.out()](const Simd&, int64_t token) {
+                    [=, ids = io.ints(0), table = io.any_in(1), out = io.any_out()](const Simd& simd, int64_t token) {
                       const int64_t row = ids[token] - first_id;
-                      start_sum(row >= 0 && row < held ? table + row * width : nullptr, out + token * width, width);
+                      convert(simd, row >= 0 && row < held ? table + row * width : nullptr, out + token * width, width);
                     });
 }
 
 Kernel cpu_kernel(Processor& cpu, const EmbeddingGrad& op, Operands io) {
   const DeviceTensor& table = io.call.outputs[0];
   const int64_t first_id = table.origin[0], held = table.shape[0], width = table.shape[1], tokens = io.size(0);
-  return plain_kernel([=, &cpu, &op, ids = io.ints(0), dy = io.in(1), addend = io.addend(), out = io.out()] {
+  return plain_kernel([=, &cpu, &op, ids = io.ints(0), dy = io.any_in(1), addend = io.addend(), out = io.out()] {
     // A task owns a range of the table and reads all the ids, so each row's terms are added in the order of the tokens.
     const int64_t tasks = int64_t{8} * cpu.pool.size();
     cpu.pool.for_each(tasks, [&](int64_t task, int) {
       const int64_t begin = split_point(held, tasks, task), end = split_point(held, tasks, task + 1);
-      start_sum(advance_optional(addend, begin * width), out + begin * width, (end - begin) * width);
+      convert(cpu.simd, advance_optional(addend, begin * width), out + begin * width, (end - begin) * width);
       for (int64_t token = 0; token < tokens; ++token) {
         const int64_t row = ids[token] - first_id;
         if (row < begin || row >= end || ids[token] == op.padding_id) continue;

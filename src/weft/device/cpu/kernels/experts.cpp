@@ -72,10 +72,10 @@ Kernel routed_kernel(const Choices& choices, Body body) {
 template <typename ProductOf>
 Kernel grouped_kernel(Processor& cpu, Operands io, ProductOf product_of) {
   const Choices choices(io.call.inputs[2], io.call.inputs[0]);
-  return routed_kernel(choices, [=, &cpu, addend = io.addend(), out = io.out()](const RoutedRows& rows) {
+  return routed_kernel(choices, [=, &cpu, addend = io.any_addend(), out = io.any_out()](const RoutedRows& rows) {
     for (int64_t expert = 0; expert < choices.experts; ++expert) {
       const int64_t first = rows.first_row(expert);
-      Product product = product_of(expert, first, rows.first_row(expert + 1) - first);
+      AnyProduct product = product_of(expert, first, rows.first_row(expert + 1) - first);
       product.addend = advance_optional(addend, product.c - out);
       matmul(cpu, product);
     }
@@ -87,8 +87,8 @@ Kernel grouped_kernel(Processor& cpu, Operands io, ProductOf product_of) {
 Kernel cpu_kernel(Processor& cpu, const Dispatch& /*op*/, Operands io) {
   const int64_t n = io.shape(0).back();
   const Choices choices(io.call.inputs[1], io.call.outputs[0]);
-  return routed_kernel(choices, [&cpu, n, x = io.in(0), out = io.out()](const RoutedRows& rows) {
-    cpu.for_rows(rows.size(), n, [&](int64_t row) { std::copy_n(x + rows.token_of(row) * n, n, out + row * n); });
+  return routed_kernel(choices, [&cpu, n, x = io.any_in(0), out = io.any_out()](const RoutedRows& rows) {
+    cpu.for_rows(rows.size(), n, [&](int64_t row) { convert(cpu.simd, x + rows.token_of(row) * n, out + row * n, n); });
   });
 }
 
@@ -96,60 +96,73 @@ Kernel cpu_kernel(Processor& cpu, const Combine& /*op*/, Operands io) {
   const Extent extent = as_matrix(io.call.outputs[0].shape);
   const int64_t n = extent.columns;
   const Choices choices(io.call.inputs[1], io.call.inputs[0]);
-  return routed_kernel(choices, [=, &cpu, x = io.in(0), addend = io.addend(), out = io.out()](const RoutedRows& rows) {
-    cpu.for_rows(extent.rows, n, [&](int64_t token) {
-      float* const sum = out + token * n;
-      start_sum(advance_optional(addend, token * n), sum, n);
-      for (const int64_t row : rows.of_token(token)) {
-        if (row >= 0) cpu.simd.add(sum, x + row * n, sum, n);
-      }
-    });
-  });
+  return routed_kernel(
+      choices, [=, &cpu, x = io.any_in(0), addend = io.any_addend(), out = io.any_out()](const RoutedRows& rows) {
+        cpu.for_rows(extent.rows, n, [&](int64_t token) {
+          const std::span<const int64_t> own = rows.of_token(token);
+          const auto row_of = [&](int64_t choice) { return own[choice] < 0 ? nullptr : x + own[choice] * n; };
+          add_rows(cpu.simd, advance_optional(addend, token * n), std::ssize(own), row_of, out + token * n, n);
+        });
+      });
 }
 
 Kernel cpu_kernel(Processor& cpu, const GroupedLinear& op, Operands io) {
   const int64_t k = io.shape(0).back(), n = io.call.outputs[0].shape.back();
-  const float *x = io.in(0), *weights = io.in(1);
-  return grouped_kernel(cpu, io, [=, &op, out = io.out()](int64_t expert, int64_t first, int64_t rows) {
-    const float* own = weights + expert * k * n;
-    const Matrix weight = op.order == WeightOrder::out_in ? Matrix{own, k}.transposed() : Matrix{own, n};
-    return Product{rows, n, k, {x + first * k, k}, weight, nullptr, out + first * n, n};
+  const FloatsIn x = io.any_in(0), weights = io.any_in(1);
+  return grouped_kernel(cpu, io, [=, &op, out = io.any_out()](int64_t expert, int64_t first, int64_t rows) {
+    const FloatsIn own = weights + expert * k * n;
+    const AnyMatrix weight = op.order == WeightOrder::out_in ? AnyMatrix{own, k}.transposed() : AnyMatrix{own, n};
+    return AnyProduct{rows, n, k, {x + first * k, k}, weight, nullptr, out + first * n, n};
   });
 }
 
 Kernel cpu_kernel(Processor& cpu, const GroupedWeightGrad& /*op*/, Operands io) {
   const int64_t m = io.shape(0).back(), n = io.shape(1).back();
-  const float *a = io.in(0), *b = io.in(1);
-  return grouped_kernel(cpu, io, [=, out = io.out()](int64_t expert, int64_t first, int64_t rows) {
-    const Matrix columns = Matrix{a + first * m, m}.transposed();
-    return Product{m, n, rows, columns, {b + first * n, n}, nullptr, out + expert * m * n, n};
+  const FloatsIn a = io.any_in(0), b = io.any_in(1);
+  return grouped_kernel(cpu, io, [=, out = io.any_out()](int64_t expert, int64_t first, int64_t rows) {
+    const AnyMatrix columns = AnyMatrix{a + first * m, m}.transposed();
+    return AnyProduct{m, n, rows, columns, {b + first * n, n}, nullptr, out + expert * m * n, n};
   });
 }
 
 Kernel cpu_kernel(Processor& cpu, const RoutedGated& op, Operands io) {
   const int64_t n = io.shape(0).back();
-  const float *gate = io.in(0), *up = io.in(1), *weights = io.in(2);
-  return routed_kernel({io.call.inputs[3], io.call.inputs[0]}, [=, &cpu, &op, out = io.out()](const RoutedRows& rows) {
-    cpu.for_rows(rows.size(), n, [&](int64_t row) {
-      const int64_t at = row * n;
-      cpu.simd.activate(op.function, gate + at, up + at, out + at, n);
-      cpu.simd.scale(out + at, weights[rows.choice_of(row)], out + at, n);
-    });
-  });
+  const FloatsIn gate = io.any_in(0), up = io.any_in(1);
+  const float* const weights = io.in(2);
+  return routed_kernel({io.call.inputs[3], io.call.inputs[0]},
+                       [=, &cpu, &op, out = io.any_out()](const RoutedRows& rows) {
+                         cpu.for_rows(rows.size(), n, [&](int64_t row) {
+                           for_pieces(n, [&](int64_t column, int64_t count) {
+                             const int64_t at = row * n + column;
+                             alignas(64) FloatPiece unweighted;
+                             cpu.simd.activate(op.function, gate + at, up + at, unweighted.data(), count);
+                             cpu.simd.scale(unweighted.data(), weights[rows.choice_of(row)], out + at, count);
+                           });
+                         });
+                       });
 }
 
 Kernel cpu_kernel(Processor& cpu, const RoutedGatedGrad& op, Operands io) {
   const int64_t n = io.shape(0).back();
-  const float *gate = io.in(0), *up = io.in(1), *weights = io.in(2), *dy = io.in(4);
-  float *dgate = io.out(0), *dup = io.out(1), *dweights = io.out(2);
+  const FloatsIn gate = io.any_in(0), up = io.any_in(1), dy = io.any_in(4);
+  const FloatsOut dgate = io.any_out(0), dup = io.any_out(1);
+  const float* const weights = io.in(2);
+  float* const dweights = io.out(2);
   const Choices choices(io.call.inputs[3], io.call.inputs[0]);
   return routed_kernel(choices, [=, &cpu, &op](const RoutedRows& rows) {
     std::fill_n(dweights, choices.count, 0.0f);
     cpu.for_rows(rows.size(), n, [&](int64_t row) {
-      const int64_t at = row * n, choice = rows.choice_of(row);
-      cpu.simd.activate_grad(op.function, gate + at, up + at, dy + at, dgate + at, dup + at, n);
-      dweights[choice] = static_cast<float>(cpu.simd.dot(dup + at, up + at, n));
-      for (float* gradient : {dgate + at, dup + at}) cpu.simd.scale(gradient, weights[choice], gradient, n);
+      const int64_t choice = rows.choice_of(row);
+      double dweight = 0;
+      for_pieces(n, [&](int64_t column, int64_t count) {
+        const int64_t at = row * n + column;
+        alignas(64) FloatPiece of_gate, of_up;
+        cpu.simd.activate_grad(op.function, gate + at, up + at, dy + at, of_gate.data(), of_up.data(), count);
+        dweight += cpu.simd.dot(of_up.data(), up + at, count);
+        cpu.simd.scale(of_gate.data(), weights[choice], dgate + at, count);
+        cpu.simd.scale(of_up.data(), weights[choice], dup + at, count);
+      });
+      dweights[choice] = static_cast<float>(dweight);
     });
   });
 }

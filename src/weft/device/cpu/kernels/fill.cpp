@@ -8,9 +8,12 @@
 namespace weft {
 
 Kernel cpu_kernel(Processor& cpu, const Fill& op, Operands io) {
-  return flat_kernel(cpu, io.out_size(), [value = op.value, out = io.out()](const Simd&, int64_t at, int64_t n) {
-    std::fill_n(out + at, n, value);
-  });
+  return flat_kernel(
+      cpu, io.out_size(), [value = op.value, out = io.any_out()](const Simd& simd, int64_t at, int64_t n) {
+        FloatPiece values;
+        values.fill(value);
+        for_pieces(n, [&](int64_t start, int64_t count) { convert(simd, values.data(), out + at + start, count); });
+      });
 }
 
 Kernel cpu_kernel(Processor& cpu, const RandomNormal& op, Operands io) {

@@ -34,13 +34,14 @@ SpanKernel in_turn(const Simd& simd, std::span<const KernelCall> calls) {
 }
 
 /// The calls' tensors that are shaped like the product's result, but for that result.
-std::vector<const float*> tensors_like(const DeviceTensor& result, std::span<const KernelCall> calls) {
-  std::vector<const float*> found;
+std::vector<FloatsIn> tensors_like(const DeviceTensor& result, std::span<const KernelCall> calls) {
+  std::vector<FloatsIn> found;
   for (const KernelCall& call : calls) {
     for (const std::vector<DeviceTensor>* tensors : {&call.inputs, &call.outputs}) {
       for (const DeviceTensor& tensor : *tensors) {
-        const bool is_new = tensor.data != result.data && std::ranges::count(found, tensor.as<float>()) == 0;
-        if (is_new && tensor.shape == result.shape) found.push_back(tensor.as<float>());
+        const FloatsIn floats(tensor.data, tensor.dtype);
+        const bool is_new = tensor.data != result.data && std::ranges::count(found, floats) == 0;
+        if (is_new && tensor.shape == result.shape) found.push_back(floats);
       }
     }
   }

@@ -2,6 +2,7 @@
 // the ops/ header with its name.
 #pragma once
 
+#include <array>
 #include <numeric>
 
 #include "weft/device/cpu/span_kernel.h"
@@ -18,6 +19,12 @@ struct Operands {
   /// Null if nothing is added to that output.
   const float* addend(size_t index = 0) const {
     return index < call.addends.size() ? reinterpret_cast<const float*>(call.addends[index]) : nullptr;
+  }
+  /// The same, for tensors that may be bf16. See ops/type_rules.h.
+  FloatsIn any_in(size_t index) const { return {call.inputs[index].data, call.inputs[index].dtype}; }
+  FloatsOut any_out(size_t index = 0) const { return {call.outputs[index].data, call.outputs[index].dtype}; }
+  FloatsIn any_addend(size_t index = 0) const {
+    return {index < call.addends.size() ? call.addends[index] : nullptr, call.outputs[index].dtype};
   }
   const Shape& shape(size_t input) const { return call.inputs[input].shape; }
   int64_t size(size_t input) const { return call.inputs[input].size(); }
@@ -64,14 +71,33 @@ Kernel row_kernel(Processor& cpu, Extent extent, Body body) {
 }
 
 /// Null stays null.
-template <typename T>
-T* advance_optional(T* pointer, int64_t count) {
-  return pointer ? pointer + count : nullptr;
+template <typename Pointer>
+Pointer advance_optional(Pointer pointer, int64_t count) {
+  return pointer ? pointer + count : pointer;
 }
 
-/// Starts a sum: copies the addend, or writes zeros if it is null.
-inline void start_sum(const float* addend, float* out, int64_t count) {
-  if (addend != out) addend ? std::copy_n(addend, count, out) : std::fill_n(out, count, 0.0f);
+/// Room on the stack for values that must not be rounded yet. Longer rows are done in pieces.
+using FloatPiece = std::array<float, 1024>;
+
+/// Calls `body(start, count)` on pieces that cover n floats.
+template <typename Body>
+void for_pieces(int64_t n, const Body& body) {
+  constexpr int64_t length = std::tuple_size_v<FloatPiece>;
+  for (int64_t start = 0; start < n; start += length) body(start, std::min(length, n - start));
+}
+
+/// out = addend + the rows that `term(index)` gives, in order and rounded once. Null stands for zeros.
+template <typename Term>
+void add_rows(const Simd& simd, FloatsIn addend, int64_t terms, const Term& term, FloatsOut out, int64_t n) {
+  for_pieces(n, [&](int64_t at, int64_t count) {
+    alignas(64) FloatPiece piece;
+    float* const sums = out.is_bf16() ? piece.data() : out.f32() + at;
+    convert(simd, advance_optional(addend, at), sums, count);
+    for (int64_t index = 0; index < terms; ++index) {
+      if (const FloatsIn row = term(index)) simd.add(sums, row + at, sums, count);
+    }
+    convert(simd, sums, out + at, count);
+  });
 }
 
 /// Writes the scalar addend + Σ terms, summed in order.
@@ -94,7 +120,7 @@ SpanKernel span_kernel(const Simd& simd, const struct Rope& op, Operands io);
 std::optional<SpanKernel> find_span_kernel(const Simd& simd, const KernelCall& call);
 
 /// What a Linear computes.
-Product product_of(const struct Linear& op, Operands io);
+AnyProduct product_of(const struct Linear& op, Operands io);
 
 Kernel cpu_kernel(Processor& cpu, const struct Fused& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct AdamW& op, Operands io);

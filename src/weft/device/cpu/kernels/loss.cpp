@@ -31,7 +31,7 @@ Targets split_targets(Operands io) {
 }
 
 /// What to subtract from logits so that none overflows. It is finite even if all are −inf.
-float softmax_shift(const Simd& simd, const float* logits, int64_t n) {
+float softmax_shift(const Simd& simd, FloatsIn logits, int64_t n) {
   return std::max(simd.maximum(logits, n), std::numeric_limits<float>::lowest());
 }
 
@@ -39,13 +39,14 @@ float softmax_shift(const Simd& simd, const float* logits, int64_t n) {
 struct FusedLoss {
   Processor& cpu;
   int64_t rows, width;
-  const float *x, *head;
+  FloatsIn x, head;
   Targets targets;
   const float* loss_addend;
   float* loss;
   const float* dloss = nullptr;
   const float* dhead_addend = nullptr;
-  float *dx = nullptr, *dhead = nullptr;
+  FloatsOut dx;
+  float* dhead = nullptr;
 
   /// Without rows there is still one chunk, which writes dhead.
   int64_t chunks() const { return std::max<int64_t>(1, ceil_div(rows, max_chunk_rows)); }
@@ -70,7 +71,7 @@ struct FusedLoss {
 
   void run_chunk(int64_t first, int64_t count, float* logits, double* row_losses) const {
     const int64_t vocabulary = targets.vocabulary;
-    const Matrix inputs{x + first * width, width}, weights{head, width}, dlogits{logits, stride()};
+    const AnyMatrix inputs{x + first * width, width}, weights{head, width}, dlogits{logits, stride()};
     matmul(cpu, {count, vocabulary, width, inputs, weights.transposed(), nullptr, logits, stride()});
     cpu.for_rows(count, vocabulary,
                  [&](int64_t row) { row_losses[first + row] = finish_row(first + row, logits + row * stride()); });
@@ -95,7 +96,8 @@ struct FusedLoss {
 
 FusedLoss fused_loss(Processor& cpu, Operands io, size_t loss_output) {
   const Targets targets{io.ints(2), io.in(3), 0, io.shape(1)[0]};
-  return {cpu, io.size(2), io.shape(1)[1], io.in(0), io.in(1), targets, io.addend(loss_output), io.out(loss_output)};
+  return {cpu,          io.size(2), io.shape(1)[1],         io.any_in(0),
+          io.any_in(1), targets,    io.addend(loss_output), io.out(loss_output)};
 }
 
 }  // namespace
@@ -107,7 +109,7 @@ Kernel cpu_kernel(Processor& cpu, const LinearCrossEntropy& /*op*/, Operands io)
 Kernel cpu_kernel(Processor& cpu, const LinearCrossEntropyGrad& /*op*/, Operands io) {
   FusedLoss fused = fused_loss(cpu, io, 2);
   fused.dloss = io.in(4);
-  fused.dx = io.out(0);
+  fused.dx = io.any_out(0);
   fused.dhead = io.out(1);
   fused.dhead_addend = io.addend(1);
   return fused.kernel();
@@ -116,14 +118,14 @@ Kernel cpu_kernel(Processor& cpu, const LinearCrossEntropyGrad& /*op*/, Operands
 Kernel cpu_kernel(Processor& cpu, const LinearCrossEntropyInputGrad& /*op*/, Operands io) {
   FusedLoss fused = fused_loss(cpu, io, 1);
   fused.dloss = io.in(4);
-  fused.dx = io.out(0);
+  fused.dx = io.any_out(0);
   return fused.kernel();
 }
 
 Kernel cpu_kernel(Processor& cpu, const LogSumExp& /*op*/, Operands io) {
   const Extent extent = as_matrix(io.shape(0));
   return row_kernel(
-      cpu, extent, [n = extent.columns, logits = io.in(0), out = io.out()](const Simd& simd, int64_t row) {
+      cpu, extent, [n = extent.columns, logits = io.any_in(0), out = io.out()](const Simd& simd, int64_t row) {
         const float shift = softmax_shift(simd, logits + row * n, n);
         out[row] = static_cast<float>(shift + std::log(simd.exponentiate(logits + row * n, shift, 1, nullptr, n)));
       });
@@ -131,7 +133,7 @@ Kernel cpu_kernel(Processor& cpu, const LogSumExp& /*op*/, Operands io) {
 
 Kernel cpu_kernel(Processor& /*cpu*/, const CrossEntropy& /*op*/, Operands io) {
   return plain_kernel(
-      [targets = split_targets(io), rows = io.size(1), logits = io.in(0), log_sums = io.in(1), out = io.out()] {
+      [targets = split_targets(io), rows = io.size(1), logits = io.any_in(0), log_sums = io.in(1), out = io.out()] {
         double loss = 0;
         for (int64_t row = 0; row < rows; ++row) {
           const std::optional<int64_t> target = targets.column(row);
@@ -145,13 +147,19 @@ Kernel cpu_kernel(Processor& /*cpu*/, const CrossEntropy& /*op*/, Operands io) {
 Kernel cpu_kernel(Processor& cpu, const CrossEntropyGrad& /*op*/, Operands io) {
   const Targets targets = split_targets(io);
   const int64_t n = targets.vocabulary;
-  return row_kernel(
-      cpu, {io.size(1), n},
-      [=, logits = io.in(0), log_sums = io.in(1), dloss = io.in(4), out = io.out()](const Simd& simd, int64_t row) {
-        const float factor = *dloss * targets.weights[row];
-        simd.exponentiate(logits + row * n, log_sums[row], factor, out + row * n, n);
-        if (const std::optional<int64_t> target = targets.column(row)) out[row * n + *target] -= factor;
-      });
+  return row_kernel(cpu, {io.size(1), n},
+                    [=, logits = io.any_in(0), log_sums = io.in(1), dloss = io.in(4), out = io.any_out()](
+                        const Simd& simd, int64_t row) {
+                      const float factor = *dloss * targets.weights[row];
+                      // The target's two terms may cancel, so they meet before they are rounded, and before its logit
+                      // is replaced.
+                      const std::optional<int64_t> target = targets.column(row);
+                      float at_target = 0;
+                      if (target) simd.exponentiate(logits + row * n + *target, log_sums[row], factor, &at_target, 1);
+                      at_target -= factor;
+                      simd.exponentiate(logits + row * n, log_sums[row], factor, out + row * n, n);
+                      if (target) convert(simd, &at_target, out + row * n + *target, 1);
+                    });
 }
 
 }  // namespace weft

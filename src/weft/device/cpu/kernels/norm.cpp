@@ -14,13 +14,13 @@ SpanKernel whole_rows_kernel(Operands io, Body body) {
           }};
 }
 
-SpanKernel norm_kernel(const Simd& simd, Operands io, float epsilon, const float* bias, float* means) {
-  return whole_rows_kernel(
-      io, [=, &simd, x = io.in(0), weight = io.in(1), y = io.out(0), rstds = io.out(1)](int64_t row, int64_t n) {
-        const RowStatistics statistics = simd.normalize(x + row * n, weight, bias, epsilon, y + row * n, n);
-        rstds[row] = statistics.rstd;
-        if (means) means[row] = statistics.mean;
-      });
+SpanKernel norm_kernel(const Simd& simd, Operands io, float epsilon, FloatsIn bias, float* means) {
+  return whole_rows_kernel(io, [=, &simd, x = io.any_in(0), weight = io.any_in(1), y = io.any_out(0),
+                                rstds = io.out(1)](int64_t row, int64_t n) {
+    const RowStatistics statistics = simd.normalize(x + row * n, weight, bias, epsilon, y + row * n, n);
+    rstds[row] = statistics.rstd;
+    if (means) means[row] = statistics.mean;
+  });
 }
 
 /// The forward pass's statistics, which are a gradient op's last inputs.
@@ -39,13 +39,13 @@ SpanKernel span_kernel(const Simd& simd, const RmsNorm& op, Operands io) {
 }
 
 SpanKernel span_kernel(const Simd& simd, const LayerNorm& op, Operands io) {
-  return norm_kernel(simd, io, op.epsilon, io.in(2), io.out(2));
+  return norm_kernel(simd, io, op.epsilon, io.any_in(2), io.out(2));
 }
 
 SpanKernel span_kernel(const Simd& simd, const NormInputGrad& op, Operands io) {
   const SavedStatistics saved(op, io, 3);
-  const float *dy = io.in(0), *x = io.in(1), *weight = io.in(2), *addend = io.addend();
-  return whole_rows_kernel(io, [=, &simd, &op, dx = io.out()](int64_t row, int64_t n) {
+  const FloatsIn dy = io.any_in(0), x = io.any_in(1), weight = io.any_in(2), addend = io.any_addend();
+  return whole_rows_kernel(io, [=, &simd, &op, dx = io.any_out()](int64_t row, int64_t n) {
     const int64_t at = row * n;
     simd.norm_input_grad(dy + at, x + at, weight, saved[row], op.centered, advance_optional(addend, at), dx + at, n);
   });
@@ -56,7 +56,7 @@ Kernel cpu_kernel(Processor& cpu, const NormWeightGrad& op, Operands io) {
   const SavedStatistics saved(op, io, 2);
   const int64_t n = extent.columns;
   return sum_rows_kernel(cpu, 1, extent, io,
-                         [=, dy = io.in(0), x = io.in(1)](const Simd& simd, int64_t row, float* sums) {
+                         [=, dy = io.any_in(0), x = io.any_in(1)](const Simd& simd, int64_t row, float* sums) {
                            simd.add_norm_weight_grad(dy + row * n, x + row * n, saved[row], sums, n);
                          });
 }

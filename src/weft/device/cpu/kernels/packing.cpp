@@ -29,7 +29,8 @@ int64_t list_tokens(const TokenSet& set, const DeviceTensor& ids, const DeviceTe
 
 Kernel cpu_kernel(Processor& cpu, const PackTokens& op, Operands io) {
   const int64_t n = io.shape(0).back(), ranks = std::ssize(op.outgoing);
-  float* const slots = io.out(0);
+  const FloatsIn tokens = io.any_in(0);
+  const FloatsOut slots = io.any_out(0);
   auto* const counts = io.call.outputs[1].as<int32_t>();
   return workspace_kernel<int64_t>(
       op.capacity, [=, &cpu, &op, x = io.call.inputs[0], ids = io.call.inputs[1]](int64_t* rows) {
@@ -37,7 +38,7 @@ Kernel cpu_kernel(Processor& cpu, const PackTokens& op, Operands io) {
           counts[ranks + rank] = static_cast<int32_t>(list_tokens(op.incoming[rank], ids, ids, rows));
           counts[rank] = static_cast<int32_t>(list_tokens(op.outgoing[rank], ids, x, rows));
           cpu.for_rows(counts[rank], n, [&](int64_t row) {
-            std::copy_n(x.as<float>() + rows[row] * n, n, slots + (rank * op.capacity + row) * n);
+            convert(cpu.simd, tokens + rows[row] * n, slots + (rank * op.capacity + row) * n, n);
           });
         }
       });
@@ -45,19 +46,25 @@ Kernel cpu_kernel(Processor& cpu, const PackTokens& op, Operands io) {
 
 Kernel cpu_kernel(Processor& cpu, const UnpackTokens& op, Operands io) {
   const int64_t capacity = io.shape(0)[2], n = io.shape(0)[3];
-  const float *slots = io.in(0), *addend = io.addend();
-  float* const sums = io.out();
+  const int64_t ranks = std::ssize(op.incoming), tokens = as_matrix(io.call.outputs[0].shape).rows;
+  const FloatsIn slots = io.any_in(0), addend = io.any_addend();
+  const FloatsOut sums = io.any_out();
   return workspace_kernel<int64_t>(
-      capacity, [=, &cpu, &op, ids = io.call.inputs[1], out = io.call.outputs[0]](int64_t* rows) {
-        cpu.for_ranges(out.size(), 1, [&](int64_t begin, int64_t end) {
-          start_sum(advance_optional(addend, begin), sums + begin, end - begin);
-        });
-        for (int64_t rank = 0; rank < std::ssize(op.incoming); ++rank) {
-          cpu.for_rows(list_tokens(op.incoming[rank], ids, out, rows), n, [&](int64_t row) {
-            float* const sum = sums + rows[row] * n;
-            cpu.simd.add(sum, slots + (rank * capacity + row) * n, sum, n);
-          });
+      capacity + ranks * tokens, [=, &cpu, &op, ids = io.call.inputs[1], out = io.call.outputs[0]](int64_t* rows) {
+        // For each rank and token, its row among the slots, or -1.
+        int64_t* const arrivals = rows + capacity;
+        std::fill_n(arrivals, ranks * tokens, -1);
+        for (int64_t rank = 0; rank < ranks; ++rank) {
+          const int64_t count = list_tokens(op.incoming[rank], ids, out, rows);
+          for (int64_t row = 0; row < count; ++row) arrivals[rank * tokens + rows[row]] = rank * capacity + row;
         }
+        cpu.for_rows(tokens, n, [&](int64_t token) {
+          const auto row_from = [&](int64_t rank) {
+            const int64_t row = arrivals[rank * tokens + token];
+            return row < 0 ? nullptr : slots + row * n;
+          };
+          add_rows(cpu.simd, advance_optional(addend, token * n), ranks, row_from, sums + token * n, n);
+        });
       });
 }
 

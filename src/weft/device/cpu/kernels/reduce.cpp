@@ -22,15 +22,16 @@ Kernel cpu_kernel(Processor& cpu, const Sum& op, Operands io) {
   const int64_t n = parts.middle.columns;
   return sum_rows_kernel(
       cpu, parts.outer, parts.middle, io,
-      [n, x = io.in(0)](const Simd& simd, int64_t row, float* sums) { simd.add(sums, x + row * n, sums, n); });
+      [n, x = io.any_in(0)](const Simd& simd, int64_t row, float* sums) { simd.add(sums, x + row * n, sums, n); });
 }
 
 Kernel cpu_kernel(Processor& cpu, const Broadcast& op, Operands io) {
   const ThreeParts parts(io.call.outputs[0].shape, op.first, op.sizes.size());
   const int64_t copies = parts.middle.rows, n = parts.middle.columns;
-  return row_kernel(cpu, {parts.outer * copies, n}, [=, x = io.in(0), out = io.out()](const Simd&, int64_t row) {
-    std::copy_n(x + row / copies * n, n, out + row * n);
-  });
+  return row_kernel(cpu, {parts.outer * copies, n},
+                    [=, x = io.any_in(0), out = io.any_out()](const Simd& simd, int64_t row) {
+                      convert(simd, x + row / copies * n, out + row * n, n);
+                    });
 }
 
 Kernel cpu_kernel(Processor& cpu, const SumSquares& /*op*/, Operands io) {

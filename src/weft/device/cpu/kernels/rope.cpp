@@ -23,7 +23,8 @@ Kernel cpu_kernel(Processor& cpu, const RopeAngles& op, Operands io) {
 SpanKernel span_kernel(const Simd& simd, const Rope& op, Operands io) {
   const int64_t n = io.shape(0).back(), width = as_matrix(io.shape(0), 2).columns;
   const float sign = op.inverse ? -1 : 1;
-  return {io.size(0), n, [=, &simd, x = io.in(0), angles = io.in(1), out = io.out()](int64_t begin, int64_t end) {
+  return {io.size(0), n,
+          [=, &simd, x = io.any_in(0), angles = io.in(1), out = io.any_out()](int64_t begin, int64_t end) {
             for_row_pieces(begin, end, width, [&](int64_t token, int64_t column, int64_t count) {
               const int64_t at = token * width + column;
               simd.rotate(x + at, angles + token * n, sign, out + at, count / n, n);

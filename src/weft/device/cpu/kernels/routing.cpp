@@ -107,10 +107,10 @@ Kernel cpu_kernel(Processor& cpu, const CountRoutes& op, Operands io) {
   });
 }
 
-Kernel cpu_kernel(Processor& /*cpu*/, const ExpertLoad& op, Operands io) {
+Kernel cpu_kernel(Processor& cpu, const ExpertLoad& op, Operands io) {
   const std::span<const int32_t> ids(io.ints(0), io.size(0));
-  return plain_kernel([&op, ids, addend = io.addend(), out = io.out()] {
-    start_sum(addend, out, element_count(op.table));
+  return plain_kernel([&cpu, &op, ids, addend = io.addend(), out = io.out()] {
+    convert(cpu.simd, addend, out, element_count(op.table));
     for (const int32_t id : ids) ++out[op.layer * op.table[1] + id];
   });
 }

@@ -10,18 +10,19 @@ template <typename AddRow>
 Kernel sum_rows_kernel(Processor& cpu, int64_t groups, Extent group, Operands io, AddRow add_row) {
   constexpr int64_t run_rows = 64;
   const int64_t runs = ceil_div(group.rows, run_rows), n = group.columns;
-  return workspace_kernel<float>(groups * runs * n, [=, &cpu, addend = io.addend(), out = io.out()](float* partial) {
-    cpu.for_rows(groups * runs, run_rows * n, [&](int64_t run) {
-      const int64_t first = run % runs * run_rows, end = std::min(group.rows, first + run_rows);
-      std::fill_n(partial + run * n, n, 0.0f);
-      for (int64_t row = first; row < end; ++row) add_row(cpu.simd, run / runs * group.rows + row, partial + run * n);
-    });
-    cpu.for_rows(groups, runs * n, [&](int64_t index) {
-      float* const sums = out + index * n;
-      start_sum(advance_optional(addend, index * n), sums, n);
-      for (int64_t run = index * runs; run < (index + 1) * runs; ++run) cpu.simd.add(sums, partial + run * n, sums, n);
-    });
-  });
+  return workspace_kernel<float>(
+      groups * runs * n, [=, &cpu, addend = io.any_addend(), out = io.any_out()](float* partial) {
+        cpu.for_rows(groups * runs, run_rows * n, [&](int64_t run) {
+          const int64_t first = run % runs * run_rows, end = std::min(group.rows, first + run_rows);
+          std::fill_n(partial + run * n, n, 0.0f);
+          for (int64_t row = first; row < end; ++row)
+            add_row(cpu.simd, run / runs * group.rows + row, partial + run * n);
+        });
+        cpu.for_rows(groups, runs * n, [&](int64_t index) {
+          const auto run_sums = [&](int64_t run) { return partial + (index * runs + run) * n; };
+          add_rows(cpu.simd, advance_optional(addend, index * n), runs, run_sums, out + index * n, n);
+        });
+      });
 }
 
 }  // namespace weft

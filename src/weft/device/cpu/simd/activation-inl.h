@@ -54,7 +54,8 @@ HWY_INLINE void with_gate(Activation f, const Body& body) {
   }
 }
 
-inline void activate(Activation f, const float* x, const float* up, float* out, int64_t n) {
+template <typename T>
+void activate(Activation f, In<T> x, In<T> up, Out<T> out, int64_t n) {
   with_gate(f, [&](auto gate_of) WEFT_LAMBDA {
     for_chunks(0, n, [&](Chunk at) WEFT_LAMBDA {
       const Vec y = at(x) * gate_of(at(x)).value;
@@ -63,8 +64,8 @@ inline void activate(Activation f, const float* x, const float* up, float* out, 
   });
 }
 
-inline void activate_grad(Activation f, const float* x, const float* up, const float* dy, float* dx, float* dup,
-                          int64_t n) {
+template <typename T>
+void activate_grad(Activation f, In<T> x, In<T> up, In<T> dy, Out<T> dx, Out<T> dup, int64_t n) {
   with_gate(f, [&](auto gate_of) WEFT_LAMBDA {
     for_chunks(0, n, [&](Chunk at) WEFT_LAMBDA {
       const Vec input = at(x), gradient = at(dy);

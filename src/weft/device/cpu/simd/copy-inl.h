@@ -27,7 +27,8 @@ HWY_INLINE void transpose([[maybe_unused]] Vec (&square)[lanes]) {
 }
 
 /// Up to lanes × lanes elements of a matrix whose columns are contiguous.
-HWY_INLINE void copy_square(const Matrix& from, int64_t rows, int64_t columns, float* to, int64_t to_stride) {
+template <typename From, typename To>
+HWY_INLINE void copy_square(const MatrixOf<From>& from, int64_t rows, int64_t columns, To* to, int64_t to_stride) {
   Vec square[lanes];
   WEFT_UNROLLED for (int64_t j = 0; j < lanes; ++j) {
     square[j] = j < columns ? load(from.data + j * from.column_stride, rows) : zero();
@@ -38,7 +39,8 @@ HWY_INLINE void copy_square(const Matrix& from, int64_t rows, int64_t columns, f
   }
 }
 
-inline void copy_transposing(const Matrix from, int64_t rows, int64_t columns, float* to, int64_t to_stride) {
+template <typename From, typename To>
+void copy_transposing(const MatrixOf<From> from, int64_t rows, int64_t columns, To* to, int64_t to_stride) {
   for (int64_t column = 0; column < columns; column += lanes) {
     int64_t row = 0;
     for (; column + lanes <= columns && row + lanes <= rows; row += lanes) {
@@ -50,11 +52,32 @@ inline void copy_transposing(const Matrix from, int64_t rows, int64_t columns, f
   }
 }
 
-inline void copy(const Matrix& from, int64_t rows, int64_t columns, float* to, int64_t to_stride) {
+template <typename From, typename To>
+void copy_as(const MatrixOf<From>& from, int64_t rows, int64_t columns, To* to, int64_t to_stride) {
   if (!from.row_major()) return copy_transposing(from, rows, columns, to, to_stride);
   const int64_t stride = from.row_stride;
-  for (const float* source = from.data; rows > 0; --rows, source += stride, to += to_stride) {
+  for (From source = from.data; rows > 0; --rows, source += stride, to += to_stride) {
     for_chunks(0, columns, [&](Chunk at) WEFT_LAMBDA { at.put(to, at(source)); });
+  }
+}
+
+HWY_INLINE MatrixOf<const Bf16*> as_bf16(const AnyMatrix& matrix) {
+  return {matrix.data.bf16(), matrix.row_stride, matrix.column_stride};
+}
+
+inline void copy(const AnyMatrix& from, int64_t rows, int64_t columns, FloatsOut to, int64_t to_stride) {
+  if (from.data.is_bf16()) return copy_as(as_bf16(from), rows, columns, to.f32(), to_stride);
+  if (to.is_bf16()) return copy_as(as_f32(from), rows, columns, to.bf16(), to_stride);
+  copy_as(as_f32(from), rows, columns, to.f32(), to_stride);
+}
+
+inline void write_sums(const float* sums, int64_t sums_stride, const AnyProduct& product) {
+  const AnyProduct p = product;  // No store can change a copy.
+  if (!p.addend) return copy({sums, sums_stride}, p.m, p.n, p.c, p.c_stride);
+  for (int64_t row = 0; row < p.m; ++row, sums += sums_stride) {
+    const FloatsIn addend = p.addend + row * p.c_stride;
+    const FloatsOut c = p.c + row * p.c_stride;
+    for_chunks(0, p.n, [&](Chunk at) WEFT_LAMBDA { at.put(c, at(sums) + at(addend)); });
   }
 }
 

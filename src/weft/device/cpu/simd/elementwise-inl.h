@@ -11,19 +11,23 @@
 HWY_BEFORE_NAMESPACE();
 namespace weft::HWY_NAMESPACE {
 
-inline void add(const float* a, const float* b, float* out, int64_t n) {
+template <typename T>
+void add(In<T> a, In<T> b, Out<T> out, int64_t n) {
   for_chunks(0, n, [&](Chunk at) WEFT_LAMBDA { at.put(out, at(a) + at(b)); });
 }
 
-inline void multiply(const float* a, const float* b, float* out, int64_t n) {
+template <typename T>
+void multiply(In<T> a, In<T> b, Out<T> out, int64_t n) {
   for_chunks(0, n, [&](Chunk at) WEFT_LAMBDA { at.put(out, at(a) * at(b)); });
 }
 
-inline void scale(const float* x, float factor, float* out, int64_t n) {
+template <typename T>
+void scale(In<T> x, float factor, Out<T> out, int64_t n) {
   for_chunks(0, n, [&](Chunk at) WEFT_LAMBDA { at.put(out, at(x) * splat(factor)); });
 }
 
-inline void dropout(DropoutRule rule, uint32_t row_key, int64_t first_column, const float* x, float* out, int64_t n) {
+template <typename T>
+void dropout(DropoutRule rule, uint32_t row_key, int64_t first_column, In<T> x, Out<T> out, int64_t n) {
   const WordVec first_columns = hn::Iota(Words(), static_cast<uint32_t>(first_column));
   for_chunks(0, n, [&](Chunk at) WEFT_LAMBDA {
     const WordVec columns = first_columns + hn::Set(Words(), static_cast<uint32_t>(at.start));
@@ -31,7 +35,8 @@ inline void dropout(DropoutRule rule, uint32_t row_key, int64_t first_column, co
   });
 }
 
-inline void rotate(const float* x, const float* angles, float sign, float* out, int64_t heads, int64_t n) {
+template <typename T>
+void rotate(In<T> x, const float* angles, float sign, Out<T> out, int64_t heads, int64_t n) {
   const int64_t half = n / 2;
   for_chunks(0, half, [&](Chunk at) WEFT_LAMBDA {
     const Vec cosine = at(angles), sine = at(angles + half) * splat(sign);

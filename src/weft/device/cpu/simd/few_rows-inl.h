@@ -11,9 +11,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace weft::HWY_NAMESPACE {
 
-inline double dot(const float* a, const float* b, int64_t n) {
+template <typename T>
+double dot(In<T> a, In<T> b, int64_t n) {
   return sum_chunks(n, [&](Chunk at) WEFT_LAMBDA {
-    at.fetch_ahead(b);
+    if constexpr (std::is_same_v<T, OnlyF32>) at.fetch_ahead(b);
     return at(a) * at(b);
   });
 }
@@ -23,7 +24,7 @@ inline void multiply_by_dots(const Product& p) {
   for (int64_t column = 0; column < p.n; ++column) {
     for (int64_t row = 0; row < p.m; ++row) {
       const int64_t at = row * p.c_stride + column;
-      const auto sum = static_cast<float>(dot(p.a.from(row, 0).data, p.b.from(0, column).data, p.k));
+      const auto sum = static_cast<float>(dot<OnlyF32>(p.a.from(row, 0).data, p.b.from(0, column).data, p.k));
       p.c[at] = p.addend ? p.addend[at] + sum : sum;
     }
   }

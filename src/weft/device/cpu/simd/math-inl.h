@@ -13,9 +13,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace weft::HWY_NAMESPACE {
 
-using Words = hn::RebindToUnsigned<Floats>;
-using WordVec = hn::Vec<Words>;
-
 /// Coefficients come highest power first.
 template <size_t count>
 HWY_INLINE Vec polynomial(Vec x, const float (&coefficients)[count]) {

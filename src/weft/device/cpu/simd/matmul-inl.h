@@ -84,7 +84,7 @@ inline void multiply_query_tile(const Product& p) {
 }
 
 /// Reads B in about the order of memory, since the first block of a product has not been fetched ahead.
-inline void pack_panels(const Product& p, float* panels) {
+inline void pack_panels(const AnyProduct& p, float* panels) {
   const int64_t band = p.b.row_major() ? 8 : p.k;
   for (int64_t row = 0; row < p.k; row += band) {
     float* panel = panels + row * panel_width;

@@ -20,8 +20,8 @@ HWY_INLINE float mean_of(int64_t n, const Term& term) {
 
 HWY_INLINE Vec standardize(Vec x, RowStatistics row) { return (x - splat(row.mean)) * splat(row.rstd); }
 
-inline RowStatistics normalize(const float* x, const float* weight, const float* bias, float epsilon, float* y,
-                               int64_t n) {
+template <typename T>
+RowStatistics normalize(In<T> x, In<T> weight, In<T> bias, float epsilon, Out<T> y, int64_t n) {
   const float mean = bias ? mean_of(n, [&](Chunk at) WEFT_LAMBDA { return at(x); }) : 0;
   const float variance = mean_of(n, [&](Chunk at) WEFT_LAMBDA {
     const Vec deviation = at(x) - splat(mean);
@@ -35,8 +35,9 @@ inline RowStatistics normalize(const float* x, const float* weight, const float*
 }
 
 /// With g = dy · weight and z the standardized x: dx = rstd · (g − mean(g) − z · mean(g · z)).
-inline void norm_input_grad(const float* dy, const float* x, const float* weight, RowStatistics row, bool centered,
-                            const float* addend, float* dx, int64_t n) {
+template <typename T>
+void norm_input_grad(In<T> dy, In<T> x, In<T> weight, RowStatistics row, bool centered, In<T> addend, Out<T> dx,
+                     int64_t n) {
   const auto g = [&](Chunk at) WEFT_LAMBDA { return at(dy) * at(weight); };
   const Vec offset = splat(centered ? mean_of(n, g) : 0);
   const Vec slope = splat(mean_of(n, [&](Chunk at) WEFT_LAMBDA { return g(at) * standardize(at(x), row); }));
@@ -46,7 +47,8 @@ inline void norm_input_grad(const float* dy, const float* x, const float* weight
   });
 }
 
-inline void add_norm_weight_grad(const float* dy, const float* x, RowStatistics row, float* sums, int64_t n) {
+template <typename T>
+void add_norm_weight_grad(In<T> dy, In<T> x, RowStatistics row, float* sums, int64_t n) {
   for_chunks(0, n, [&](Chunk at) WEFT_LAMBDA { at.put(sums, hn::MulAdd(at(dy), standardize(at(x), row), at(sums))); });
 }
 

@@ -14,13 +14,15 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::HWY_NAMESPACE {
 
 /// May overlook a NaN, which the exponential then carries on.
-inline float maximum(const float* x, int64_t n) {
+template <typename T>
+float maximum(In<T> x, int64_t n) {
   Vec most = splat(-INFINITY);
   for_chunks(0, n, [&](Chunk at) WEFT_LAMBDA { most = hn::Max(most, at.pad(at(x), most)); });
   return hn::GetLane(hn::MaxOfLanes(Floats(), most));
 }
 
-inline double exponentiate(const float* x, float shift, float factor, float* out, int64_t n) {
+template <typename T>
+double exponentiate(In<T> x, float shift, float factor, Out<T> out, int64_t n) {
   return sum_chunks(n, [&](Chunk at) WEFT_LAMBDA {
     const Vec value = splat(factor) * exp_nonpositive(at(x) - splat(shift));
     if (out) at.put(out, value);

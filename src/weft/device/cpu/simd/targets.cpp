@@ -16,6 +16,7 @@
 #include "weft/device/cpu/simd/few_rows-inl.h"
 #include "weft/device/cpu/simd/matmul-inl.h"
 #include "weft/device/cpu/simd/norm-inl.h"
+#include "weft/device/cpu/simd/pairs-inl.h"
 #include "weft/device/cpu/simd/softmax-inl.h"
 
 namespace weft::HWY_NAMESPACE {
@@ -25,27 +26,29 @@ const Simd table = {
     .panel_width = panel_width,
     .copy = copy,
     .pack_panels = pack_panels,
+    .pack_pairs = pack_pairs,
+    .write_sums = write_sums,
     .multiply_panels = multiply_panels,
     .multiply_query_tile = multiply_query_tile,
     .multiply_few_rows = multiply_few_rows,
     .exercise = exercise,
-    .maximum = maximum,
-    .exponentiate = exponentiate,
+    .maximum = WEFT_BY_TYPE(maximum),
+    .exponentiate = WEFT_BY_TYPE(exponentiate),
     .softmax_step = softmax_step,
     .softmax_grad = softmax_grad,
     .scale_columns = scale_columns,
-    .add = add,
-    .multiply = multiply,
-    .scale = scale,
-    .activate = activate,
-    .activate_grad = activate_grad,
-    .dropout = dropout,
-    .rotate = rotate,
+    .add = WEFT_BY_TYPE(add),
+    .multiply = WEFT_BY_TYPE(multiply),
+    .scale = WEFT_BY_TYPE(scale),
+    .activate = WEFT_BY_TYPE(activate),
+    .activate_grad = WEFT_BY_TYPE(activate_grad),
+    .dropout = WEFT_BY_TYPE(dropout),
+    .rotate = WEFT_BY_TYPE(rotate),
     .adamw = adamw,
-    .dot = dot,
-    .normalize = normalize,
-    .norm_input_grad = norm_input_grad,
-    .add_norm_weight_grad = add_norm_weight_grad,
+    .dot = WEFT_BY_TYPE(dot),
+    .normalize = WEFT_BY_TYPE(normalize),
+    .norm_input_grad = WEFT_BY_TYPE(norm_input_grad),
+    .add_norm_weight_grad = WEFT_BY_TYPE(add_norm_weight_grad),
 };
 
 }  // namespace weft::HWY_NAMESPACE

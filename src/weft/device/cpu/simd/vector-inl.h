@@ -11,6 +11,7 @@
 #include <algorithm>
 
 #include "weft/device/cpu/simd.h"
+#include "weft/device/cpu/simd/by_type.h"
 
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
 #define WEFT_UNROLLED _Pragma("GCC unroll 32")
@@ -53,12 +54,70 @@ HWY_INLINE void store(Vec value, float* to, int64_t count) {
 #endif
 }
 
+using Words = hn::RebindToUnsigned<Floats>;
+using WordVec = hn::Vec<Words>;
+using HalfWords = hn::Rebind<uint16_t, Floats>;
+
+/// The nearest bf16 in the upper half of each word, with ties to even. The lower half is arbitrary.
+HWY_INLINE WordVec round_to_bf16(Vec value) {
+  const WordVec bits = hn::BitCast(Words(), value);
+  const WordVec rounded = bits + hn::Set(Words(), 0x7fff) + hn::And(hn::ShiftRight<16>(bits), hn::Set(Words(), 1));
+  // A carry could turn a NaN into a number.
+  return hn::IfThenElse(hn::RebindMask(Words(), hn::Eq(value, value)), rounded, hn::Set(Words(), 0x7fc00000));
+}
+
+HWY_INLINE Vec load(const Bf16* from) {
+  const WordVec words = hn::PromoteTo(Words(), hn::LoadU(HalfWords(), reinterpret_cast<const uint16_t*>(from)));
+  return hn::BitCast(Floats(), hn::ShiftLeft<16>(words));
+}
+HWY_INLINE void store(Vec value, Bf16* to) {
+  const auto words = hn::BitCast(hn::RebindToSigned<Floats>(), hn::ShiftRight<16>(round_to_bf16(value)));
+  hn::StoreU(hn::DemoteTo(HalfWords(), words), HalfWords(), reinterpret_cast<uint16_t*>(to));
+}
+
+// The ends of rows are rare, and would double the code of every loop.
+HWY_NOINLINE inline void widen_few(const Bf16* from, int64_t count, float* to) {
+  Bf16 padded[lanes] = {};
+  std::copy_n(from, count, padded);
+  store(load(padded), to);
+}
+HWY_NOINLINE inline void narrow_few(const float* from, int64_t count, Bf16* to) {
+  Bf16 padded[lanes];
+  store(load(from), padded);
+  std::copy_n(padded, count, to);
+}
+
+HWY_INLINE Vec load(const Bf16* from, int64_t count) {
+  if (count >= lanes) return load(from);
+  float wide[lanes];
+  widen_few(from, count, wide);
+  return load(wide);
+}
+HWY_INLINE void store(Vec value, Bf16* to, int64_t count) {
+  if (count >= lanes) return store(value, to);
+  float wide[lanes];
+  store(value, wide);
+  narrow_few(wide, count, to);
+}
+
 /// One vector's worth of places in any array. Only the last one of an array is partial.
 struct Chunk {
   int64_t start, count;
 
-  HWY_INLINE Vec operator()(const float* array) const { return load(array + start, count); }
-  HWY_INLINE void put(float* array, Vec value) const { store(value, array + start, count); }
+  template <typename T>
+  HWY_INLINE Vec operator()(const T* array) const {
+    return load(array + start, count);
+  }
+  HWY_INLINE Vec operator()(FloatsIn array) const {
+    return array.is_bf16() ? (*this)(array.bf16()) : (*this)(array.f32());
+  }
+  template <typename T>
+  HWY_INLINE void put(T* array, Vec value) const {
+    store(value, array + start, count);
+  }
+  HWY_INLINE void put(FloatsOut array, Vec value) const {
+    array.is_bf16() ? put(array.bf16(), value) : put(array.f32(), value);
+  }
   /// For long arrays that come from memory: hardware prefetchers stop at each 4 KiB page.
   template <typename... Arrays>
   HWY_INLINE void fetch_ahead(Arrays... arrays) const {
