@@ -4,10 +4,13 @@
 #include <numeric>
 
 #include "device/case_run.h"
+#include "device/emulated_pair_units.h"
 #include "support/scratch.h"
+#include "weft/base/floats.h"
 #include "weft/base/random.h"
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/device/cpu/matmul.h"
+#include "weft/device/cpu/pairs/pair_unit.h"
 #include "weft/ops/dropout.h"
 #include "weft/ops/fill.h"
 #include "weft/ops/reshape.h"
@@ -105,6 +108,61 @@ TEST(Matmul, IsExactOnIntegersForAnyShapeStrideAndTransposition) {
       ASSERT_TRUE(c == expected) << cpu->simd.name << ", trial " << trial << ": " << m << " x " << n << " x " << k;
     }
   }
+}
+
+std::vector<Bf16> as_bf16(const std::vector<float>& values) {
+  std::vector<Bf16> narrow(values.size());
+  encode_floats(DType::bf16, values, narrow.data());
+  return narrow;
+}
+
+/// Every way of multiplying bf16: each instruction set widens, and packs for each pair unit.
+std::vector<std::unique_ptr<Processor>> bf16_processors() {
+  std::vector<const PairUnit*> units = supported_pair_units();
+  units.insert(units.end(), {nullptr, emulated_pair_units().front()});
+  std::vector<std::unique_ptr<Processor>> processors;
+  for (const Simd* simd : supported_simd()) {
+    for (const PairUnit* unit : units) processors.emplace_back(std::make_unique<Processor>(*simd, Seats(2)))->pair_unit = unit;
+  }
+  return processors;
+}
+
+/// The exact sums come from the f32 product, which the test above checks.
+void expect_rounded_once(std::span<const std::unique_ptr<Processor>> processors, std::array<int64_t, 3> sizes, uint64_t key) {
+  const auto [m, n, k] = sizes;
+  auto next = [&, draw = 0](int64_t end) mutable { return static_cast<int64_t>(random_bits(key, draw++) % end); };
+  const int64_t padding = next(3), c_stride = n + padding;
+  const std::vector<float> a = small_integers(m * k + padding * (m + k), 1), b = small_integers(k * n + padding * (k + n), 2);
+  const std::vector<float> addend = small_integers(m * c_stride, 3), before = small_integers(m * c_stride, 4);
+  const Matrix a_view = next(2) ? Matrix{a.data(), k + padding} : Matrix{a.data(), m + padding}.transposed();
+  const Matrix b_view = next(2) ? Matrix{b.data(), n + padding} : Matrix{b.data(), k + padding}.transposed();
+  std::vector<float> exact = before;
+  const Product wide{m, n, k, a_view, b_view, next(2) ? addend.data() : nullptr, exact.data(), c_stride};
+  matmul(*processors[0], wide);
+
+  const std::vector<Bf16> narrow_a = as_bf16(a), narrow_b = as_bf16(b), narrow_addend = as_bf16(addend);
+  AnyProduct product = wide;
+  if (next(4) > 0) product.a.data = {narrow_a.data(), DType::bf16};
+  product.b.data = {narrow_b.data(), DType::bf16};
+  if (wide.addend != nullptr) product.addend = {narrow_addend.data(), DType::bf16};
+  for (const auto& cpu : processors) {
+    std::vector<Bf16> c = as_bf16(before);
+    product.c = {c.data(), DType::bf16};
+    matmul(*cpu, product);
+    ASSERT_TRUE(c == as_bf16(exact)) << cpu->simd.name << " " << (cpu->pair_unit ? cpu->pair_unit->name : "") << ", key "
+                                     << key << ": " << m << " x " << n << " x " << k;
+  }
+}
+
+// Deep sums pass 256, beyond which bf16 lacks some integers. So a second rounding would show.
+TEST(Matmul, RoundsItsExactSumsOnceToBf16) {
+  const auto processors = bf16_processors();
+  for (uint64_t trial = 0; trial < 40; ++trial) {
+    auto next = [&, draw = 0](int64_t end) mutable { return static_cast<int64_t>(random_bits(~trial, draw++) % end); };
+    expect_rounded_once(processors, {next(70), next(trial % 7 == 3 ? 2500 : 90), next(trial % 3 == 0 ? 1300 : 40)}, trial);
+  }
+  // More sums than a thread's scratch holds.
+  expect_rounded_once(processors, {1000, 1100, 2}, 0);
 }
 
 /// The mean of term(i), where each term has at most the given deviation, is within 4 standard errors of `expected`.

@@ -3,10 +3,12 @@
 
 #include <set>
 
+#include "device/emulated_pair_units.h"
 #include "device/op_table.h"
 #include "weft/base/error.h"
 #include "weft/base/file.h"
 #include "weft/device/cpu/cpu_device.h"
+#include "weft/device/cpu/pairs/pair_unit.h"
 #include "weft/ops/linear.h"
 #include "weft/ops/norm.h"
 #include "weft/ops/type_rules.h"
@@ -18,14 +20,35 @@ std::vector<TestedDevice> cpu_devices() {
   std::vector<TestedDevice> devices;
   for (const std::string& name : cpu_instruction_sets()) {
     const auto on = [&](int threads) -> TestedDevice::Maker {
-      return [=] { return make_cpu_device({.threads = threads, .instruction_set = name}); };
+      return [=] { return make_cpu_device({.threads = threads, .instruction_set = name, .pair_unit = nullptr}); };
     };
     devices.push_back({name, on(1), {on(2), on(3), on(8)}});
   }
   return devices;
 }
 
+/// Those that this CPU has, and all of them under emulation.
+std::vector<TestedDevice> pair_devices() {
+  const auto multiplies = [](const OpCase& row) {
+    const CaseGraph built(row);
+    const Node& node = built.graph.nodes()[0];
+    return node.op->flops(built.graph.types(node.inputs)) > 0;
+  };
+  std::vector<TestedDevice> devices;
+  for (const bool emulated : {false, true}) {
+    for (const PairUnit* unit : emulated ? emulated_pair_units() : supported_pair_units()) {
+      const auto on = [&](int threads) -> TestedDevice::Maker {
+        return [=] { return make_cpu_device({.threads = threads, .pair_unit = unit}); };
+      };
+      devices.push_back({std::string(emulated ? "Emulated" : "").append(unit->name), on(1), {on(3)}, multiplies});
+    }
+  }
+  return devices;
+}
+
 INSTANTIATE_TEST_SUITE_P(Cpu, OpTable, testing::ValuesIn(cpu_devices()), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Cpu, MixedOpTable, testing::ValuesIn(cpu_devices()), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Pairs, MixedOpTable, testing::ValuesIn(pair_devices()), testing::PrintToStringParamName());
 
 TEST(TypeRules, NameTheTensorThatBreaksThem) {
   using enum DType;
