@@ -122,17 +122,20 @@ std::vector<std::unique_ptr<Processor>> bf16_processors() {
   units.insert(units.end(), {nullptr, emulated_pair_units().front()});
   std::vector<std::unique_ptr<Processor>> processors;
   for (const Simd* simd : supported_simd()) {
-    for (const PairUnit* unit : units) processors.emplace_back(std::make_unique<Processor>(*simd, Seats(2)))->pair_unit = unit;
+    for (const PairUnit* unit : units)
+      processors.emplace_back(std::make_unique<Processor>(*simd, Seats(2)))->pair_unit = unit;
   }
   return processors;
 }
 
 /// The exact sums come from the f32 product, which the test above checks.
-void expect_rounded_once(std::span<const std::unique_ptr<Processor>> processors, std::array<int64_t, 3> sizes, uint64_t key) {
+void expect_rounded_once(std::span<const std::unique_ptr<Processor>> processors, std::array<int64_t, 3> sizes,
+                         uint64_t key) {
   const auto [m, n, k] = sizes;
   auto next = [&, draw = 0](int64_t end) mutable { return static_cast<int64_t>(random_bits(key, draw++) % end); };
   const int64_t padding = next(3), c_stride = n + padding;
-  const std::vector<float> a = small_integers(m * k + padding * (m + k), 1), b = small_integers(k * n + padding * (k + n), 2);
+  const std::vector<float> a = small_integers(m * k + padding * (m + k), 1),
+                           b = small_integers(k * n + padding * (k + n), 2);
   const std::vector<float> addend = small_integers(m * c_stride, 3), before = small_integers(m * c_stride, 4);
   const Matrix a_view = next(2) ? Matrix{a.data(), k + padding} : Matrix{a.data(), m + padding}.transposed();
   const Matrix b_view = next(2) ? Matrix{b.data(), n + padding} : Matrix{b.data(), k + padding}.transposed();
@@ -149,8 +152,8 @@ void expect_rounded_once(std::span<const std::unique_ptr<Processor>> processors,
     std::vector<Bf16> c = as_bf16(before);
     product.c = {c.data(), DType::bf16};
     matmul(*cpu, product);
-    ASSERT_TRUE(c == as_bf16(exact)) << cpu->simd.name << " " << (cpu->pair_unit ? cpu->pair_unit->name : "") << ", key "
-                                     << key << ": " << m << " x " << n << " x " << k;
+    ASSERT_TRUE(c == as_bf16(exact)) << cpu->simd.name << " " << (cpu->pair_unit ? cpu->pair_unit->name : "")
+                                     << ", key " << key << ": " << m << " x " << n << " x " << k;
   }
 }
 
@@ -159,7 +162,8 @@ TEST(Matmul, RoundsItsExactSumsOnceToBf16) {
   const auto processors = bf16_processors();
   for (uint64_t trial = 0; trial < 40; ++trial) {
     auto next = [&, draw = 0](int64_t end) mutable { return static_cast<int64_t>(random_bits(~trial, draw++) % end); };
-    expect_rounded_once(processors, {next(70), next(trial % 7 == 3 ? 2500 : 90), next(trial % 3 == 0 ? 1300 : 40)}, trial);
+    expect_rounded_once(processors, {next(70), next(trial % 7 == 3 ? 2500 : 90), next(trial % 3 == 0 ? 1300 : 40)},
+                        trial);
   }
   // More sums than a thread's scratch holds.
   expect_rounded_once(processors, {1000, 1100, 2}, 0);

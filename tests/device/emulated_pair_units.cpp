@@ -19,7 +19,9 @@ void require_of_instruction(bool holds, const char* rule) {
 }
 
 /// These instructions read and write denormal numbers as zeros, whatever MXCSR says.
-float flushed(float value) { return (std::bit_cast<uint32_t>(value) & 0x7f800000) == 0 ? std::copysign(0.0f, value) : value; }
+float flushed(float value) {
+  return (std::bit_cast<uint32_t>(value) & 0x7f800000) == 0 ? std::copysign(0.0f, value) : value;
+}
 float even_of(uint32_t pair) { return flushed(std::bit_cast<float>(pair << 16)); }
 float odd_of(uint32_t pair) { return flushed(std::bit_cast<float>(pair & 0xffff0000)); }
 /// A product of two bf16 is exact in f32, so this rounds once, as a fused one does.
@@ -73,7 +75,8 @@ void _tile_loadconfig(const void* config) {
   }
   for (int index = 0; index < 8; ++index) {
     const int rows = bytes[48 + index], row_bytes = bytes[16 + 2 * index] | bytes[17 + 2 * index] << 8;
-    require_of_instruction(rows <= 16 && row_bytes <= 64 && (rows == 0) == (row_bytes == 0), "a tile's size is invalid");
+    require_of_instruction(rows <= 16 && row_bytes <= 64 && (rows == 0) == (row_bytes == 0),
+                           "a tile's size is invalid");
     tile_register(index, false) = {rows, row_bytes};
   }
 }
@@ -92,14 +95,16 @@ void _tile_stream_loadd(int index, const void* from, int64_t stride) { _tile_loa
 
 void _tile_stored(int index, void* to, int64_t stride) {
   const TileRegister& tile = tile_register(index);
-  for (int row = 0; row < tile.rows; ++row) std::memcpy(static_cast<char*>(to) + row * stride, &tile.words[row], tile.row_bytes);
+  for (int row = 0; row < tile.rows; ++row)
+    std::memcpy(static_cast<char*>(to) + row * stride, &tile.words[row], tile.row_bytes);
 }
 
 void _tile_dpbf16ps(int c_index, int a_index, int b_index) {
   TileRegister& c = tile_register(c_index);
   const TileRegister &a = tile_register(a_index), &b = tile_register(b_index);
   require_of_instruction(&c != &a && &c != &b && &a != &b, "the three tiles must differ");
-  require_of_instruction(a.rows == c.rows && b.row_bytes == c.row_bytes && a.row_bytes == 4 * b.rows, "the sizes must fit");
+  require_of_instruction(a.rows == c.rows && b.row_bytes == c.row_bytes && a.row_bytes == 4 * b.rows,
+                         "the sizes must fit");
   for (int m = 0; m < c.rows; ++m) {
     __m512 evens{}, odds{};
     for (int k = 0; k < b.rows; ++k) {

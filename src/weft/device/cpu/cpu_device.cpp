@@ -9,6 +9,7 @@
 
 #include "weft/base/error.h"
 #include "weft/device/cpu/kernels/kernel.h"
+#include "weft/device/cpu/pairs/pair_unit.h"
 #include "weft/ops/adamw.h"
 #include "weft/ops/attention.h"
 #include "weft/ops/elementwise.h"
@@ -50,7 +51,9 @@ constexpr auto binders =
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(const Simd& simd, const std::vector<CpuList>& seats) : cpu_(simd, seats) {}
+  CpuDevice(const Simd& simd, const PairUnit* pair_unit, const std::vector<CpuList>& seats) : cpu_(simd, seats) {
+    cpu_.pair_unit = pair_unit;
+  }
 
   DeviceMemory allocate(size_t bytes) override { return allocate_huge_pages(bytes); }
 
@@ -100,12 +103,18 @@ const Simd& find_simd(const std::string& name) {
          fmt::join(cpu_instruction_sets(), ", "));
 }
 
+const PairUnit* find_pair_unit(const CpuOptions& options) {
+  if (options.pair_unit) return *options.pair_unit;
+  static const std::vector<const PairUnit*> supported = supported_pair_units();
+  return supported.empty() ? nullptr : supported.front();
+}
+
 }  // namespace
 
 std::unique_ptr<Device> make_cpu_device(const CpuOptions& options) {
   const Cores machine = Cores::allowed();
   const int threads = options.threads > 0 ? options.threads : default_threads(machine, options.local_ranks);
-  return std::make_unique<CpuDevice>(find_simd(options.instruction_set),
+  return std::make_unique<CpuDevice>(find_simd(options.instruction_set), find_pair_unit(options),
                                      place_threads(machine, options.local_rank, options.local_ranks, threads));
 }
 

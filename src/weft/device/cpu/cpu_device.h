@@ -1,12 +1,15 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "weft/device/device.h"
 
 namespace weft {
+
+struct PairUnit;
 
 struct CpuOptions {
   /// 0 means default_cpu_threads(local_ranks).
@@ -16,6 +19,8 @@ struct CpuOptions {
   int local_ranks = 1;
   /// One of cpu_instruction_sets(). Empty means the fastest.
   std::string instruction_set;
+  /// Multiplies bf16. Unset means the fastest that this CPU has, and null none.
+  std::optional<const PairUnit*> pair_unit;
 };
 
 /// Starts threads, so a process that forks its ranks does that first. Kernels run on the calling thread and those

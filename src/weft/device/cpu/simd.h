@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "weft/device/draws.h"
 #include "weft/device/cpu/float_pointer.h"
+#include "weft/device/draws.h"
 
 namespace weft {
 
