@@ -10,7 +10,7 @@
 namespace weft {
 
 /// The upper half of an f32.
-enum class Bf16 : uint16_t {};
+using Bf16 = uint16_t;
 
 /// Points at floats that are stored as f32 or as bf16, or is null.
 template <typename Float>

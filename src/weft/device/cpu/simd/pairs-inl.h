@@ -21,15 +21,17 @@ HWY_INLINE WordVec upper_halves(const float* from, int64_t count) { return round
 HWY_INLINE WordVec upper_halves(const Bf16* from, int64_t count) { return hn::BitCast(Words(), load(from, count)); }
 
 /// Pairs each of 2 · lanes adjacent elements with its neighbour.
-HWY_INLINE Vec adjacent_pairs(const Bf16* from) {
-  return hn::BitCast(Floats(), hn::LoadU(hn::Repartition<uint16_t, Floats>(), reinterpret_cast<const uint16_t*>(from)));
-}
-HWY_INLINE Vec adjacent_pairs(const float* from) {
-  const WordVec low = upper_halves(from, lanes), high = upper_halves(from + lanes, lanes);
+template <typename T>
+HWY_INLINE Vec adjacent_pairs(const T* from) {
 #if HWY_TARGET == HWY_SCALAR
-  return join_pair(low, high);
+  return join_pair(upper_halves(from, 1), upper_halves(from + 1, 1));
 #else
-  return join_pair(hn::ConcatEven(Words(), high, low), hn::ConcatOdd(Words(), high, low));
+  if constexpr (std::is_same_v<T, Bf16>) {
+    return hn::BitCast(Floats(), hn::LoadU(hn::Repartition<Bf16, Floats>(), from));
+  } else {
+    const WordVec low = upper_halves(from, lanes), high = upper_halves(from + lanes, lanes);
+    return join_pair(hn::ConcatEven(Words(), high, low), hn::ConcatOdd(Words(), high, low));
+  }
 #endif
 }
 

@@ -56,7 +56,7 @@ HWY_INLINE void store(Vec value, float* to, int64_t count) {
 
 using Words = hn::RebindToUnsigned<Floats>;
 using WordVec = hn::Vec<Words>;
-using HalfWords = hn::Rebind<uint16_t, Floats>;
+using HalfWords = hn::Rebind<Bf16, Floats>;
 
 /// The nearest bf16 in the upper half of each word, with ties to even. The lower half is arbitrary.
 HWY_INLINE WordVec round_to_bf16(Vec value) {
@@ -67,12 +67,12 @@ HWY_INLINE WordVec round_to_bf16(Vec value) {
 }
 
 HWY_INLINE Vec load(const Bf16* from) {
-  const WordVec words = hn::PromoteTo(Words(), hn::LoadU(HalfWords(), reinterpret_cast<const uint16_t*>(from)));
+  const WordVec words = hn::PromoteTo(Words(), hn::LoadU(HalfWords(), from));
   return hn::BitCast(Floats(), hn::ShiftLeft<16>(words));
 }
 HWY_INLINE void store(Vec value, Bf16* to) {
   const auto words = hn::BitCast(hn::RebindToSigned<Floats>(), hn::ShiftRight<16>(round_to_bf16(value)));
-  hn::StoreU(hn::DemoteTo(HalfWords(), words), HalfWords(), reinterpret_cast<uint16_t*>(to));
+  hn::StoreU(hn::DemoteTo(HalfWords(), words), HalfWords(), to);
 }
 
 // The ends of rows are rare, and would double the code of every loop.
