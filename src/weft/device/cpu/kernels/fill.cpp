@@ -19,13 +19,13 @@ Kernel cpu_kernel(Processor& cpu, const Fill& op, Operands io) {
 Kernel cpu_kernel(Processor& cpu, const RandomNormal& op, Operands io) {
   const GlobalRows part(io.call.outputs[0]);
   const int64_t n = part.columns();
-  return row_kernel(cpu, {part.rows(), n}, [&op, part, n, out = io.out()](const Simd&, int64_t row) {
+  return row_kernel(cpu, {part.rows(), n}, [&op, part, n, out = io.any_out()](const Simd& simd, int64_t row) {
     const int64_t first = part.global_row(row) * part.global_columns() + part.first_column();
-    std::array<float, 2> pair{};
-    for (int64_t column = 0; column < n; ++column) {
-      const int64_t index = first + column;
-      if (column == 0 || index % 2 == 0) pair = normal_pair(op.key, index / 2);
-      out[row * n + column] = op.deviation * pair[index % 2];
+    for (int64_t column = 0; column < n;) {
+      const std::array<float, 2> normals = normal_pair(op.key, (first + column) / 2);
+      const int64_t at = (first + column) % 2, count = std::min(std::ssize(normals) - at, n - column);
+      simd.scale(&normals[at], op.deviation, out + row * n + column, count);
+      column += count;
     }
   });
 }
