@@ -84,17 +84,22 @@ void bench_machine(const MachineBench& bench, bool json) {
   if (fs::create_directories(folder, error); error || ::access(folder.c_str(), W_OK) != 0) {
     refuse("{}: cannot keep a profile there; set XDG_CACHE_HOME to a folder that you can write to", folder.string());
   }
-  Json profiles = Json::array();
+  std::vector<LocalShape> shapes;
   for (const int ranks : bench.ranks ? std::vector{*bench.ranks} : std::vector{1, 2}) {
-    LocalShape shape{ranks, bench.threads.value_or(default_cpu_threads(ranks))};
+    shapes.push_back({ranks, bench.threads.value_or(default_cpu_threads(ranks))});
     fmt::print(stderr, "measuring {} rank{}\n", ranks, ranks > 1 ? "s" : "");
-    Machine machine = measure_local_machine(shape, bench.seconds);
+  }
+  std::vector<Machine> machines = measure_local_machines(shapes, bench.seconds);
+  Json profiles = Json::array();
+  for (size_t index = 0; index < shapes.size(); ++index) {
+    LocalShape& shape = shapes[index];
+    Machine& machine = machines[index];
     const auto keep = [&] {
       write_cached_profile(shape, machine);
       profiles.push_back(profile_summary(shape, machine));
     };
     keep();
-    const auto wants = [&](Route route) { return ranks > 1 && bench.route.value_or(route) == route; };
+    const auto wants = [&](Route route) { return shape.ranks > 1 && bench.route.value_or(route) == route; };
     if (shape.route = Route::net; wants(shape.route)) {
       machine.inside_host = measure_local_link(shape);
       keep();

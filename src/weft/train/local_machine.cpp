@@ -47,17 +47,31 @@ void share_cores(Machine& machine, const LocalShape& shape) {
   for (auto& [name, kernel] : machine.kernels) kernel.rate *= share;
 }
 
-/// Runs `survey` on each rank, and returns what the first made of `machine`.
-Machine survey_on_ranks(const LocalJob& job, Machine machine,
-                        const std::function<void(Communicator&, Machine&)>& survey) {
+/// Runs `survey` on each rank of a job, and returns the profiles that the first `count` of them return.
+std::vector<Machine> survey_on_ranks(const LocalJob& job, int count,
+                                     const std::function<Machine(Communicator&)>& survey) {
   const TemporaryFolder folder;
   // Even one rank is forked, so that the survey does not count toward the peak memory of a run.
   Watchdog watchdog(0, job.ranks);
   fork_ranks(job, watchdog, [&](Communicator& communicator) {
-    survey(communicator, machine);
-    if (communicator.rank() == 0) write_file(folder / "profile", machine_text(machine));
+    const Machine machine = survey(communicator);
+    if (communicator.rank() < count) write_file(folder / std::to_string(communicator.rank()), machine_text(machine));
   });
-  return parse_machine(read_file(folder / "profile"), "the measured profile");
+  std::vector<Machine> machines;
+  for (int rank = 0; rank < count; ++rank) {
+    machines.push_back(parse_machine(read_file(folder / std::to_string(rank)), "the measured profile"));
+  }
+  return machines;
+}
+
+/// `spare` is the memory beyond what one rank needs.
+Machine measure_kernels(const LocalShape& shape, uint64_t spare, double seconds, Turns& turns) {
+  const uint64_t ranks = std::min<uint64_t>(ranks_with_cores(shape), 1 + spare / kernel_survey_bytes(shape.threads));
+  return survey_on_ranks({static_cast<int>(ranks)}, 1, [&](Communicator& communicator) {
+    Machine machine = usual_machine(shape, 0);
+    survey_kernels(communicator, shape.threads, seconds, turns, machine);
+    return machine;
+  })[0];
 }
 
 Machine rough_machine(const LocalShape& shape) {
@@ -81,28 +95,43 @@ Machine rough_machine(const LocalShape& shape) {
 
 }  // namespace
 
-Machine measure_local_machine(const LocalShape& shape, double seconds) {
-  const uint64_t needed = kernel_survey_bytes(shape.threads), available = available_memory();
+std::vector<Machine> measure_local_machines(const std::vector<LocalShape>& shapes, double seconds) {
+  const uint64_t available = available_memory();
+  uint64_t needed = 0;
+  for (const LocalShape& shape : shapes) needed += kernel_survey_bytes(shape.threads);
   if (needed > available) {
-    refuse("measuring this machine needs {} of memory, but it has {} free; free some, or give the layout yourself",
-           format_bytes(needed), format_bytes(available));
+    refuse("measuring this machine needs {} of memory, but it has {} free; free some, or give {}", format_bytes(needed),
+           format_bytes(available), shapes.size() > 1 ? "--ranks" : "the layout yourself");
   }
-  const LocalJob job{static_cast<int>(std::min<uint64_t>(ranks_with_cores(shape), available / needed))};
-  Machine machine = survey_on_ranks(job, usual_machine(shape, 0), [&](Communicator& communicator, Machine& own) {
-    survey_kernels(communicator, shape.threads, seconds, own);
-  });
-  share_cores(machine, shape);
-  const bool has_link = shape.ranks > 1;
-  machine.measured = !has_link || shape.route != Route::mpi;
-  if (has_link && machine.measured) machine.inside_host = measure_local_link(shape);
-  return machine;
+  const auto count = static_cast<int>(shapes.size());
+  Turns turns;
+  const auto measure = [&](int index) {
+    return measure_kernels(shapes[index], (available - needed) / count, seconds * count, turns);
+  };
+  std::vector<Machine> machines =
+      count == 1 ? std::vector{measure(0)}
+                 : survey_on_ranks({count}, count, [&](Communicator& launcher) { return measure(launcher.rank()); });
+  for (int index = 0; index < count; ++index) {
+    const LocalShape& shape = shapes[index];
+    Machine& machine = machines[index];
+    machine.memory_bytes = static_cast<double>(available) / shape.ranks;
+    share_cores(machine, shape);
+    const bool has_link = shape.ranks > 1;
+    machine.measured = !has_link || shape.route != Route::mpi;
+    if (has_link && machine.measured) machine.inside_host = measure_local_link(shape);
+  }
+  return machines;
 }
 
 MachineLink measure_local_link(const LocalShape& shape) {
   // Further ranks would only wait for a core.
   const LocalJob job{std::max(2, ranks_with_cores(shape)), {.route = shape.route}};
-  const auto survey = [](Communicator& communicator, Machine& own) { own.inside_host = survey_link(communicator); };
-  MachineLink link = survey_on_ranks(job, usual_machine(shape, 1e9), survey).inside_host;
+  const auto survey = [&](Communicator& communicator) {
+    Machine machine = usual_machine(shape, 1e9);
+    machine.inside_host = survey_link(communicator);
+    return machine;
+  };
+  MachineLink link = survey_on_ranks(job, 1, survey)[0].inside_host;
   link.bandwidth *= static_cast<double>(job.ranks) / shape.ranks;
   return link;
 }
@@ -113,7 +142,7 @@ Machine local_machine(int ranks, int threads, bool may_be_rough, Route route) {
   if (may_be_rough) return rough_machine(shape);
   fmt::print(stderr, "measuring this machine for {} rank{} of {} thread{}, once; that takes about {} s\n", ranks,
              ranks > 1 ? "s" : "", threads, threads > 1 ? "s" : "", usual_survey_s);
-  Machine machine = measure_local_machine(shape, usual_survey_s);
+  Machine machine = measure_local_machines({shape}, usual_survey_s)[0];
   try {
     write_cached_profile(shape, machine);
   } catch (const InputError& error) {

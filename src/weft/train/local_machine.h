@@ -1,6 +1,8 @@
 // This machine, as the simulator sees it. These functions may fork, so call them before starting threads.
 #pragma once
 
+#include <vector>
+
 #include "weft/plan/machine.h"
 #include "weft/train/survey/profile_cache.h"
 
@@ -10,8 +12,9 @@ namespace weft {
 /// measures only the cores' peak and returns a profile that is not marked as `measured`.
 Machine local_machine(int ranks, int threads, bool may_be_rough, Route route = Route::shm);
 
-/// Measures the kernels for about `seconds`, and then the link, unless that is MPI's, which only mpirun can start.
-Machine measure_local_machine(const LocalShape& shape, double seconds);
+/// Measures the kernels for about `seconds` a shape, and then the link, unless that is MPI's, which only mpirun can
+/// start. The shapes take short turns, so that a machine whose speed drifts favours none of them.
+std::vector<Machine> measure_local_machines(const std::vector<LocalShape>& shapes, double seconds);
 MachineLink measure_local_link(const LocalShape& shape);
 
 inline constexpr double usual_survey_s = 9;

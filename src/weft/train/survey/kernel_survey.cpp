@@ -5,12 +5,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <ctime>
 #include <list>
 #include <numeric>
-#include <thread>
 
 #include "weft/base/error.h"
 #include "weft/base/random.h"
@@ -154,26 +152,28 @@ double implied_spread(const std::vector<double>& seconds) {
 
 uint64_t kernel_survey_bytes(int threads) { return (uint64_t{500} + 200 * survey_batch_factor(threads)) << 20; }
 
-void survey_kernels(Communicator& communicator, int threads, double seconds, Machine& machine) {
+void survey_kernels(Communicator& communicator, int threads, double seconds, Turns& turns, Machine& machine) {
   const double end_s = Executor::clock_s() + seconds;
   const Topology& topology = communicator.topology();
   const std::unique_ptr<Device> device = make_cpu_device({threads, topology.core_place, topology.core_sharers});
-  communicator.barrier();
-  machine.peak_flops = device->peak_flops();
   std::list<SurveyModel> models;
-  for (const SurveyShape& shape : survey_shapes) models.emplace_back(shape, threads, *device);
+  turns.take(communicator, [&] {
+    machine.peak_flops = device->peak_flops();
+    for (const SurveyShape& shape : survey_shapes) models.emplace_back(shape, threads, *device);
+    communicator.barrier();
+  });
 
   // The models take turns, so that a slow second does not pass for a slow shape.
   std::vector<double> deviations, core_shares;
   for (bool goes_on = true; goes_on;) {
     const double begin_s = Executor::clock_s();
     for (SurveyModel& model : models) {
-      // Threads that never sleep stay where a hypervisor first put them, which may be cores that share no cache.
-      std::this_thread::sleep_for(std::chrono::milliseconds(10));
-      const double turn_s = Executor::clock_s(), cpu_s = thread_cpu_s();
-      const double step_s = model.take_turn();
-      core_shares.push_back((thread_cpu_s() - cpu_s) / (Executor::clock_s() - turn_s));
-      deviations.push_back(implied_spread(gather_values(step_s, communicator)));
+      turns.take(communicator, [&] {
+        const double turn_s = Executor::clock_s(), cpu_s = thread_cpu_s();
+        const double step_s = model.take_turn();
+        core_shares.push_back((thread_cpu_s() - cpu_s) / (Executor::clock_s() - turn_s));
+        deviations.push_back(implied_spread(gather_values(step_s, communicator)));
+      });
     }
     const double next_end_s = 2 * Executor::clock_s() - begin_s;
     goes_on = gather_values(end_s - next_end_s, communicator)[0] > 0;

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "weft/plan/machine.h"
+#include "weft/train/survey/turns.h"
 #include "weft/transfer/communicator.h"
 
 namespace weft {
@@ -10,8 +11,8 @@ namespace weft {
 /// About what each rank of a survey takes.
 uint64_t kernel_survey_bytes(int threads);
 
-/// Sets the machine's peak, kernel rates and fixed costs, from about `seconds` of work. All ranks call it, and so load
-/// the machine as a job would.
-void survey_kernels(Communicator& communicator, int threads, double seconds, Machine& machine);
+/// Sets the machine's peak, kernel rates and fixed costs, in about `seconds`. All ranks call it, and so load the
+/// machine as a job would.
+void survey_kernels(Communicator& communicator, int threads, double seconds, Turns& turns, Machine& machine);
 
 }  // namespace weft
