@@ -17,7 +17,8 @@ import tempfile
 import time
 from pathlib import Path
 
-WEFT = os.environ.get("WEFT", str(Path(__file__).resolve().parents[1] / "build/weft"))
+from common import WEFT
+
 MOST_TIME_RATIO = 11
 MOST_EXTRA_MIB = 8
 MODEL = {

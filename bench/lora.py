@@ -17,7 +17,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-WEFT = os.environ.get("WEFT", "build/weft")
+from common import WEFT, step_seconds
+
 RANK, BATCH, SEQ, WARM_STEPS, HELD_OUT = 16, 2, 512, 1, 24
 FIELDS = ["--prompt-field", "question", "--response-field", "answer"]
 
@@ -91,7 +92,7 @@ def train(model: str, folder: Path, out: str, flags: str) -> tuple[list[float], 
     shape = f"--lora {RANK} --batch {BATCH} --seq {SEQ} --val-fraction 0 --json {flags}".split()
     paths = ["--model", model, "--data", folder / "train.jsonl", "--out", folder / out]
     _, mebibytes = run([WEFT, "train", *paths, *FIELDS, *shape])
-    return [json.loads(line)["step_s"] for line in (folder / out / "metrics.jsonl").read_text().splitlines()], mebibytes
+    return step_seconds(folder / out), mebibytes
 
 
 def compare_losses(model: str, folder: Path, steps: int, own: list[Any]) -> None:

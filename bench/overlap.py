@@ -8,7 +8,6 @@ Runs take turns, and each keeps its best round's median.
 import argparse
 import json
 import os
-import random
 import secrets
 import statistics
 import subprocess
@@ -16,9 +15,9 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from common import WEFT, read_run_json, step_seconds, write_random_text
 from net_link import ADDRESSES, inside, limited_link
 
-WEFT = os.environ.get("WEFT", "build/weft")
 WARM_STEPS, TIMED_STEPS, SEQ = 1, 2, 256
 
 
@@ -77,9 +76,7 @@ def train(folder: Path, flags: str, linked: bool) -> tuple[float, int]:
         errors = rank.communicate()[1]
         if rank.returncode != 0:
             raise SystemExit(errors)
-    seconds = [json.loads(line)["step_s"] for line in (out / "metrics.jsonl").read_text().splitlines()]
-    sent = json.loads((out / "run.json").read_text())["ranks"][0]["sent_bytes_per_step"]
-    return statistics.median(seconds[WARM_STEPS:]), sent
+    return statistics.median(step_seconds(out)[WARM_STEPS:]), read_run_json(out)["ranks"][0]["sent_bytes_per_step"]
 
 
 def measure(folder: Path, name: str, wire_share: float, rounds: int) -> None:
@@ -108,7 +105,7 @@ def main() -> None:
     print("| Case | Gbit/s | Shared memory, s | `off`, s | `on`, s | Transfers' share of `off` | Hidden |")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        (folder / "text.txt").write_text("".join(random.choices("abcdefgh ", k=100 * SEQ)))
+        write_random_text(folder / "text.txt", 100 * SEQ)
         for name in args.cases:
             measure(folder, name, args.wire_share, args.rounds)
 

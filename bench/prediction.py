@@ -5,10 +5,8 @@ Run `weft bench` first. All pairs of model and layout take turns in short runs, 
 
 import argparse
 import json
-import os
 import random
 import shlex
-import subprocess
 import tempfile
 import time
 from dataclasses import dataclass, field
@@ -16,7 +14,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-WEFT = os.environ.get("WEFT", "build/weft")
+from common import read_run_json, step_seconds, weft
+
 STEPS = 4
 LAYOUT_OPTIONS = ["dp", "tp", "pp", "cp", "ep", "sp", "zero", "cp_mode", "pipeline", "vpp", "micro_batch"]
 
@@ -56,13 +55,6 @@ class Pair:
         return self.predicted_s / self.measured_s - 1
 
 
-def weft(*arguments: object) -> Any:
-    done = subprocess.run([WEFT, *map(str, arguments), "--json"], capture_output=True, text=True)
-    if done.returncode != 0:
-        raise SystemExit(done.stderr)
-    return json.loads(done.stdout)
-
-
 def make_pairs(name: str, scratch: Path) -> list[Pair]:
     fields, batch, seq, layouts = WORKLOADS[name]
     model = scratch / name / "config.json"
@@ -80,9 +72,8 @@ def run_once(pair: Pair, text: Path) -> None:
     with tempfile.TemporaryDirectory() as out:
         data = ["--data", text, "--tokenizer", "bytes", "--val-fraction", 0]
         weft("train", *pair.flags, *data, "--steps", STEPS, "--out", out, "--no-save")
-        lines = Path(out, "metrics.jsonl").read_text().splitlines()
-        pair.steps_s += [json.loads(line)["step_s"] for line in lines[1:]]
-        run = json.loads(Path(out, "run.json").read_text())
+        pair.steps_s += step_seconds(Path(out))[1:]
+        run = read_run_json(Path(out))
     pair.predicted_s = run["predicted_step_s"]
     pair.resolved = json.dumps([run["config"][key] for key in ("model", *LAYOUT_OPTIONS)])
 

@@ -9,16 +9,14 @@ import argparse
 import json
 import os
 import random
-import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import correlation, median
 
+from common import weft
 from published_runs import READERS, Run, read_runs
-
-WEFT = os.environ.get("WEFT", str(Path(__file__).resolve().parents[1] / "build/weft"))
 
 MOST_MEDIAN_ERROR = {"Playbook": 0.2, "Megatron 2021": 0.1, "Korthikanti": 0.1, "Llama 3": 0.1}
 LEAST_MEDIAN_CORRELATION = 0.85
@@ -32,11 +30,7 @@ def predict(run: Run) -> float:
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder) / "config.json"
         config.write_text(json.dumps(run.config))
-        command = [WEFT, "plan", "--model", str(config), *run.options.split(), "--json"]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        sys.exit(f"{run.table}: weft plan {run.options}: {result.stderr}")
-    return float(json.loads(result.stdout)["candidates"][0]["step_s"])
+        return float(weft("plan", "--model", config, *run.options.split())["candidates"][0]["step_s"])
 
 
 def errors(scored: list[Scored]) -> list[float]:

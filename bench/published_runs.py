@@ -3,10 +3,11 @@
 Only what a source states becomes an option. Lines that start with # are skipped.
 """
 
-import csv
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+from common import read_table
 
 Row = dict[str, str]
 ModelConfig = dict[str, str | int | bool]
@@ -160,7 +161,6 @@ def read_runs(folder: Path) -> list[Run]:
     for name, reader in READERS.items():
         if not (folder / name).exists():
             continue
-        lines = (folder / name).read_text(encoding="utf-8-sig").splitlines()
-        for row in csv.DictReader(line for line in lines if line.strip() and not line.startswith("#")):
+        for row in read_table(folder / name):
             runs += reader(row)
     return runs

@@ -4,32 +4,22 @@ All take turns, and each keeps its best step after the first.
 """
 
 import argparse
-import json
-import os
-import random
-import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any
 
-WEFT = os.environ.get("WEFT", "build/weft")
+from common import read_run_json, step_seconds, weft, write_random_text
+
 MODES = ["none", "selective", "full"]
 LIMITS = 5
-
-
-def weft(*arguments: object) -> Any:
-    done = subprocess.run([WEFT, *map(str, arguments), "--json"], check=True, capture_output=True)
-    return json.loads(done.stdout)
 
 
 def measure(flags: list[object], seq: int, steps: int) -> tuple[float, int]:
     """Seconds a step, and the peak RSS."""
     with tempfile.TemporaryDirectory() as scratch:
         text, run = Path(scratch) / "text.txt", Path(scratch) / "run"
-        text.write_text("".join(random.choices("abcdefgh ", k=steps * seq)))
+        write_random_text(text, steps * seq)
         weft("train", *flags, "--data", text, "--out", run, "--steps", steps, "--no-save")
-        seconds = [json.loads(line)["step_s"] for line in (run / "metrics.jsonl").read_text().splitlines()]
-        return min(seconds[1:]), json.loads((run / "run.json").read_text())["ranks"][0]["peak_rss_bytes"]
+        return min(step_seconds(run)[1:]), read_run_json(run)["ranks"][0]["peak_rss_bytes"]
 
 
 def main() -> None:

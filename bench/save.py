@@ -5,15 +5,12 @@ and the slowdown is the difference: waiting for the writer, and the CPU time tha
 """
 
 import argparse
-import json
-import os
-import random
 import statistics
-import subprocess
 import tempfile
 from pathlib import Path
 
-WEFT = os.environ.get("WEFT", "build/weft")
+from common import read_run_json, step_seconds, weft, write_random_text
+
 # Leaves a step for the end of the write and for removing an old checkpoint, and then one that nothing disturbs.
 SAVE_EVERY = 3
 
@@ -29,13 +26,12 @@ def main() -> None:
     steps = (args.saves + 1) * SAVE_EVERY - 1
     with tempfile.TemporaryDirectory(dir=args.folder) as scratch:
         text, run = Path(scratch) / "text.txt", Path(scratch) / "run"
-        text.write_text("".join(random.choices("abcdefgh ", k=steps * args.batch * args.seq)))
+        write_random_text(text, steps * args.batch * args.seq)
         flags = ["--model", args.model, "--tokenizer", "bytes", "--batch", args.batch, "--seq", args.seq]
         flags += ["--data", text, "--val-fraction", 0, "--out", run, "--save-every", SAVE_EVERY]
         flags += ["--keep-checkpoints", 1, "--steps", steps + 1, "--stop-after", steps]
-        subprocess.run([WEFT, "train", *map(str, flags), *more], check=True, capture_output=True)
-        seconds = [json.loads(line)["step_s"] for line in (run / "metrics.jsonl").read_text().splitlines()]
-        record = json.loads((run / "run.json").read_text())
+        weft("train", *flags, *more)
+        seconds, record = step_seconds(run), read_run_json(run)
         size = sum(file.stat().st_size for file in (run / "checkpoints" / f"step-{steps}").glob("*.safetensors"))
     undisturbed = [seconds[1], *seconds[SAVE_EVERY - 1 :: SAVE_EVERY]]
     plain = statistics.median(undisturbed)

@@ -18,7 +18,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-WEFT = os.environ.get("WEFT", "build/weft")
+from common import WEFT, read_metrics
+
 MODEL = {"model_type": "gpt2", "vocab_size": 257, "n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 16}
 ENDLESS = 10**9
 PATIENCE_S = 300
@@ -29,8 +30,7 @@ def children(pid: int) -> list[int]:
 
 
 def records(run: Path) -> list[tuple[int, float]]:
-    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    return [(line["step"], line.get("loss", line.get("val_loss"))) for line in lines]
+    return [(line["step"], line.get("loss", line.get("val_loss"))) for line in read_metrics(run)]
 
 
 class Soak:

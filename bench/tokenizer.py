@@ -18,7 +18,8 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-WEFT = os.environ.get("WEFT", str(Path(__file__).resolve().parents[1] / "build/weft"))
+from common import WEFT
+
 THREADS = len(os.sched_getaffinity(0))
 
 

@@ -6,7 +6,6 @@ Each contestant keeps the median step of its best round. Memory is the peak RSS 
 import argparse
 import json
 import os
-import random
 import statistics
 import subprocess
 import sys
@@ -14,6 +13,8 @@ import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from common import WEFT, step_seconds, write_random_text
 
 WARM_STEPS = 2
 SIZES = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
@@ -72,11 +73,11 @@ def commands(contestant: str, name: str, workload: Workload, folder: Path) -> li
         own = [sys.executable, __file__, name, "--batch", str(workload.batch), "--as-rank"]
         return [[*own, str(rank), str(ranks), str(folder)] for rank in range(ranks)]
     steps = WARM_STEPS + workload.steps
-    (folder / "text.txt").write_text("".join(random.choices("abcdefgh ", k=steps * workload.batch * workload.seq)))
+    write_random_text(folder / "text.txt", steps * workload.batch * workload.seq)
     sizes = f"--steps {steps} --batch {workload.batch} --seq {workload.seq}"
     flags = f"--tokenizer bytes {sizes} --val-fraction 0 --no-save"
     paths = ["--model", str(folder / "config.json"), "--data", str(folder / "text.txt"), "--out", str(folder)]
-    return [[os.environ.get("WEFT", "build/weft"), "train", *paths, *flags.split(), *contestant.split()[1:]]]
+    return [[WEFT, "train", *paths, *flags.split(), *contestant.split()[1:]]]
 
 
 def measure(contestant: str, name: str, workload: Workload) -> tuple[float, float]:
@@ -92,7 +93,7 @@ def measure(contestant: str, name: str, workload: Workload) -> tuple[float, floa
         ends = [os.wait4(process.pid, 0) for process in started]
         if any(status for _, status, _ in ends):
             sys.exit(f"{contestant} failed:\n{(folder / 'log').read_text()}")
-        seconds = [json.loads(line)["step_s"] for line in (folder / "metrics.jsonl").read_text().splitlines()]
+        seconds = step_seconds(folder)
         return statistics.median(seconds[WARM_STEPS:]), max(usage.ru_maxrss for _, _, usage in ends) / 1024
 
 

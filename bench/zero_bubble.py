@@ -7,17 +7,13 @@ bub_1f1b, bub_zbh1, bub_zbh2, bub_zb1p and bub_zb2p. Lines that start with # are
 """
 
 import argparse
-import csv
-import json
 import math
-import os
-import subprocess
 import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-WEFT = os.environ.get("WEFT", str(Path(__file__).resolve().parents[1] / "build/weft"))
+from common import read_table, weft
 
 
 @dataclass(frozen=True)
@@ -42,11 +38,11 @@ COMPARISONS = [
 def compare(row: dict[str, str], comparison: Comparison) -> tuple[str, bool, float]:
     """The table's cell, whether it passes, and the command's seconds."""
     limit = comparison.activations_per_stage * int(row["p"])
-    command = [WEFT, "schedule", "--json", "--pipeline", comparison.pipeline, "--pp", row["p"]]
+    command = ["schedule", "--pipeline", comparison.pipeline, "--pp", row["p"]]
     command += ["--micro-batches", row["m"], "--times", row["t_f"], row["t_b"], row["t_w"]]
     command += ["--latency", row["t_comm"], "--max-activations", str(limit)]
     start = time.perf_counter()
-    result = json.loads(subprocess.check_output(command))
+    result = weft(*command)
     seconds = time.perf_counter() - start
     ours, theirs = result["bubble"], float(row[comparison.column])
     passes = -comparison.below <= ours - theirs <= comparison.above and result["peak_activations"] <= limit + 1e-9
@@ -57,7 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", type=Path, help="the paper's numbers, as CSV")
     tables = parser.parse_args().tables
-    rows = list(csv.DictReader(line for line in tables.read_text("utf-8-sig").splitlines() if not line.startswith("#")))
+    rows = read_table(tables)
     if not rows:
         sys.exit(f"{tables}: no rows")
 
