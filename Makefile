@@ -53,6 +53,7 @@ wheel: $(PACKAGERS)/bin/python
 	rm -rf build-wheel/plain
 	$(PACKAGERS)/bin/python -m build --wheel --outdir build-wheel/plain -Cbuild-dir=build-wheel
 	PATH="$(PACKAGERS)/bin:$$PATH" auditwheel repair --exclude 'libmpi.so*' --wheel-dir dist build-wheel/plain/*.whl
+	$(PACKAGERS)/bin/python scripts/add-wheel-licences.py dist/*.whl
 
 deb: all
 	@scripts/install-packages deb
