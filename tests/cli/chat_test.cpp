@@ -95,7 +95,8 @@ TEST_F(ChatRuns, WhatIsSkippedOrCutIsReportedAlsoFromTheCache) {
     EXPECT_THAT(err, AllOf(HasSubstr("examples with no answer skipped: 2 (line 5, line 7)"),
                            HasSubstr("examples with no prompt skipped: 1 (line 8)"),
                            HasSubstr("cut short, as they are longer than --seq 12: 2; --seq 32 holds them all"),
-                           HasSubstr("skipped, as their answer starts after --seq 12: 1")));
+                           HasSubstr("skipped, as their answer starts after --seq 12: 1"),
+                           HasSubstr("ends no answer within its turn")));
     EXPECT_EQ(err.find("from the cache") != std::string::npos, is_cached);
   }
   EXPECT_EQ(weft("prepare --data gaps.jsonl --out x" + fields)["skipped_by_reason"]["examples with no answer"], 2);
@@ -150,6 +151,26 @@ TEST_F(TokenCache, FollowsContentNotNamesOrTimesAndSurvivesDamage) {
   EXPECT_FALSE(fs::exists(here / unused));
   EXPECT_TRUE(fs::exists(here / "kept/mine.tokens"));
   EXPECT_THAT(eval("copy.txt --field other").err, Not(HasSubstr("from the cache")));
+}
+
+TEST_F(TokenCache, StaysWithinItsSizeByDroppingTheLeastRecentlyUsed) {
+  const auto add_entry = [&](int days_old) {
+    fs::path entry = here / fmt::format("kept/{0:016x}-{0:016x}-v1.tokens", days_old);
+    fs::create_directories(entry);
+    write_file(entry / "tokens.bin", "");
+    fs::resize_file(entry / "tokens.bin", uint64_t{days_old == 0 ? 21U : 8U} << 30);  // sparse
+    fs::last_write_time(entry, fs::file_time_type::clock::now() - std::chrono::days(days_old));
+    return entry;
+  };
+  const fs::path oldest = add_entry(4), older = add_entry(3), old = add_entry(2);
+  weft("eval --model llama3 --token-cache kept --data text.txt");
+  EXPECT_TRUE(fs::exists(old) && fs::exists(older));
+  EXPECT_FALSE(fs::exists(oldest));
+
+  const fs::path too_large_but_in_use = add_entry(0);
+  weft("eval --model llama3 --token-cache kept --data text.txt --field other");
+  EXPECT_TRUE(fs::exists(too_large_but_in_use));
+  EXPECT_FALSE(fs::exists(old));
 }
 
 TEST_F(TokenCache, HidesNoWarningThatAFileMayBeMisread) {

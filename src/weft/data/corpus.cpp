@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "weft/base/error.h"
+#include "weft/data/chat/answer_finder.h"
 #include "weft/data/chat/chat_template.h"
 #include "weft/data/draft.h"
 #include "weft/data/indexed_dataset.h"
@@ -59,7 +60,13 @@ class DatasetDraft {
 
 void report_counts(const DataCounts& counts, std::span<const Source> sources, const Tokenizer& tokenizer) {
   warn_of_skips(counts.skips, sources);
-  if (counts.trained_tokens == 0 || own_chat_template(tokenizer)) return;
+  if (counts.trained_tokens == 0) return;
+  if (!AnswerFinder(tokenizer).ends_answers()) {
+    warn(
+        "the chat template: ends no answer within its turn, so the model does not learn to stop; put {% generation %} "
+        "and {% endgeneration %} around each answer and its end, and give that as --chat-template");
+  }
+  if (own_chat_template(tokenizer)) return;
   warn(
       fmt::format("{}: has no chat template, so {} is written with plain `User:` and `Assistant:`; choose another with "
                   "--chat-template",

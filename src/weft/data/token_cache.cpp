@@ -7,9 +7,10 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
-#include <cstdlib>
+#include <map>
 #include <nlohmann/json.hpp>
 
+#include "weft/base/environment.h"
 #include "weft/base/error.h"
 #include "weft/base/hash.h"
 #include "weft/base/json.h"
@@ -23,6 +24,9 @@ namespace {
 constexpr int token_cache_version = 1;
 constexpr std::string_view entry_suffix = ".tokens";
 constexpr std::chrono::days unused_life{30};
+constexpr uint64_t most_cache_bytes = uint64_t{20} << 30;
+/// Entries this fresh stay whatever their size, or the sources of a large blend would push each other out.
+constexpr std::chrono::days sure_life{1};
 
 uint64_t hash_file(const fs::path& path, uint64_t hash) {
   File file = File::open(path);
@@ -58,12 +62,41 @@ uint64_t stamp_of(std::span<const Source> sources) {
   return stamp;
 }
 
-/// Other processes may be at the same work, so errors are passed over.
-template <typename Predicate>
-void remove_entries_if(const fs::path& folder, Predicate goes) {
-  std::error_code error, ignored;
+/// Other processes may be changing the folder, so errors are passed over.
+std::vector<fs::path> paths_in(const fs::path& folder) {
+  std::vector<fs::path> paths;
+  std::error_code error;
   for (fs::directory_iterator at(folder, error); !error && at != fs::directory_iterator(); at.increment(error)) {
-    if (goes(at->path())) fs::remove_all(at->path(), ignored);
+    paths.push_back(at->path());
+  }
+  return paths;
+}
+
+uint64_t bytes_in(const fs::path& folder) {
+  uint64_t total = 0;
+  for (const fs::path& path : paths_in(folder)) {
+    std::error_code gone;
+    if (const uint64_t bytes = fs::file_size(path, gone); !gone) total += bytes;
+  }
+  return total;
+}
+
+void trim_cache(const fs::path& cache) {
+  const auto now = std::chrono::floor<std::chrono::seconds>(fs::file_time_type::clock::now());
+  std::multimap<std::chrono::seconds, fs::path> by_age;
+  std::error_code error;
+  for (const fs::path& path : paths_in(cache)) {
+    const auto used = std::chrono::floor<std::chrono::seconds>(fs::last_write_time(path, error));
+    if (!error && is_entry_name(path.filename().string())) by_age.emplace(now - used, path);
+  }
+  uint64_t kept = 0;
+  for (const auto& [age, entry] : by_age) {
+    const uint64_t bytes = bytes_in(entry);
+    if (age < sure_life || (age < unused_life && kept + bytes <= most_cache_bytes)) {
+      kept += bytes;
+    } else {
+      fs::remove_all(entry, error);
+    }
   }
 }
 
@@ -84,11 +117,8 @@ DataCounts counts_from(const Json& entry, size_t sources) {
 }  // namespace
 
 fs::path default_token_cache() {
-  const auto variable = [](const char* name) {
-    return fs::path(std::getenv(name) != nullptr ? std::getenv(name) : "");
-  };
-  if (const fs::path cache = variable("XDG_CACHE_HOME"); !cache.empty()) return cache / "weft/tokens";
-  return variable("HOME").empty() ? fs::path() : variable("HOME") / ".cache/weft/tokens";
+  const fs::path caches = user_cache_folder();
+  return caches.empty() ? caches : caches / "weft/tokens";
 }
 
 std::unique_ptr<TokenCacheEntry> TokenCacheEntry::open(std::span<const Source> sources, const DataOptions& options,
@@ -132,7 +162,8 @@ std::optional<DataCounts> TokenCacheEntry::load() const {
       warn(fmt::format("{}: is damaged ({}), so the data is tokenized again", folder_.string(), error.what()));
     }
   }
-  remove_entries_if(folder_, [](const fs::path& /*path*/) { return true; });
+  std::error_code ignored;
+  for (const fs::path& path : paths_in(folder_)) fs::remove_all(path, ignored);
   return std::nullopt;
 }
 
@@ -149,11 +180,7 @@ void TokenCacheEntry::store(const DataCounts& counts) const {
                                       {"trained_tokens", counts.trained_tokens},
                                       {"has_pairs", counts.has_pairs},
                                       {"skips", skips}});
-  remove_entries_if(
-      folder_.parent_path(), [oldest = fs::file_time_type::clock::now() - unused_life](const fs::path& path) {
-        std::error_code gone;
-        return is_entry_name(path.filename().string()) && fs::last_write_time(path, gone) < oldest && !gone;
-      });
+  trim_cache(folder_.parent_path());
 }
 
 }  // namespace weft

@@ -26,7 +26,7 @@ class TokenCacheEntry {
   fs::path prefix() const { return folder_ / "tokens"; }
   /// If the entry is whole. Otherwise its folder is emptied.
   std::optional<DataCounts> load() const;
-  /// Once the dataset is written. Also removes the entries that nothing has used for 30 days.
+  /// Once the dataset is written. Also removes entries that are old, or that make the cache too large.
   void store(const DataCounts& counts) const;
 
  private:

@@ -22,8 +22,7 @@ std::string_view part_of(std::string_view text, TextRange range) {
 [[noreturn]] void refuse_unmarked() {
   refuse(
       "the chat template: does not write each answer in its turn of a loop over the messages, so Weft cannot tell "
-      "where "
-      "they are; put {{% generation %}} and {{% endgeneration %}} around them, and give that as --chat-template");
+      "where they are; put {{% generation %}} and {{% endgeneration %}} around them, and give that as --chat-template");
 }
 
 /// Blocks may nest, and one in a macro whose text is dropped may lie anywhere.
@@ -83,11 +82,7 @@ void AnswerFinder::learn_turns(const jinja::Rendering& probe) {
   const std::string_view closing = turn.substr(content_start + content.size());
   const std::string_view visible = jinja::strip(closing, jinja::Ends::right);
   if (!visible.empty()) gap_ = closing.substr(visible.size());
-  if (closing.empty()) {
-    warn(
-        "the chat template: ends no answer within its turn, so the model does not learn to stop; put {% generation %} "
-        "and {% endgeneration %} around each answer and its end, and give that as --chat-template");
-  }
+  ends_answers_ = !closing.empty();
 
   const jinja::Rendering closed = template_.render_probe(1, false), open = template_.render_probe(1, true);
   const bool only_adds = open.text.starts_with(closed.text);

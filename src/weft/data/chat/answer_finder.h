@@ -24,6 +24,8 @@ class AnswerFinder {
   explicit AnswerFinder(const Tokenizer& tokenizer);
 
   ChatText render(const Conversation& conversation) const;
+  /// False if nothing follows an answer within its turn.
+  bool ends_answers() const { return ends_answers_; }
 
  private:
   void learn_turns(const jinja::Rendering& probe);
@@ -31,6 +33,7 @@ class AnswerFinder {
 
   ChatTemplate template_;
   bool marks_answers_;
+  bool ends_answers_ = true;
   /// What the template adds to a prompt, and the part of that with which every answer starts.
   std::string prompt_ending_, opening_;
   /// White space after the end of a turn, which a model never has to write.

@@ -1,0 +1,36 @@
+#include "weft/base/environment.h"
+
+#include <pwd.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+namespace weft {
+namespace {
+
+std::string home_folder() {
+  if (std::string home = environment_variable("HOME"); !home.empty()) return home;
+  const passwd* user = getpwuid(getuid());
+  return user == nullptr ? "" : user->pw_dir;
+}
+
+}  // namespace
+
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+std::string expand_home(const std::string& word) {
+  if (word != "~" && !word.starts_with("~/")) return word;
+  const std::string home = home_folder();
+  return home.empty() ? word : home + word.substr(1);
+}
+
+fs::path user_cache_folder() {
+  if (const std::string named = environment_variable("XDG_CACHE_HOME"); !named.empty()) return expand_home(named);
+  const fs::path home = home_folder();
+  return home.empty() ? home : home / ".cache";
+}
+
+}  // namespace weft
