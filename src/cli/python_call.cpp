@@ -52,15 +52,12 @@ Command command_for(const Json& request, const std::vector<Command>& commands) {
 }
 
 std::vector<std::string> words_of(const Json& value, const std::string& name) {
-  std::vector<std::string> words;
-  // Iterating over a single value gives that value.
   for (const Json& item : value) {
     if (value.is_object() || item.is_structured() || item.is_null()) {
       refuse("{}: cannot be {:.80}; give a number, text, a path, a bool or a list of those", name, dump_json(value));
     }
-    words.push_back(item.is_string() ? item.get<std::string>() : item.dump());
   }
-  return words;
+  return value_words(value);
 }
 
 void set_from_python(const Command& command, const Json& request) {
@@ -69,7 +66,7 @@ void set_from_python(const Command& command, const Json& request) {
     read_run_file(file.get<std::string>(), command.options);
   }
   std::vector<std::string> names;
-  for (const Option& option : command.options) names.push_back(python_name(option));
+  for (const Option& option : command.options) names.push_back(option.key());
   for (const auto& item : request.at("options").items()) {
     const std::string& name = item.key();
     const auto found = std::ranges::find(names, name);
@@ -82,17 +79,11 @@ void set_from_python(const Command& command, const Json& request) {
     command.options[found - names.begin()].set(words_of(item.value(), name), name);
   }
   for (const Option& option : command.options) {
-    if (option.required && !option.is_set()) refuse("{}: is missing. {}", python_name(option), option.help);
+    if (option.required && !option.is_set()) refuse("{}: is missing. {}", option.key(), option.help);
   }
 }
 
 }  // namespace
-
-std::string python_name(const Option& option) {
-  std::string name = option.name;
-  std::ranges::replace(name, '-', '_');
-  return name;
-}
 
 bool tell_python(std::string_view event, const Json& content) {
   const std::string line = fmt::format("@{} {}\n", event, dump_json(content));

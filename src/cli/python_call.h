@@ -18,9 +18,6 @@ void run_for_python(const std::string& request_file, const std::vector<Command>&
 /// Returns whether Python still listens.
 bool tell_python(std::string_view event, const Json& content);
 
-/// How Python spells an option.
-std::string python_name(const Option& option);
-
 /// The text of python/weft/_options.py.
 std::string python_types(const std::vector<Command>& commands);
 

@@ -51,7 +51,7 @@ Text = str | PathLike[str]
     text += fmt::format("\n\nclass {}Options(TypedDict, total=False):\n", name);
     for (const Option& option : command.options) {
       if (option.positional) continue;
-      text += fmt::format("    {}: {}\n    r\"\"\"{} \"\"\"\n", python_name(option),
+      text += fmt::format("    {}: {}\n    r\"\"\"{} \"\"\"\n", option.key(),
                           std::visit(PythonType{option}, option.target), option.description());
     }
   }

@@ -22,6 +22,10 @@ Piece piece_of(const std::string& name, const Shape& shape, const Box& box, cons
           }};
 }
 
+void write_pieces(const fs::path& run, int64_t step, int rank, std::span<const Piece> pieces) {
+  DraftShare(run, step, rank, pieces).finish();
+}
+
 /// A part of a matrix whose values count up from 0.
 std::vector<float> matrix_part(const Shape& shape, const Box& box) {
   std::vector<float> values;

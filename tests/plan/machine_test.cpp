@@ -42,6 +42,7 @@ TEST(MachineFile, EveryShippedProfileReadsBackAsItIsWritten) {
 
 TEST(MachineFile, FaultsAreRefusedByLineAndKey) {
   const std::vector<std::array<std::string, 3>> cases = {
+      {"version = 1", "version = '1'", "version must be a number"},
       {"version = 1", "version = 2", "is not a machine profile of version 1"},
       {"version = 1", "version = 1e300", "is not a machine profile of version 1"},
       {"ranks_per_host = 8", "ranks_per_host = 0", "mine.toml:5: ranks_per_host must be a number from 1"},
@@ -49,7 +50,7 @@ TEST(MachineFile, FaultsAreRefusedByLineAndKey) {
       {"ranks_per_host", "ranks_a_host", "mine.toml:5: ranks_a_host is unknown"},
       {"989e12", "nan", "peak_flops must be a number"},
       {"peak_flops", "# peak_flops", "peak_flops is missing"},
-      {"\"gpu\"", "\"tpu\"", "device must be"},
+      {"\"gpu\"", "\"tpu\"", "mine.toml:4: device must be"},
       {"[kernels.stream]", "[kernels.steam]", "kernels.stream is missing"},
       {"[kernels.stream]", "[kernels.stream]\nby_rows = [[4, 1], [2, 1]]", "kernels.stream.by_rows must be pairs"},
       {"[kernels.stream]", "[kernels.stream]\nby_rows = [[4, 0]]", "kernels.stream.by_rows must be a number"},

@@ -35,7 +35,7 @@ TEST(Sharding, FaultsAreNamed) {
 std::string plan_text(std::string_view from, std::string_view to) {
   const Mesh mesh({{"x", 2}, {"y", 2}, {"z", 4}});
   std::string text;
-  for (const Move& move : plan_reshard(mesh, {.shape = {16, 16}}, sharding_from(mesh, from), sharding_from(mesh, to))) {
+  for (const Move& move : plan_reshard(sharding_from(mesh, from), sharding_from(mesh, to))) {
     text += (text.empty() ? "" : " ") + std::string(to_string(move.kind)) + mesh.name_of(move.axes);
   }
   return text;
@@ -101,7 +101,7 @@ void expect_plan_works(const Mesh& mesh, const Shape& shape, const Sharding& fro
   for (int rank = 0; rank < mesh.size(); ++rank) {
     held.push_back({local_box(mesh, from, shape, rank), {{mesh.part_of(rank, from.partial), 1}}});
   }
-  for (const Move& move : plan_reshard(mesh, {.shape = shape}, from, to)) {
+  for (const Move& move : plan_reshard(from, to)) {
     ASSERT_EQ(find_fault(mesh, move.result, shape.size()), "");
     const std::vector<Holding> before = held;
     for (int rank = 0; rank < mesh.size(); ++rank) held[rank] = after_move(mesh, shape, before, move, rank);

@@ -60,6 +60,7 @@ TEST(RunFile, AMistakeIsNamedWithItsLine) {
       {"seq = 1\n[data]\nseq = 2", "is set twice"},
       {"schedule = 'step'", "constant, linear, cosine, wsd"},
       {"version = 2", "upgrade"},
+      {"version = '1'", "is not a number; write version = 1"},
   };
   for (const auto& entry : cases) EXPECT_THAT(refusal([&] { from_run_file(entry.first); }), HasSubstr(entry.second));
 }

@@ -42,7 +42,7 @@ Checkpoint saved_gradients(const fs::path& run, const std::map<std::string, floa
     const auto fetch = [&](uint64_t, std::span<std::byte> into) { std::memcpy(into.data(), &entry.second, 4); };
     pieces.push_back({moment_names(entry.first)[0], {1}, Box::whole({1}), fetch});
   }
-  write_pieces(run, 1, 0, pieces);
+  DraftShare(run, 1, 0, pieces).finish();
   return Checkpoint(commit_checkpoint(run, 1, 1, {{"loss", 1}, {"grad_norm", 1}}, {}));
 }
 

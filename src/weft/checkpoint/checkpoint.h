@@ -51,10 +51,6 @@ class DraftShare {
   std::function<void()> write_list_;
 };
 
-inline void write_pieces(const fs::path& run, int64_t step, int rank, std::span<const Piece> pieces) {
-  DraftShare(run, step, rank, pieces).finish();
-}
-
 /// Turns the draft that `ranks` ranks wrote into a checkpoint in one durable step, and returns its folder.
 /// `state` and `files` are the caller's own, and come back unchanged.
 fs::path commit_checkpoint(const fs::path& run, int64_t step, int ranks, const Json& state, const NamedFiles& files);
@@ -91,6 +87,8 @@ class Checkpoint {
 };
 
 fs::path checkpoint_folder(const fs::path& run, int64_t step);
+/// Where that checkpoint lies until it is committed.
+fs::path draft_folder(const fs::path& run, int64_t step);
 
 /// The steps that have a checkpoint, whole or not, in rising order.
 std::vector<int64_t> checkpoint_steps(const fs::path& run);

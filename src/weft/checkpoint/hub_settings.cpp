@@ -1,13 +1,12 @@
 #include "weft/checkpoint/hub_settings.h"
 
-#include <pwd.h>
 #include <unistd.h>
 
-#include <charconv>
-#include <cstdlib>
 #include <initializer_list>
 
+#include "weft/base/environment.h"
 #include "weft/base/error.h"
+#include "weft/base/parse_number.h"
 #include "weft/base/text.h"
 
 namespace weft {
@@ -18,7 +17,7 @@ using VariableNames = std::initializer_list<const char*>;
 /// The value of the first of the variables that is set and not empty.
 std::string first_variable(VariableNames names, const std::string& otherwise = "") {
   for (const char* name : names) {
-    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
+    if (std::string value = environment_variable(name); !value.empty()) return value;
   }
   return otherwise;
 }
@@ -29,22 +28,21 @@ bool flag_variable(VariableNames names) {
 }
 
 fs::path path_variable(VariableNames names, const fs::path& otherwise) {
-  const std::string path = first_variable(names, otherwise);
-  if (path != "~" && !path.starts_with("~/")) return path;
-  if (const std::string home = first_variable({"HOME"}); !home.empty()) return home + path.substr(1);
-  const passwd* user = getpwuid(getuid());
-  if (user == nullptr) refuse("cannot find the home folder for the Hugging Face cache; set HF_HOME");
-  return user->pw_dir + path.substr(1);
+  return expand_home(first_variable(names, otherwise));
 }
 
 long seconds_variable(const char* name) {
   const std::string text = first_variable({name}, "10");
-  long seconds = 0;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, seconds).ptr != end || seconds < 0) {
-    refuse("{}={}: is not a whole number of seconds; correct it or unset it", name, text);
-  }
+  const long seconds = parse_exactly<long>(text).value_or(-1);
+  if (seconds < 0) refuse("{}={}: is not a whole number of seconds; correct it or unset it", name, text);
   return seconds;
+}
+
+fs::path hub_home() {
+  if (fs::path named = path_variable({"HF_HOME"}, ""); !named.empty()) return named;
+  const fs::path caches = user_cache_folder();
+  if (caches.empty()) refuse("cannot find the home folder for the Hugging Face cache; set HF_HOME");
+  return caches / "huggingface";
 }
 
 std::string find_token(const fs::path& home) {
@@ -59,7 +57,7 @@ std::string find_token(const fs::path& home) {
 }  // namespace
 
 HubSettings HubSettings::from_environment() {
-  const fs::path home = path_variable({"HF_HOME"}, path_variable({"XDG_CACHE_HOME"}, "~/.cache") / "huggingface");
+  const fs::path home = hub_home();
   std::string endpoint = first_variable({"HF_ENDPOINT"}, "https://huggingface.co");
   while (endpoint.ends_with('/')) endpoint.pop_back();
   return {.endpoint = endpoint,

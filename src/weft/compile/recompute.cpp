@@ -6,10 +6,10 @@
 #include "weft/compile/cost.h"
 #include "weft/compile/cut.h"
 #include "weft/compile/min_cut.h"
-#include "weft/graph/rewrite.h"
 #include "weft/ops/elementwise.h"
 #include "weft/ops/routing.h"
 #include "weft/sharding/reshard.h"
+#include "weft/sharding/sharded_rewrite.h"
 
 namespace weft {
 namespace {
@@ -23,17 +23,15 @@ class ReplayWriter {
 
   ShardedGraph run() {
     // A rewrite numbers the inputs first, in their order.
-    for (const ValueId id : graph_.inputs()) {
-      first_[id] = {&result_.graph, static_cast<ValueId>(result_.shardings.size())};
-      result_.shardings.push_back(source_.shardings[id]);
-    }
-    rewrite(graph_, result_.graph, [&](const Node& node, std::vector<Tensor> inputs) {
+    ValueId next = 0;
+    for (const ValueId id : graph_.inputs()) first_[id] = {&result_.graph, next++};
+    rewrite_sharded(source_, result_, [&](const Node& node, std::vector<Tensor> inputs) {
       if (node.place.phase != Phase::forward) {
         replay_for(node);
         result_.graph.enter(node.place);
         inputs = newest(node.inputs);
       }
-      return add(node.op, inputs, node.outputs, first_);
+      return add(node, node.op, inputs, first_);
     });
     return std::move(result_);
   }
@@ -59,7 +57,7 @@ class ReplayWriter {
         op = std::make_shared<Reshard>(reshard->from, reshard->to, reshard->cause + ", again");
       }
       result_.graph.enter({node.place.scope, Phase::input_gradient});
-      add(op, newest(node.inputs), node.outputs, second_);
+      add(node, op, newest(node.inputs), second_);
     }
   }
 
@@ -69,11 +67,10 @@ class ReplayWriter {
     return tensors;
   }
 
-  std::vector<Tensor> add(const std::shared_ptr<const Op>& op, const std::vector<Tensor>& inputs,
-                          const std::vector<ValueId>& outputs, std::vector<Tensor>& copies) {
-    std::vector<Tensor> results = result_.graph.add(op, inputs);
-    for (size_t i = 0; i < results.size(); ++i)
-      copies[outputs[i]] = result_.set(results[i], source_.shardings[outputs[i]]);
+  std::vector<Tensor> add(const Node& node, const std::shared_ptr<const Op>& op, const std::vector<Tensor>& inputs,
+                          std::vector<Tensor>& copies) {
+    std::vector<Tensor> results = add_sharded_like(source_, node, result_, op, inputs);
+    for (size_t i = 0; i < results.size(); ++i) copies[node.outputs[i]] = results[i];
     return results;
   }
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "weft/graph/rewrite.h"
 #include "weft/ops/elementwise.h"
 #include "weft/sharding/manual.h"
+#include "weft/sharding/sharded_rewrite.h"
 
 namespace weft {
 namespace {
@@ -126,14 +126,10 @@ void RingAttention::differentiate(Backward& backward) const {
 
 ShardedGraph unroll_rings(const ShardedGraph& block, const Mesh& mesh) {
   ShardedGraph result;
-  // A rewrite numbers the inputs first, in their order.
-  for (const ValueId id : block.graph.inputs()) result.shardings.push_back(block.shardings[id]);
-  rewrite(block.graph, result.graph, [&](const Node& node, const std::vector<Tensor>& inputs) {
+  rewrite_sharded(block, result, [&](const Node& node, const std::vector<Tensor>& inputs) {
     if (node.as<RingAttention>() != nullptr) return Ring(block, node, inputs, result, mesh).forward();
     if (node.as<RingAttentionGrad>() != nullptr) return Ring(block, node, inputs, result, mesh).backward();
-    std::vector<Tensor> results = result.graph.add(node.op, inputs);
-    for (size_t i = 0; i < results.size(); ++i) result.set(results[i], block.shardings[node.outputs[i]]);
-    return results;
+    return std::vector<Tensor>();
   });
   return result;
 }

@@ -4,11 +4,11 @@
 #include <set>
 
 #include "weft/compile/per_rank_op.h"
-#include "weft/graph/rewrite.h"
 #include "weft/ops/experts.h"
 #include "weft/ops/packing.h"
 #include "weft/sharding/axes.h"
 #include "weft/sharding/reshard.h"
+#include "weft/sharding/sharded_rewrite.h"
 
 namespace weft {
 namespace {
@@ -53,10 +53,8 @@ class TokenExchanger {
   }
 
   ShardedGraph run() {
-    // A rewrite numbers the inputs first, in their order.
-    for (const ValueId id : graph_.inputs()) result_.shardings.push_back(source_.shardings[id]);
-    rewrite(graph_, result_.graph,
-            [&](const Node& node, const std::vector<Tensor>& inputs) { return replace(node, inputs); });
+    rewrite_sharded(source_, result_,
+                    [&](const Node& node, const std::vector<Tensor>& inputs) { return replace(node, inputs); });
     verify_shardings(result_, mesh_);
     return std::move(result_);
   }
@@ -85,9 +83,7 @@ class TokenExchanger {
       const ValueId ids = result_.graph.nodes()[result_.graph.value(inputs[0].id).producer].inputs[1];
       return {exchange(*node.as<Collective>(), inputs[0], result_.graph.tensor(ids), before->inputs[0])};
     }
-    std::vector<Tensor> results = result_.graph.add(node.op, inputs);
-    for (size_t i = 0; i < results.size(); ++i) result_.set(results[i], source_.shardings[node.outputs[i]]);
-    return results;
+    return add_sharded_like(source_, node, result_, node.op, inputs);
   }
 
   Tensor exchange(const Collective& dense, Tensor x, Tensor ids, ValueId rows) {

@@ -50,12 +50,15 @@ TokenStream::TokenStream(std::vector<TokenFile> files) : files_(std::move(files)
   for (const TokenFile& file : files_) starts_.push_back(starts_.back() + file.size());
 }
 
+size_t TokenStream::file_of(int64_t token) const {
+  return std::ranges::upper_bound(starts_, token) - starts_.begin() - 1;
+}
+
 void TokenStream::read(int64_t start, std::span<int32_t> into) const {
   if (start < 0 || start + std::ssize(into) > size()) {
     fail("tokens {} to {} are outside a stream of {}", start, start + std::ssize(into), size());
   }
-  for (size_t file = std::upper_bound(starts_.begin(), starts_.end(), start) - starts_.begin() - 1; !into.empty();
-       ++file) {
+  for (size_t file = file_of(start); !into.empty(); ++file) {
     const int64_t count = std::min(std::ssize(into), starts_[file + 1] - start);
     visit_tokens(files_[file],
                  [&](auto ids) { std::copy_n(ids.begin() + (start - starts_[file]), count, into.begin()); });
@@ -71,7 +74,7 @@ bool TokenStream::is_chat() const {
 
 void TokenStream::read_trained(int64_t start, std::span<uint8_t> into) const {
   if (into.empty()) return;
-  const size_t file = std::upper_bound(starts_.begin(), starts_.end(), start) - starts_.begin() - 1;
+  const size_t file = file_of(start);
   const MappedFile& mask = *files_[file].mask;
   const size_t offset = mask.bytes().size() - (starts_[file + 1] - start);
   std::copy_n(mask.bytes().begin() + offset, into.size(), into.begin());
@@ -79,8 +82,7 @@ void TokenStream::read_trained(int64_t start, std::span<uint8_t> into) const {
 }
 
 void TokenStream::prefetch(int64_t start, int64_t count) const {
-  for (size_t file = std::upper_bound(starts_.begin(), starts_.end(), start) - starts_.begin() - 1;
-       file < files_.size() && starts_[file] < start + count; ++file) {
+  for (size_t file = file_of(start); file < files_.size() && starts_[file] < start + count; ++file) {
     const size_t width = byte_size(files_[file].type);
     const int64_t first = std::max<int64_t>(0, start - starts_[file]);
     files_[file].mapping.prefetch(first * width, (start + count - starts_[file] - first) * width);
@@ -88,7 +90,7 @@ void TokenStream::prefetch(int64_t start, int64_t count) const {
 }
 
 int64_t TokenStream::next_document(int64_t token) const {
-  const size_t file = std::upper_bound(starts_.begin(), starts_.end(), token) - starts_.begin() - 1;
+  const size_t file = file_of(token);
   if (file == files_.size()) return size();
   return starts_[file] + std::min(files_[file].size(), files_[file].documents->next_after(token - starts_[file]));
 }
@@ -106,8 +108,7 @@ void TokenStream::check_ids(int64_t vocab_size) const {
       if (at == ids.size()) return;
       refuse(
           "{}: token {} (at byte {}) has the id {}, outside the model's vocabulary of {}; use the model's own "
-          "tokenizer, "
-          "or a model with a larger vocab_size",
+          "tokenizer, or a model with a larger vocab_size",
           file.name, at, at * byte_size(file.type), static_cast<int64_t>(ids[at]), vocab_size);
     });
   }

@@ -67,6 +67,9 @@ class TokenStream {
   uint64_t fingerprint() const;
 
  private:
+  /// The count of files for a token past the end.
+  size_t file_of(int64_t token) const;
+
   std::vector<TokenFile> files_;
   /// Where each file starts in the stream, then the stream's size.
   std::vector<int64_t> starts_ = {0};

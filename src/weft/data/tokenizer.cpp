@@ -13,7 +13,7 @@ namespace {
 constexpr const char* companion_files[] = {"tokenizer_config.json",
                                            "special_tokens_map.json",
                                            "added_tokens.json",
-                                           "chat_template.jinja",
+                                           chat_template_name,
                                            "chat_template.json",
                                            "vocab.json",
                                            "merges.txt",
@@ -92,7 +92,7 @@ const std::map<std::string, std::string>& Tokenizer::files() const { return *fil
 
 Tokenizer Tokenizer::with_chat_template(std::string source) const {
   const auto files = std::make_shared<std::map<std::string, std::string>>(*files_);
-  (*files)["chat_template.jinja"] = std::move(source);
+  (*files)[chat_template_name] = std::move(source);
   Tokenizer result = *this;
   result.files_ = files;
   return result;

@@ -15,6 +15,9 @@ namespace weft {
 
 struct TokenizerParts;
 
+/// Of the file, in a model's or an adapter's folder.
+inline constexpr const char* chat_template_name = "chat_template.jinja";
+
 /// A BPE tokenizer that gives the ids of Hugging Face's `tokenizers` library. Copies share one immutable state, so
 /// they are cheap and any thread may call any method.
 class Tokenizer {

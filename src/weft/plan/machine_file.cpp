@@ -145,15 +145,15 @@ class ProfileReader {
     return table_.get(key);
   }
 
+  [[noreturn]] void refuse_at(const toml::node& node, std::string_view key, std::string_view problem) const {
+    refuse("{}:{}: {}{} {}", source_, node.source().begin.line, prefix_, key, problem);
+  }
+
  private:
   double number(const toml::node& node, std::string_view key, FigureRange range) const {
     const std::optional<double> value = node.is_number() ? node.value<double>() : std::nullopt;
     if (value && *value >= range.least && *value <= range.most) return *value;
     refuse_at(node, key, fmt::format("must be a number from {:g} to {:g}", range.least, range.most));
-  }
-
-  [[noreturn]] void refuse_at(const toml::node& node, std::string_view key, std::string_view problem) const {
-    refuse("{}:{}: {}{} {}", source_, node.source().begin.line, prefix_, key, problem);
   }
 
   [[noreturn]] void refuse_missing(std::string_view key) const {
@@ -198,15 +198,19 @@ struct ProfileWriter {
 
 Machine read_machine(const toml::table& table, const std::string& source) {
   ProfileReader top(table, source, "");
-  if (const toml::node* version = top.find("version");
-      version == nullptr || version->value<double>() != machine_version) {
+  const toml::node* version = top.find("version");
+  if (version != nullptr && !version->is_number())
+    top.refuse_at(*version, "version", "must be a number, without quotes");
+  if (version == nullptr || version->value<double>() != machine_version) {
     refuse("{}: is not a machine profile of version {}; `weft bench` writes one", source, machine_version);
   }
   Machine machine;
   visit_fields(top, machine);
   if (machine.name.empty()) machine.name = source;
   machine.device = lower_case(machine.device);
-  if (machine.device != "cpu" && !machine.is_gpu()) refuse(R"({}: device must be "cpu" or "gpu")", source);
+  if (machine.device != "cpu" && !machine.is_gpu()) {
+    top.refuse_at(*table.get("device"), "device", R"(must be "cpu" or "gpu")");
+  }
   if (std::optional<ProfileReader> launch = top.section("launch")) machine.launch = launch->read<LaunchTimes>();
 
   ProfileReader kernels = top.needed_section("kernels");

@@ -163,10 +163,8 @@ void Executor::launch(const Compute& compute) {
 }
 
 size_t Executor::transfer_bytes() const {
-  const std::vector<int>& hosts = communicator_.topology().hosts;
-  const bool spans_hosts = std::ranges::min(hosts) != std::ranges::max(hosts);
   return mailboxes_.bytes() + transfer_footprint(communicator_.size(), memory_bytes_) +
-         (spans_hosts ? staging_footprint(memory_bytes_) : 0);
+         (communicator_.topology().spans_hosts() ? staging_footprint(memory_bytes_) : 0);
 }
 
 std::span<const ProgramCall> Executor::sequence(std::string_view name) const {

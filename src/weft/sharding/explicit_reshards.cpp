@@ -5,11 +5,11 @@
 
 #include "weft/base/error.h"
 #include "weft/graph/print.h"
-#include "weft/graph/rewrite.h"
 #include "weft/ops/elementwise.h"
 #include "weft/sharding/manual.h"
 #include "weft/sharding/op_sharding.h"
 #include "weft/sharding/reshard.h"
+#include "weft/sharding/sharded_rewrite.h"
 
 namespace weft {
 namespace {
@@ -21,13 +21,11 @@ class ReshardInserter {
 
   ShardedGraph run() {
     check_manual_computations(wanted_, mesh_);
-    // A rewrite numbers the inputs first, in their order.
-    for (const ValueId id : wanted_.graph.inputs()) result_.shardings.push_back(wanted_.shardings[id]);
     for (const Output& output : wanted_.graph.outputs()) {
       if (output.accumulates) accumulated_.insert(output.value);
     }
-    rewrite(wanted_.graph, result_.graph,
-            [&](const Node& node, const std::vector<Tensor>& inputs) { return place(node, inputs); });
+    rewrite_sharded(wanted_, result_,
+                    [&](const Node& node, const std::vector<Tensor>& inputs) { return place(node, inputs); });
     verify_shardings(result_, mesh_);
     return std::move(result_);
   }

@@ -3,9 +3,9 @@
 #include <map>
 #include <tuple>
 
-#include "weft/graph/rewrite.h"
 #include "weft/sharding/manual.h"
 #include "weft/sharding/reshard.h"
+#include "weft/sharding/sharded_rewrite.h"
 
 namespace weft {
 namespace {
@@ -40,8 +40,7 @@ class ReshardLowering {
       results = {move(inputs[0], reshard->to, reshard->cause)};
     } else {
       for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = load(node.inputs[i], inputs[i], node.place);
-      results = result_.graph.add(runnable_op(node), inputs);
-      for (size_t i = 0; i < results.size(); ++i) result_.set(results[i], source_.shardings[node.outputs[i]]);
+      results = add_sharded_like(source_, node, result_, runnable_op(node), inputs);
     }
     for (size_t i = 0; i < results.size(); ++i) store(node.outputs[i], results[i]);
     return results;
@@ -72,7 +71,7 @@ class ReshardLowering {
   }
 
   Tensor move(Tensor value, const Sharding& to, const std::string& cause) {
-    for (const Move& move : plan_reshard(mesh_, value.type(), result_.of(value), to)) {
+    for (const Move& move : plan_reshard(result_.of(value), to)) {
       value = result_.set(apply_op(Collective(result_.of(value), move, cause), {value})[0], move.result);
     }
     return value;

@@ -186,8 +186,7 @@ std::string_view to_string(MoveKind kind) {
   return names[static_cast<size_t>(kind)];
 }
 
-std::vector<Move> plan_reshard(const Mesh& /*mesh*/, const TensorType& /*type*/, const Sharding& from,
-                               const Sharding& to) {
+std::vector<Move> plan_reshard(const Sharding& from, const Sharding& to) {
   if (from == to) return {};
   std::vector<Move> moves = ReshardPlanner(from, to).plan();
   // The two may differ in spelling alone, as by an axis of size 1.
@@ -215,7 +214,7 @@ int64_t sent_bytes(const Mesh& mesh, const TensorType& type, const Sharding& fro
 int64_t reshard_bytes(const Mesh& mesh, const TensorType& type, const Sharding& from, const Sharding& to) {
   int64_t bytes = 0;
   const Sharding* current = &from;
-  for (const Move& move : plan_reshard(mesh, type, from, to)) {
+  for (const Move& move : plan_reshard(from, to)) {
     bytes += sent_bytes(mesh, type, *current, move);
     current = &move.result;
   }

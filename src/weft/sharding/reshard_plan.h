@@ -30,7 +30,7 @@ struct Move {
 };
 
 /// The cheapest moves from one sharding to another. None if the two are the same.
-std::vector<Move> plan_reshard(const Mesh& mesh, const TensorType& type, const Sharding& from, const Sharding& to);
+std::vector<Move> plan_reshard(const Sharding& from, const Sharding& to);
 
 /// The bytes that a rank with a largest part sends in one move.
 int64_t sent_bytes(const Mesh& mesh, const TensorType& type, const Sharding& from, const Move& move);

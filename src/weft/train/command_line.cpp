@@ -27,8 +27,7 @@ std::string option_words(const Option& option) {
   if (option.is_switch()) return flag;
   std::string words;
   bool starts_anew = true;
-  for (const Json& item : option.value()) {
-    const std::string word = item.is_string() ? item.get<std::string>() : item.dump();
+  for (const std::string& word : value_words(option.value())) {
     // Only after an equals sign is a word with a leading dash not taken for a flag.
     const bool has_dash = word.starts_with('-');
     if (starts_anew || has_dash) words += (words.empty() ? "" : " ") + flag;

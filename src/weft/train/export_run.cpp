@@ -5,6 +5,7 @@
 #include "weft/base/error.h"
 #include "weft/checkpoint/export.h"
 #include "weft/checkpoint/manifest.h"
+#include "weft/data/tokenizer.h"
 #include "weft/train/lora_merge.h"
 #include "weft/train/model_source.h"
 #include "weft/train/peft.h"
@@ -86,8 +87,8 @@ void export_adapter(const Checkpoint& checkpoint, const std::string& dtype, cons
   const Model model = model_of(checkpoint);
   if (!model.lora) refuse("--adapter-only: {} was trained without LoRA; drop the option", checkpoint.folder().string());
   NamedFiles files = checkpoint.files();
-  std::erase_if(
-      files, [](const auto& file) { return file.first != adapter_config_file && file.first != adapter_template_file; });
+  std::erase_if(files,
+                [](const auto& file) { return file.first != adapter_config_file && file.first != chat_template_name; });
   // PEFT reads one file, of any size.
   export_model(tensors_of(checkpoint), adapter_tensors(model), export_type(dtype), files, folder,
                {UINT64_MAX, adapter_weights_file});

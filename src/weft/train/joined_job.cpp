@@ -86,7 +86,7 @@ Communicator join_job(TrainConfig& config) {
   // The weakest host decides, so that all ranks plan alike.
   const Topology& topology = peers.topology();
   const uint64_t neighbours = std::ranges::count(topology.host_names, topology.host_names[peers.rank()]);
-  config.transfer.spans_hosts = std::ranges::min(topology.hosts) != std::ranges::max(topology.hosts);
+  config.transfer.spans_hosts = topology.spans_hosts();
   config.joined_free_bytes = std::ranges::min(gather_values(available_memory() / neighbours, peers)) * peers.size();
   const int threads = std::ranges::min(gather_values(default_cpu_threads(topology.core_sharers), peers));
   config.threads = config.threads.value_or(threads);

@@ -120,7 +120,7 @@ ModelSource open_model(const InputConfig& config, Weights weights) {
   }
   if (config.adapter.empty()) return source;
   source.adapter = open_adapter(config.adapter, source.model);
-  if (const fs::path chat = fs::path(config.adapter) / adapter_template_file; fs::exists(chat))
+  if (const fs::path chat = fs::path(config.adapter) / chat_template_name; fs::exists(chat))
     source.use_chat_template(chat);
   return source;
 }

@@ -3,22 +3,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "weft/base/error.h"
+#include "weft/base/parse_number.h"
 #include "weft/base/text.h"
 
 namespace weft {
 namespace {
-
-template <typename Number>
-std::optional<Number> parse_all(const std::string& word) {
-  Number number{};
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
-  return error == std::errc{} && end == word.data() + word.size() ? std::optional(number) : std::nullopt;
-}
 
 struct Setter {
   const Option& option;
@@ -31,7 +24,7 @@ struct Setter {
   }
 
   double number(const std::string& word, bool whole) const {
-    const std::optional<double> value = parse_all<double>(word);
+    const std::optional<double> value = parse_exactly<double>(word);
     if (value && *value >= option.least && *value <= option.most && (!whole || *value == std::floor(*value))) {
       return *value;
     }
@@ -48,7 +41,7 @@ struct Setter {
   void operator()(int64_t* target) const {
     const double checked = number(only_word(), true);
     // A double does not hold every 64-bit seed.
-    *target = parse_all<int64_t>(words[0]).value_or(static_cast<int64_t>(checked));
+    *target = parse_exactly<int64_t>(words[0]).value_or(static_cast<int64_t>(checked));
   }
   template <typename Number>
   void operator()(std::optional<Number>* target) const {
@@ -84,6 +77,12 @@ struct Getter {
 
 }  // namespace
 
+std::string Option::key() const {
+  std::string key = name;
+  std::ranges::replace(key, '-', '_');
+  return key;
+}
+
 bool Option::is_list() const {
   return std::holds_alternative<std::vector<std::string>*>(target) ||
          std::holds_alternative<std::vector<int64_t>*>(target) || std::holds_alternative<std::vector<double>*>(target);
@@ -107,9 +106,20 @@ std::string Option::description() const {
   if (!choices.empty()) text += fmt::format(" One of: {}.", fmt::join(choices, ", "));
   if (required) return text + " Required.";
   if (!is_set()) return text;
+  return fmt::format("{} Default: {}.", text, fmt::join(value_words(value()), " "));
+}
+
+std::string option_name(std::string_view spelling) {
+  std::string name = lower_case(spelling);
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
+
+std::vector<std::string> value_words(const Json& value) {
   std::vector<std::string> words;
-  for (const Json& item : value()) words.push_back(item.is_string() ? item.get<std::string>() : item.dump());
-  return fmt::format("{} Default: {}.", text, fmt::join(words, " "));
+  // Iterating over a single value gives that value.
+  for (const Json& item : value) words.push_back(item.is_string() ? item.get<std::string>() : item.dump());
+  return words;
 }
 
 void refuse_unknown_option(const Options& options, const std::string& name, const std::string& place,
@@ -126,11 +136,7 @@ void refuse_unknown_option(const Options& options, const std::string& name, cons
 
 Json options_to_json(const Options& options) {
   Json json = Json::object();
-  for (const Option& option : options) {
-    std::string key = option.name;
-    std::ranges::replace(key, '-', '_');
-    json[key] = option.value();
-  }
+  for (const Option& option : options) json[option.key()] = option.value();
   return json;
 }
 

@@ -32,6 +32,8 @@ struct Option {
   /// Gets the name when the option is set, be it to its default.
   std::set<std::string>* given = nullptr;
 
+  /// The name in JSON and in Python, with underscores.
+  std::string key() const;
   bool is_switch() const { return std::holds_alternative<bool*>(target); }
   bool is_list() const;
   bool is_set() const;
@@ -45,6 +47,12 @@ struct Option {
 };
 
 using Options = std::vector<Option>;
+
+/// In lower case and with dashes, however it was spelled.
+std::string option_name(std::string_view spelling);
+
+/// A value, or each of a list's, as it would be typed.
+std::vector<std::string> value_words(const Json& value);
 
 /// Refuses, and suggests the nearest name, after `prefix`.
 [[noreturn]] void refuse_unknown_option(const Options& options, const std::string& name, const std::string& place,

@@ -11,8 +11,6 @@ namespace weft {
 
 inline constexpr const char* adapter_config_file = "adapter_config.json";
 inline constexpr const char* adapter_weights_file = "adapter_model.safetensors";
-/// The chat template that it was trained with, if that is a file of its own.
-inline constexpr const char* adapter_template_file = "chat_template.jinja";
 
 /// The model's adapters, whose `file_name`s are PEFT's.
 std::vector<StoredTensor> adapter_tensors(const Model& model);

@@ -134,10 +134,8 @@ void apply_layout(const Json& layout, TrainConfig& config) {
   const Options options = train_options(config);
   for (const auto& item : layout.items()) {
     if (item.value().is_null()) continue;
-    std::string name = item.key();
-    std::ranges::replace(name, '_', '-');
-    const std::string word = item.value().is_string() ? item.value().get<std::string>() : item.value().dump();
-    std::ranges::find(options, name, &Option::name)->set({&word, 1}, "--" + name);
+    const std::string name = option_name(item.key());
+    std::ranges::find(options, name, &Option::name)->set(value_words(item.value()), "--" + name);
   }
   config.layout = "given";
 }

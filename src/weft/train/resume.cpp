@@ -8,7 +8,6 @@
 
 #include "weft/base/error.h"
 #include "weft/base/hash.h"
-#include "weft/base/text.h"
 #include "weft/checkpoint/manifest.h"
 #include "weft/transfer/gather.h"
 
@@ -23,12 +22,6 @@ bool is_incidental(const std::string& key) {
   return key == "transformers_version" || key == "_name_or_path" || key == "bos_token_id" || key == "eos_token_id";
 }
 
-std::string option_named(std::string_view word) {
-  std::string name = lower_case(word);
-  std::ranges::replace(name, '_', '-');
-  return name;
-}
-
 std::string brief(const Json& value) {
   constexpr size_t longest = 80;
   const std::string text = dump_json(value);
@@ -40,7 +33,7 @@ class Changes {
  public:
   Changes(const TrainConfig& config, const Checkpoint& checkpoint, bool warns)
       : checkpoint_(checkpoint), warns_(warns) {
-    for (const std::string& word : config.allow_change) allowed_.insert(option_named(word));
+    for (const std::string& word : config.allow_change) allowed_.insert(option_name(word));
   }
 
   bool any() const { return !made_.empty(); }
@@ -167,7 +160,7 @@ RunState read_run_state(const Checkpoint& checkpoint) {
   const int64_t step = checkpoint.step();
   const Json& saved = checkpoint.state();
   if (!saved.contains(progress_key)) {
-    // The first release saved none, as it neither skipped steps nor let the batch change.
+    // A checkpoint without it is of a run that skipped no step and kept one batch size.
     const int64_t samples = step * saved_count(checkpoint, saved, "batch", 1, most_of_a_size);
     return {step, {samples, samples * saved_count(checkpoint, saved, "seq", 1, most_of_a_size)}};
   }
@@ -188,7 +181,7 @@ void check_allowed_changes(TrainConfig config) {
     refuse("--allow-change: applies to --resume; add that, or drop it");
   const Options options = train_options(config);
   for (const std::string& word : config.allow_change) {
-    const std::string name = option_named(word);
+    const std::string name = option_name(word);
     if (std::ranges::count(options, name, &Option::name) == 0)
       refuse_unknown_option(options, name, "--allow-change", "");
   }

@@ -3,9 +3,9 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 
+#include "weft/base/environment.h"
 #include "weft/base/error.h"
 #include "weft/base/limits.h"
 #include "weft/base/text.h"
@@ -14,12 +14,6 @@ namespace weft {
 namespace {
 
 constexpr int64_t run_file_version = 1;
-
-/// As a shell does for flags.
-std::string expand_home(const std::string& word) {
-  const char* home = std::getenv("HOME");
-  return home != nullptr && word.starts_with("~/") ? home + word.substr(1) : word;
-}
 
 void collect_words(const toml::node& node, const std::string& place, std::vector<std::string>& words) {
   if (const toml::array* items = node.as_array()) {
@@ -44,10 +38,10 @@ void read_table(const toml::table& table, const fs::path& path, const Options& o
       continue;
     }
     const std::string line = fmt::format("{}:{}", path.string(), node.source().begin.line);
-    std::string name = lower_case(key.str());
-    std::ranges::replace(name, '_', '-');
+    const std::string name = option_name(key.str());
     if (name == "version") {
       if (node.value<double>() == run_file_version) continue;
+      if (!node.is_number()) refuse("{}: version: is not a number; write version = {}", line, run_file_version);
       refuse("{}: this Weft reads run files of version {}; upgrade it", line, run_file_version);
     }
     const auto option = std::ranges::find(options, name, &Option::name);

@@ -1,5 +1,6 @@
 #include "weft/transfer/communicator.h"
 
+#include <algorithm>
 #include <exception>
 #include <numeric>
 
@@ -18,6 +19,10 @@ bool Request::done() { return operation_->test(); }
 uint64_t Request::wait() {
   operation_->wait();
   return operation_->received_bytes();
+}
+
+bool Topology::spans_hosts() const {
+  return std::ranges::any_of(hosts, [](int first_rank) { return first_rank != 0; });
 }
 
 Communicator::Communicator() : Communicator(std::make_unique<Engine>(Wiring{.topology = {{"localhost"}, {0}}})) {}

@@ -67,6 +67,9 @@ struct Topology {
   /// The ranks that may run on the same cores as this one, and its place among them.
   int core_sharers = 1;
   int core_place = 0;
+
+  /// Whether some ranks share no memory.
+  bool spans_hosts() const;
 };
 
 /// For one thread at a time. It must outlive the memory, requests, groups and windows that are made from it.

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "weft/base/environment.h"
 #include "weft/transfer/engine.h"
 #include "weft/transfer/mpi/mpi_route.h"
 #include "weft/transfer/net_wiring.h"
@@ -106,7 +107,7 @@ Wiring join_through_mpi(const Launch& launch, const TransferOptions& options, st
                                       .size = launch.size,
                                       .token = cards[0].secret.data()};
     use_net_route(wiring, std::make_shared<net::Meeting>(meeting));
-  } else if (std::ranges::max(wiring.topology.hosts) > 0) {
+  } else if (wiring.topology.spans_hosts()) {
     wiring.far_route = Route::mpi;
     wiring.open_far_route = [mpi, options](const std::vector<int>& peers, Doorbell& /*doorbell*/) {
       return open_mpi_route(mpi, peers, options);
@@ -124,15 +125,14 @@ Wiring join_at_meeting(const Launch& launch, const TransferOptions& options, std
            launch.launcher);
   }
   const JoiningCard own = make_card(options, file.get());
-  const char* token = std::getenv("WEFT_TOKEN");
-  const bool has_token = token != nullptr && *token != '\0';
+  const std::string token = environment_variable("WEFT_TOKEN");
   const auto meeting = std::make_shared<net::Meeting>(
       net::MeetingOptions{.host = launch.host,
                           .port = launch.port,
                           .one_host = launch.on_one_host,
                           .rank = launch.rank,
                           .size = launch.size,
-                          .token = has_token ? token : launch.name,
+                          .token = token.empty() ? launch.name : token,
                           .card = std::string(reinterpret_cast<const char*>(&own), sizeof own),
                           .while_waiting = while_waiting});
   std::vector<JoiningCard> cards(launch.size);
@@ -144,7 +144,7 @@ Wiring join_at_meeting(const Launch& launch, const TransferOptions& options, std
     cards[rank].host.back() = '\0';
   }
   const auto is_elsewhere = [&](const JoiningCard& card) { return card.memory_domain != own.memory_domain; };
-  if (!has_token && launch.rank == 0 && std::ranges::any_of(cards, is_elsewhere)) {
+  if (token.empty() && launch.rank == 0 && std::ranges::any_of(cards, is_elsewhere)) {
     warn(
         "WEFT_TOKEN is not set, so whoever can reach these hosts could pose as a rank; give all ranks one secret in "
         "it");

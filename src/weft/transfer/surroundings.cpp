@@ -4,40 +4,35 @@
 #include <unistd.h>
 
 #include <array>
-#include <charconv>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <random>
 
+#include "weft/base/environment.h"
 #include "weft/base/error.h"
 #include "weft/base/hash.h"
+#include "weft/base/parse_number.h"
 #include "weft/transfer/net/net.h"
 
 namespace weft {
 namespace {
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
-bool is_set(const char* name) { return !variable(name).empty(); }
+bool is_set(const char* name) { return !environment_variable(name).empty(); }
 
 int number_variable(const char* name, int least, int most) {
-  const std::string text = variable(name);
+  const std::string text = environment_variable(name);
   if (text.empty())
     refuse("{}: is not set, though the job's other variables are; set it from {} to {}", name, least, most);
-  int number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size() || number < least || number > most) {
+  const std::optional<int> number = parse_exactly<int>(text);
+  if (!number || *number < least || *number > most) {
     refuse("{}={}: is not a number from {} to {}; correct it", name, text, least, most);
   }
-  return number;
+  return *number;
 }
 
 Launch launch_from(const char* launcher, const char* rank, const char* size) {
-  Launch launch{.launcher = launcher, .size = number_variable(size, 1, 1 << 20), .host = variable("MASTER_ADDR")};
+  Launch launch{
+      .launcher = launcher, .size = number_variable(size, 1, 1 << 20), .host = environment_variable("MASTER_ADDR")};
   launch.rank = number_variable(rank, 0, launch.size - 1);
   if (is_set("MASTER_PORT")) launch.port = number_variable("MASTER_PORT", 1, 65535);
   return launch;
@@ -48,18 +43,19 @@ Launch torchrun_launch() {
   if (launch.size == 1) return launch;
   if (launch.host.empty()) refuse("MASTER_ADDR: is not set, though WORLD_SIZE is; set it to rank 0's address");
   launch.port = number_variable("MASTER_PORT", 1, 65535);
-  if (variable("TORCHELASTIC_USE_AGENT_STORE") == "True") launch.port = net::port_beside_torchrun(launch.port);
-  launch.on_one_host = variable("LOCAL_WORLD_SIZE") == variable("WORLD_SIZE");
-  launch.name = variable("TORCHELASTIC_RUN_ID");
+  if (environment_variable("TORCHELASTIC_USE_AGENT_STORE") == "True")
+    launch.port = net::port_beside_torchrun(launch.port);
+  launch.on_one_host = environment_variable("LOCAL_WORLD_SIZE") == environment_variable("WORLD_SIZE");
+  launch.name = environment_variable("TORCHELASTIC_RUN_ID");
   return launch;
 }
 
 Launch srun_launch() {
   Launch launch = launch_from("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
-  launch.on_one_host = variable("SLURM_STEP_NUM_NODES") == "1";
+  launch.on_one_host = environment_variable("SLURM_STEP_NUM_NODES") == "1";
   launch.has_mpi = is_set("PMIX_RANK") || is_set("PMI_RANK");
-  launch.name = variable("SLURM_JOB_ID") + "." + variable("SLURM_STEP_ID");
-  if (launch.host.empty()) launch.host = first_slurm_host(variable("SLURM_STEP_NODELIST"));
+  launch.name = environment_variable("SLURM_JOB_ID") + "." + environment_variable("SLURM_STEP_ID");
+  if (launch.host.empty()) launch.host = first_slurm_host(environment_variable("SLURM_STEP_NODELIST"));
   if (launch.host.empty()) refuse("SLURM_STEP_NODELIST: is not set; set MASTER_ADDR to rank 0's address");
   // Below the ports that Linux hands out, and apart for the jobs that share a node.
   if (launch.port == 0) launch.port = 20000 + hash_bytes(launch.name) % 10000;

@@ -54,7 +54,7 @@ jinja::Template chat_template_of(const Tokenizer& tokenizer) {
 }  // namespace
 
 std::optional<std::string> own_chat_template(const Tokenizer& tokenizer) {
-  if (std::optional<std::string> source = companion_text(tokenizer, "chat_template.jinja")) return source;
+  if (std::optional<std::string> source = companion_text(tokenizer, chat_template_name)) return source;
   for (const char* file : {"tokenizer_config.json", "chat_template.json"}) {
     nlohmann::json source = companion_object(tokenizer, file)["chat_template"];
     if (source.is_null()) continue;

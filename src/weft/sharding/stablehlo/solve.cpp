@@ -109,7 +109,7 @@ class CollectivePlanner {
     const FlatValue& value = program_.values[id];
     const std::string cause = fmt::format("{} {}, which goes from {} to {}", verb, name_of(value),
                                           to_string(mesh_, from), to_string(mesh_, to));
-    for (const Move& move : plan_reshard(mesh_, value.type, from, to)) {
+    for (const Move& move : plan_reshard(from, to)) {
       if (!is_local(move.kind)) add_move(op, value.type, from, move, cause);
       from = move.result;
     }

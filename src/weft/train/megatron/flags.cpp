@@ -3,20 +3,18 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "weft/base/error.h"
+#include "weft/base/parse_number.h"
 #include "weft/base/text.h"
 #include "weft/train/megatron/flag_table.h"
 
 namespace weft::megatron {
 
 std::optional<double> parse_number(std::string_view word) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
-  if (error != std::errc() || end != word.data() + word.size() || !std::isfinite(number)) return std::nullopt;
-  return number;
+  const std::optional<double> number = parse_exactly<double>(word);
+  return number && std::isfinite(*number) ? number : std::nullopt;
 }
 
 Flags::Flags(std::span<const std::string> words) {
@@ -24,8 +22,7 @@ Flags::Flags(std::span<const std::string> words) {
   for (const std::string& word : words) {
     if (word.starts_with("--")) {
       const size_t equals = word.find('=');
-      std::string& name = order.emplace_back(lower_case(word.substr(0, equals).substr(2)));
-      std::ranges::replace(name, '_', '-');
+      const std::string& name = order.emplace_back(option_name(word.substr(0, equals).substr(2)));
       given_[name] = {};
       if (equals != std::string::npos) given_[name].values.push_back(word.substr(equals + 1));
     } else if (order.empty()) {

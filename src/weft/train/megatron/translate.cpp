@@ -21,9 +21,7 @@ std::string toml_value(const Json& value) {
 void set_option(const Options& options, const std::string& name, const Json& value) {
   const auto option = std::ranges::find(options, name, &Option::name);
   if (option == options.end()) fail("train has no option {}", name);
-  std::vector<std::string> words;
-  for (const Json& item : value) words.push_back(item.is_string() ? item.get<std::string>() : item.dump());
-  option->set(words, "the flags make Weft's --" + name);
+  option->set(value_words(value), "the flags make Weft's --" + name);
 }
 
 }  // namespace

@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <fstream>
 #include <set>
 #include <sstream>
 
+#include "weft/base/environment.h"
 #include "weft/base/error.h"
 #include "weft/base/hash.h"
 #include "weft/base/text.h"
@@ -15,16 +15,6 @@
 #include "weft/plan/machine_file.h"
 
 namespace weft {
-namespace {
-
-fs::path profile_cache_folder() {
-  const char* cache = std::getenv("XDG_CACHE_HOME");
-  if (cache != nullptr && *cache != 0) return fs::path(cache) / "weft/machines";
-  const char* home = std::getenv("HOME");
-  return fs::path(home != nullptr ? home : "/") / ".cache/weft/machines";
-}
-
-}  // namespace
 
 std::string machine_identity(const std::string& cpuinfo) {
   // Of x86 and of Arm. The clock's present rate is not among them.
@@ -44,7 +34,9 @@ fs::path profile_path(const LocalShape& shape) {
   std::ostringstream cpuinfo;
   cpuinfo << std::ifstream("/proc/cpuinfo").rdbuf();
   const std::string route = shape.ranks > 1 ? fmt::format("-{}", to_string(shape.route)) : "";
-  return profile_cache_folder() / fmt::format("{:016x}", hash_bytes(machine_identity(cpuinfo.str()))) /
+  const fs::path caches = user_cache_folder();
+  return (caches.empty() ? "/.cache" : caches) / "weft/machines" /
+         fmt::format("{:016x}", hash_bytes(machine_identity(cpuinfo.str()))) /
          fmt::format("ranks-{}-threads-{}{}.toml", shape.ranks, shape.threads, route);
 }
 
