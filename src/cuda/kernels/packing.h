@@ -1,0 +1,50 @@
+// The two ends of the all-to-all that carries tokens to their experts. See weft/ops/packing.h.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <span>
+
+#include "cuda/kernels/floats.h"
+
+namespace weft::cuda {
+
+/// Tokens in global coordinates, which are also the rows of a rank's part of a [batch, seq, ...] tensor.
+struct TokenBox {
+  int32_t first_sample, samples, first_position, positions;
+
+  constexpr int32_t size() const { return samples * positions; }
+};
+
+/// The tokens of a box that chose one of a range of experts.
+struct WantedTokens {
+  TokenBox box;
+  int32_t first_expert, experts;
+};
+
+struct TokenExchange {
+  const int32_t* ids;
+  TokenBox ids_box;
+  int64_t per_token;
+  /// [ranks, capacity, width]
+  Floats slots;
+  int64_t ranks, capacity, width;
+  /// The tensor that is read or written, with a row for each token of the box.
+  Floats rows;
+  TokenBox rows_box;
+};
+
+/// Its sets are the outgoing ones and then the incoming ones.
+struct Packing : TokenExchange {
+  int32_t* counts;
+};
+
+struct Unpacking : TokenExchange {
+  Floats addend;
+};
+
+size_t workspace_bytes(const TokenExchange& work, std::span<const WantedTokens> sets);
+void run(const Packing& work, std::span<const WantedTokens> sets, std::byte* workspace, cudaStream_t stream);
+void run(const Unpacking& work, std::span<const WantedTokens> sets, std::byte* workspace, cudaStream_t stream);
+
+}  // namespace weft::cuda

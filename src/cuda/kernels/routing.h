@@ -1,0 +1,60 @@
+// How tokens choose among experts.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "cuda/kernels/floats.h"
+
+namespace weft::cuda {
+
+struct RouterLogits {
+  Floats logits;
+  int64_t tokens, experts;
+};
+
+struct Choosing : RouterLogits {
+  int64_t per_token;
+  bool normalizes;
+  Floats weights;
+  int32_t* ids;
+};
+
+struct ChoosingGrad : RouterLogits {
+  int64_t per_token;
+  bool normalizes;
+  const int32_t* ids;
+  Floats dweights, dlogits;
+};
+
+struct Balancing : RouterLogits {
+  /// The tokens that share a row of `counts`.
+  int64_t seq;
+  Floats counts, weights;
+  float scale;
+};
+
+struct BalanceSum : Balancing {
+  Floats addend, out;
+};
+
+struct BalancingGrad : Balancing {
+  Floats dloss, dlogits;
+};
+
+/// Counts each row of `ids` into a row of the table `out`, from `first_row` on. Its other rows count nothing.
+struct RouteCounting {
+  const int32_t* ids;
+  int64_t id_rows, ids_per_row;
+  Floats addend, out;
+  int64_t rows, experts, first_row;
+};
+
+void run(const Choosing& work, cudaStream_t stream);
+void run(const ChoosingGrad& work, cudaStream_t stream);
+void run(const BalancingGrad& work, cudaStream_t stream);
+void run(const RouteCounting& work, cudaStream_t stream);
+
+inline size_t workspace_bytes(const BalanceSum& work) { return work.tokens * sizeof(float); }
+void run(const BalanceSum& work, std::byte* workspace, cudaStream_t stream);
+
+}  // namespace weft::cuda
