@@ -123,12 +123,20 @@ CaseInputs gated_rows(int64_t x, int64_t b, int64_t s, int64_t k, int64_t n) {
   return {expert_rows({x, b, s, n}, k), expert_rows({x, b, s, n}, k), var({b, s, k}, 0, 1), choices(b, s, k, x)};
 }
 
+std::vector<double> falling_frequencies(int count) {
+  std::vector<double> frequencies;
+  for (int i = 1; i <= count; ++i) frequencies.push_back(1.0 / i);
+  return frequencies;
+}
+
 std::vector<OpCase> make_cases() {
   using enum Activation;
   using enum WeightOrder;
   constexpr bool model_sized = true;
   const TokenSets to_hosts = {{{{0, 0}, {2, 9}}, 0, 3}, {{{0, 0}, {2, 9}}, 3, 2}, {{{0, 0}, {2, 9}}, 5, 1}};
   const TokenSets from_owners = {{{{0, 0}, {2, 9}}, 0, 3}, {{{0, 9}, {2, 8}}, 0, 3}, {{{2, 0}, {0, 17}}, 0, 3}};
+  TokenSets to_many_hosts;
+  for (int64_t expert = 0; expert < 67; ++expert) to_many_hosts.push_back({{{0, 0}, {2, 2}}, expert, 1});
   // Sizes are chosen to leave partial vectors, tiles and blocks, and to make several tasks.
   return {
       {"linear", of(Linear(1, out_in)), {var({2, 19, 37}), var({83, 37})}},
@@ -238,6 +246,36 @@ std::vector<OpCase> make_cases() {
       {"slice/ids", of(Slice({{4}, {9}})), {ids({11}, 100)}},
       {"fill", of(Fill({3, 5701}, 2.5f)), {}},
       {"random_normal", of(RandomNormal({5, 7, 501}, 0.02f, 11)), {}},
+
+      // A GPU has other paths for rows of whole packs of 8, and for sizes beyond one block, digit or launch.
+      {"rms_norm/packs", of(RmsNorm(1e-2f)), {var({5, 768}), var({768})}},
+      {"layer_norm/long_packs", of(LayerNorm(1e-2f)), {var({2, 8208}, 2, 4), var({8208}), var({8208})}},
+      {"layer_norm/long", of(LayerNorm(1e-2f)), {var({2, 1031}, 2, 4), var({1031}), var({1031})}},
+      {"rope/packs", of(Rope(false)), {var({2, 3, 2, 48}), constant({2, 3, 48})}},
+      {"rope_angles/many", of(RopeAngles(falling_frequencies(131))), {ids({3}, 100'000)}},
+      {"dropout/packs", of(Dropout({0.3f, 5})), keyed({5, 48})},
+      {"add_bias/packs", of(AddBias(1)), {var({150, 72}), var({72})}},
+      {"sum/few_rows", of(Sum(1, 1)), {var({2, 3, 600})}},
+      {"broadcast/packs", of(Broadcast(1, {3})), {var({2, 24})}},
+      {"slice/packs", of(Slice({{-1, 1, 0, 8}, {3, 2, 2, 24}})), {var({3, 4, 2, 24})}},
+      {"slice/whole_rows", of(Slice({{2, 0, 0}, {6, 2, 4}})), {var({7, 2, 4})}},
+      {"embedding/frequent_ids", of(Embedding()), {ids({500}, 3), var({3, 24})}},
+      {"embedding/many_tokens", of(Embedding()), {ids({16'500}, 300), var({300, 1})}},
+      {"embedding/many_ids", of(Embedding()), {listed(DType::i32, {4}, {65'539, 3, 259, 3}), var({65'540, 1})}},
+      {"split_loss/odd", split_loss, {var({9, 21}, -9, 9), ids({9}, 21), constant({9}, 0, 1)}},
+      {"choose_experts/many", of(ChooseExperts({8, true})), {var({5, 300}, -4, 4)}},
+      {"balance_loss/many", of(BalanceLoss(0.3f)), {var({2, 3, 70}), constant({2, 70}, 0, 9), constant({2, 3}, 0, 1)}},
+      {"dispatch/packs", of(Dispatch(5)), {var({2, 7, 24}), choices(2, 7, 2, 5)}},
+      {"routed_gated/packs", of(RoutedGated(gelu)), gated_rows(3, 1, 3, 2, 600)},
+      {"pack_tokens/many_ranks",
+       of(PackTokens(to_many_hosts, to_many_hosts, 1, 4)),
+       {constant({2, 2, 16}), choices(2, 2, 8, 67)}},
+      {"unpack_tokens/many_ranks",
+       of(UnpackTokens(to_many_hosts, {2, 2})),
+       {constant({67, 1, 4, 16}), choices(2, 2, 8, 67)}},
+      {"pack_tokens/many_tokens",
+       of(PackTokens({{{{0, 0}, {1, 1100}}, 1, 1}}, {{{{0, 0}, {1, 1100}}, 0, 1}}, 1, 1100)),
+       {constant({1, 1100, 1}), choices(1, 1100, 1, 3)}},
   };
 }
 

@@ -1,0 +1,39 @@
+// The op table on the GPU, and what it cannot reach.
+#include "cuda/test_gpu.h"
+#include "device/op_table.h"
+#include "weft/device/cpu/cpu_device.h"
+#include "weft/ops/dropout.h"
+#include "weft/ops/fill.h"
+
+namespace weft {
+namespace {
+
+bool is_product_or_attention(const OpCase& row) {
+  return row.name.find("linear") != std::string::npos || row.name.find("attention") != std::string::npos ||
+         row.name.starts_with("fused_loss");
+}
+
+const TestedDevice kernels_on_gpu{.name = "kernels",
+                                  .make = [] { return make_test_gpu(); },
+                                  .takes = [](const OpCase& row) { return !is_product_or_attention(row); }};
+INSTANTIATE_TEST_SUITE_P(Gpu, OpTable, testing::Values(kernels_on_gpu), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Gpu, MixedOpTable, testing::Values(kernels_on_gpu), testing::PrintToStringParamName());
+
+TEST(GpuKernels, DrawTheCpusNumbersDeepInAHugeTensor) {
+  HostTensor part = random_tensor({{DType::f32, {3, 40}}}, 1);
+  part.global_shape = {1 << 20, 1 << 20};
+  part.box.origin = {1'000'001, 70'001};
+  const HostTensor keys = random_tensor({{DType::i32, {3}}, -2e9, 2e9}, 2);
+  const std::unique_ptr<Device> gpu = make_test_gpu(), cpu = make_cpu_device({.threads = 1});
+
+  const RandomNormal normal(part.global_shape, 0.02F, 0xfedcba9876543210);
+  expect_close(run_call(*gpu, {&normal, {}, {part}}), run_call(*cpu, {&normal, {}, {part}}));
+  for (const float probability : {0.1F, 1.0F}) {
+    const Dropout dropout({probability, 0xfedcba9876543210});
+    const HostCall call{&dropout, {part, keys}, {part}};
+    expect_close(run_call(*gpu, call), run_call(*cpu, call), 0);
+  }
+}
+
+}  // namespace
+}  // namespace weft
