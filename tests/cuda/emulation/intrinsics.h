@@ -11,6 +11,10 @@
 // NVIDIA's headers define its keywords as nothing, which for this one would give each thread its own copy.
 #undef __shared__
 #define __shared__ use_static_shared_or_dynamic_shared
+#undef __launch_bounds__
+#define __launch_bounds__(...)
+#undef __grid_constant__
+#define __grid_constant__
 
 namespace weft::cuda {
 
