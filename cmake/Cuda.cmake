@@ -7,6 +7,7 @@ list(APPEND shared_headers src/weft/base/dtype.h src/weft/base/shape.h src/weft/
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${shared_headers})
 set(fingerprint "")
 foreach(header ${shared_headers})
+  cmake_path(ABSOLUTE_PATH header)
   file(MD5 ${header} header_hash)
   string(MD5 fingerprint "${fingerprint}${header_hash}")
 endforeach()
@@ -93,9 +94,12 @@ set_target_properties(weft_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 if(cuda_kernel_sources)
   add_library(weft_cuda_kernels OBJECT ${cuda_kernel_sources})
   target_include_directories(weft_cuda_kernels PRIVATE src)
-  # These replace the C++ compiler's options. CMake knows of C++20 in nvcc only from 3.25.2 on.
-  set_property(TARGET weft_cuda_kernels PROPERTY CUDA_STANDARD)
-  set_property(TARGET weft_cuda_kernels PROPERTY COMPILE_OPTIONS -std=c++20 --expt-relaxed-constexpr
+  # CMake knows of C++20 in nvcc only from 3.25.2 on.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  set_property(TARGET weft_cuda_kernels PROPERTY CUDA_STANDARD 20)
+  # These replace the C++ compiler's options.
+  set_property(TARGET weft_cuda_kernels PROPERTY COMPILE_OPTIONS --expt-relaxed-constexpr
                -Xptxas=--warn-on-spills $<$<BOOL:${WEFT_WERROR}>:--Werror=all-warnings>)
   target_link_libraries(weft_cuda PRIVATE weft_cuda_kernels)
 endif()

@@ -7,7 +7,7 @@
 namespace weft::cuda {
 
 Kernel bind(Context& context, const KernelCall& call) {
-  const std::vector<decltype(&bind_kernel)> binders = {};
+  const std::vector<decltype(&bind_kernel)> binders = {bind_kernel};
   for (const auto binder : binders) {
     if (std::optional<Kernel> kernel = binder(context, call)) return std::move(*kernel);
   }

@@ -4,13 +4,22 @@ file(GLOB doubles CONFIGURE_DEPENDS doubles/*.cpp emulation/*.cpp)
 set_source_files_properties(${cuda_kernel_sources} PROPERTIES LANGUAGE CXX)
 add_library(emulated_weft_device OBJECT ${cuda_kernel_sources} ${doubles})
 target_include_directories(emulated_weft_device PUBLIC ..)
-target_compile_definitions(emulated_weft_device PRIVATE WEFT_CUDA_EMULATED)
+target_compile_definitions(emulated_weft_device PUBLIC WEFT_CUDA_EMULATED)
 target_compile_options(emulated_weft_device PRIVATE -Wno-unknown-pragmas -fno-strict-aliasing)
 target_link_libraries(emulated_weft_device PUBLIC weft_base weft_cuda_headers Boost::context)
 weft_cuda_module(weft_cuda_emulated emulated_weft_device)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 weft_test_program(cuda_tests ${sources})
-target_link_libraries(cuda_tests PRIVATE weft_device emulated_weft_device)
+target_link_libraries(cuda_tests PRIVATE weft_device weft_op_table emulated_weft_device)
 target_compile_definitions(cuda_tests PRIVATE WEFT_EMULATED_MODULE="$<TARGET_FILE:weft_cuda_emulated>")
 add_dependencies(cuda_tests weft_cuda_emulated)
+
+# With the kernels' own options, ptxas must object to a spill, and so stop a build whose warnings are errors.
+if(TARGET weft_cuda_kernels)
+  add_test(NAME CudaBuild.ObjectsToASpill COMMAND_EXPAND_LISTS COMMAND ${CMAKE_CUDA_COMPILER} -arch=sm_80 -cubin -o spilling.cubin
+           "$<TARGET_GENEX_EVAL:weft_cuda_kernels,$<TARGET_PROPERTY:weft_cuda_kernels,COMPILE_OPTIONS>>"
+           ${CMAKE_CURRENT_SOURCE_DIR}/spilling_kernel.cu)
+  set_tests_properties(CudaBuild.ObjectsToASpill PROPERTIES PASS_REGULAR_EXPRESSION
+                       "ptxas $<IF:$<BOOL:${WEFT_WERROR}>,error,warning> *: Registers are spilled")
+endif()

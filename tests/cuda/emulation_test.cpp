@@ -1,5 +1,4 @@
 // The emulation against small kernels, most of them with a fault that a GPU would punish.
-#define WEFT_CUDA_EMULATED
 #include <gmock/gmock.h>
 
 #include <numeric>
