@@ -48,6 +48,16 @@ test-tsan:
 	cmake --build --preset tsan -j $(JOBS) --target thread_tests
 	ctest --preset tsan -j $(JOBS) -L thread_tests
 
+# The CPU kernels on AArch64, under qemu.
+ARM_SYSROOT := $(ENVIRONMENTS)/arm64
+.PHONY: test-neon
+test-neon:
+	@scripts/install-packages build arm
+	@test -d $(ARM_SYSROOT) || scripts/arm-sysroot $(ARM_SYSROOT)
+	@cmake --preset arm --log-level=WARNING -DCMAKE_SYSROOT=$(ARM_SYSROOT) >/dev/null
+	cmake --build --preset arm -j $(JOBS) --target device_tests
+	ctest --preset arm -j $(JOBS) -L device_tests
+
 wheel: $(PACKAGERS)/bin/python
 	@scripts/install-packages build extension
 	rm -rf build-wheel/plain
@@ -102,7 +112,7 @@ reference: all
 	build/weft --python-types > python/weft/_options.py
 
 clean:
-	rm -rf build build-asan build-tsan build-lint build-wheel dist
+	rm -rf build build-asan build-tsan build-lint build-arm build-wheel dist
 
 $(ENVIRONMENTS)/%/bin/python: scripts/%.txt
 	@scripts/install-packages python

@@ -47,7 +47,7 @@ if(WEFT_SANITIZE STREQUAL "thread")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS transfer/*.cpp)
   weft_test_program(
     thread_tests ${sources} device/thread_pool_test.cpp ${src}/device/cpu/cores.cpp ${src}/device/cpu/thread_pool.cpp
-    ${src}/runtime/launcher.cpp ${src}/runtime/watchdog.cpp ${src}/runtime/whereabouts.cpp)
+    ${src}/device/cpu/task_census.cpp ${src}/runtime/launcher.cpp ${src}/runtime/watchdog.cpp ${src}/runtime/whereabouts.cpp)
   target_link_libraries(thread_tests PRIVATE weft_ops weft_transfer PkgConfig::hwloc)
 endif()
 weft_tests(runtime weft_runtime)

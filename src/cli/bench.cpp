@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "bench_machine.h"
+#include "bench_step.h"
 #include "command.h"
 #include "weft/base/text.h"
 #include "weft/device/cpu/cores.h"
@@ -23,6 +24,8 @@ struct BenchConfig {
   std::optional<double> seconds;
   std::optional<int64_t> largest;
   TransferConfig transfer;
+  TrainConfig step;
+  std::optional<int64_t> tasks_for;
 };
 
 void print_transfer_tables(const Json& results, const Json& ranks) {
@@ -77,11 +80,16 @@ void refuse_unused_options(const BenchConfig& config) {
     if (is_given && !applies) refuse("--{}: means nothing to `weft bench {}`; leave it out", option, config.subject);
   };
   const bool machine = config.subject == "machine", transfer = config.subject == "transfer";
+  const bool step = config.subject == "step";
+  for (const std::string& option : config.step.given) only_for(true, option, step);
+  only_for(config.tasks_for.has_value(), "tasks-for", step);
+  only_for(config.ranks.has_value(), "ranks", !step);
+  only_for(config.transfer.transport != TransferConfig().transport, "transport", !step);
   only_for(config.largest.has_value(), "largest", transfer);
   only_for(config.threads.has_value(), "threads", !transfer);
-  only_for(config.seconds.has_value(), "seconds", machine);
+  only_for(config.seconds.has_value(), "seconds", machine || step);
   only_for(config.transfer.policy != TransferConfig().policy, "transfer-policy", transfer);
-  only_for(config.transfer.peer_timeout != TransferConfig().peer_timeout, "peer-timeout", !machine);
+  only_for(config.transfer.peer_timeout != TransferConfig().peer_timeout, "peer-timeout", !machine && !step);
   if (config.ranks == 1 && (!machine || config.transfer.options().route)) {
     refuse("--ranks 1: a transfer takes two ranks; give 2 or more");
   }
@@ -95,6 +103,12 @@ void run_bench(const BenchConfig& config, bool json) {
   if (config.subject == "machine") {
     if (joins) refuse("weft bench: starts its own ranks; run it without {}", launch->launcher);
     return bench_machine({config.ranks, config.threads, options.route, config.seconds.value_or(usual_survey_s)}, json);
+  }
+  if (config.subject == "step") {
+    if (joins) refuse("weft bench step: times one rank; run it without {}", launch->launcher);
+    TrainConfig step = config.step;
+    step.threads = config.threads;
+    return bench_step(step, config.seconds.value_or(usual_survey_s), config.tasks_for, json);
   }
   const auto body = [&](Communicator& communicator) {
     if (config.subject == "transfer") return bench_transfers(config, communicator, json);
@@ -121,17 +135,19 @@ Command bench_command() {
       {.name = "subject",
        .placeholder = "WHAT",
        .target = &config->subject,
-       .help = "machine writes this machine's profile, link measures one route of it again, and transfer prints the "
-               "time of each collective and the counters of each link.",
-       .choices = {"machine", "link", "transfer"},
+       .help = "machine writes this machine's profile, link measures one route of it again, transfer prints the "
+               "time of each collective and the counters of each link, and step each op's share of a training step.",
+       .choices = {"machine", "link", "transfer", "step"},
        .positional = true},
       {"ranks", "N", &config->ranks,
        "Processes to start. Default: 2, or those of mpirun, srun or torchrun; for machine, 1 and then 2.", 1, 1024},
-      {"threads", "N", &config->threads, "Threads of each rank in the profile. Default: the ranks share the cores.", 1,
-       1024},
-      {"seconds", "S", &config->seconds, "How long machine times kernels, for each number of ranks. Default: 9.", 0,
-       3600},
-      {"largest", "MIB", &config->largest, "Leave out transfer's sizes above this many MiB. Default: 256.", 0, 256}};
+      {"threads", "N", &config->threads, "Threads of each rank. Default: the ranks share the cores.", 1, 1024},
+      {"seconds", "S", &config->seconds,
+       "How long machine times kernels, for each number of ranks, and step its steps. Default: 9.", 0, 3600},
+      {"largest", "MIB", &config->largest, "Leave out transfer's sizes above this many MiB. Default: 256.", 0, 256},
+      {"tasks-for", "THREADS", &config->tasks_for, "For step: also count the tasks that so many threads would get.", 1,
+       1024}};
+  for (Option& row : step_options(config->step)) options.push_back(std::move(row));
   for (Option& row : config->transfer.rows()) options.push_back(std::move(row));
   return {"bench", "Measure this machine's kernels and routes, and keep a profile for the planner.", options,
           [config](bool json) { run_bench(*config, json); }};

@@ -12,9 +12,8 @@
 namespace weft {
 namespace {
 
-/// Returns the new text.
-std::string print_generation(const GenerateConfig& config, bool json) {
-  const Generation result = generate(config, [&](std::string_view piece) {
+Generation print_generation(const GenerateConfig& config, bool json) {
+  Generation result = generate(config, [&](std::string_view piece) {
     if (json) return;
     fmt::print("{}", piece);
     std::fflush(stdout);
@@ -25,7 +24,13 @@ std::string print_generation(const GenerateConfig& config, bool json) {
                        {"tokens", result.tokens}};
   fmt::print("{}\n", json ? dump_json(object) : "");
   std::fflush(stdout);
-  return result.text;
+  return result;
+}
+
+void print_generation_times(const Generation& result) {
+  fmt::print(stderr, "loaded in {:.3f} s; {} tokens of prompt and the first new one in {:.3f} s; {} more in {:.3f} s\n",
+             result.load_s, result.prompt_tokens.size(), result.first_token_s, result.tokens.size() - 1,
+             result.later_tokens_s);
 }
 
 void converse(GenerateConfig config) {
@@ -34,7 +39,7 @@ void converse(GenerateConfig config) {
     if (!std::getline(std::cin, config.prompt)) break;
     if (config.prompt.ends_with('\r')) config.prompt.pop_back();
     if (config.prompt.empty()) continue;
-    const std::string answer = print_generation(config, false);
+    const std::string answer = print_generation(config, false).text;
     config.history.insert(config.history.end(), {config.prompt, answer});
   }
   if (config.history.empty()) refuse("--chat: got no message; give one as --prompt, or on stdin");
@@ -58,7 +63,7 @@ Command generate_command() {
   options.insert(options.end(), more.begin(), more.end());
   const auto run = [config](bool json) {
     if (!config->chat || !config->prompt.empty()) {
-      print_generation(*config, json);
+      print_generation_times(print_generation(*config, json));
     } else if (json) {
       refuse("--chat --json: answers one message; give it as --prompt");
     } else {

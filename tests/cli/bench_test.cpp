@@ -50,9 +50,29 @@ TEST_F(Bench, KeepsAProfileForEachRouteAndTrainingUsesTheOneThatFits) {
   EXPECT_THAT(messages, testing::AllOf(HasSubstr(net.string()), HasSubstr("`weft bench` replaces it")));
 }
 
+TEST_F(Bench, TheOpsOfAStepAddUpToItsArithmeticAndItsTasks) {
+  const std::string command =
+      "weft bench step --model llama_tied --seq 32 --batch 4 --threads 1 --seconds 0 --tasks-for 5";
+  cached(command);
+  EXPECT_EQ(result["steps"], 3);
+  double flops = 0;
+  int64_t tasks = 0;
+  for (const Json& row : result["ops"]) {
+    EXPECT_THAT(row["share"].get<double>(), testing::AllOf(testing::Gt(0), testing::Lt(1))) << row;
+    flops += row.value("flops", 0.0) * row["seconds"].get<double>();
+    tasks += row["counted"]["tasks"].get<int64_t>();
+  }
+  EXPECT_NEAR(flops / result["flops"].get<double>() / result["step_s"].get<double>(), 1, 1e-6);
+  EXPECT_EQ(result["counted"]["tasks"], tasks);
+  EXPECT_THAT(shell(command).out, testing::AllOf(HasSubstr("adamw"), HasSubstr("counted for 5 threads, not timed")));
+}
+
 TEST_F(Bench, RefusesOptionsThatWouldDoNothingAndACacheThatCannotBeWritten) {
   expect_refusal("bench --largest 4", "--largest: means nothing to `weft bench machine`");
   expect_refusal("bench transfer --threads 2", "--threads: means nothing");
+  expect_refusal("bench --batch 8", "--batch: means nothing");
+  expect_refusal("bench step --model llama_tied --ranks 2", "--ranks: means nothing to `weft bench step`");
+  expect_refusal("bench step", "--model is missing");
   expect_refusal("bench transfer --ranks 1", "a transfer takes two ranks");
   EXPECT_THAT(shell("XDG_CACHE_HOME=text.txt weft bench").err, HasSubstr("set XDG_CACHE_HOME"));
   EXPECT_THAT(shell("XDG_CACHE_HOME=$PWD/cache weft bench link").err, HasSubstr("run `weft bench --ranks 2"));

@@ -88,6 +88,11 @@ CaseInputs cached(int64_t b, int64_t k, int64_t g, int64_t d, int64_t t, const s
   return {constant({b, s, k, g, d}), constant({b, s, k, d}), constant({b, s, k, d}),
           constant({b, k, t, d}),    constant({b, k, t, d}), listed(DType::i32, {b, s}, positions)};
 }
+std::vector<double> counting(double first, size_t count) {
+  std::vector<double> numbers(count);
+  for (double& number : numbers) number = first++;
+  return numbers;
+}
 CaseInputs head(int64_t rows, int64_t width, int64_t vocabulary, double spread = 1) {
   return {var({rows, width}, -spread, spread), var({vocabulary, width}), ids({rows}, static_cast<double>(vocabulary)),
           constant({rows}, 0, 1)};
@@ -169,6 +174,8 @@ std::vector<OpCase> make_cases() {
       {"attention/8192_in_documents", of(Attention({0.18f})), qkv(1, 8192, 1, 2, 32, 512), model_sized},
       {"cached_attention/window", of(CachedAttention(0.3f, 3)), cached(1, 2, 3, 10, 9, {0, 1, 2, 3, 4})},
       {"cached_attention/prompt", of(CachedAttention(0.3f)), cached(1, 2, 3, 10, 9, {0, 1, 2, 3, 4})},
+      {"cached_attention/tiles", of(CachedAttention(0.3f)), cached(1, 2, 2, 10, 190, counting(101, 75))},
+      {"cached_attention/window_tiles", of(CachedAttention(0.3f, 110)), cached(2, 1, 2, 6, 270, counting(90, 140))},
       {"cached_attention/token", of(CachedAttention(0.3f)), cached(2, 3, 1, 20, 40, {39, 17})},
       {"cached_attention/gpt2", of(CachedAttention(0.125f)), cached(1, 12, 1, 64, 1024, {1000}), model_sized},
 

@@ -25,6 +25,20 @@ TEST(ThreadPool, RunsEachTaskOnceInJobAfterJob) {
   }
 }
 
+TEST(ThreadPool, ThreadsOfOtherTeamsFinishTheRunOfOneThatIsHeldUp) {
+  ThreadPool pool{Seats(19)};
+  for (const int64_t tasks : {2, 8, 9, 18, 19, 20, 100, 17, 3}) {
+    std::vector<int> runs(tasks);
+    std::atomic<int64_t> arrived = 0;
+    // The first threads to arrive stay until all tasks have begun, so that all but one may be held up.
+    pool.for_each(tasks, [&](int64_t task, int) {
+      ++runs[task];
+      for (const bool stays = ++arrived < pool.size(); stays && arrived < tasks;) std::this_thread::yield();
+    });
+    ASSERT_THAT(runs, Each(1));
+  }
+}
+
 TEST(ThreadPool, WakesSleepingThreadsAndFlushesDenormalsOnlyInTasks) {
   const volatile float smallest = std::numeric_limits<float>::min();
   ThreadPool pool{Seats(3)};

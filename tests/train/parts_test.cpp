@@ -25,6 +25,14 @@ TEST(Sampling, DrawsInProportionWithinTheLimits) {
   EXPECT_THAT(shares({.top_p = 0.7}), near({0, 2 / 3.0, 1 / 3.0}));
 }
 
+TEST(Sampling, TokensTooLightForTheNucleusStillCountTowardItsShare) {
+  std::vector<float> logits(1002, std::log(0.0002F));
+  logits[7] = std::log(0.5F);
+  logits[3] = std::log(0.3F);
+  EXPECT_EQ(sample_token(logits, {.top_p = 0.55}, 0.999), 3);
+  EXPECT_EQ(sample_token(logits, {.top_p = 0.45}, 0.999), 7);
+}
+
 TEST(Memory, TheTightestControlGroupCounts) {
   const Scratch root;
   root.write("proc/meminfo", "MemTotal: 9000 kB\nMemAvailable:   8000 kB\n");

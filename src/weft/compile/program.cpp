@@ -88,9 +88,9 @@ bool needs_slot(Work work, Slot slot, Pauses pauses) {
   return false;
 }
 
-/// Gives each visit its slots, from `start` on. Returns their end.
+/// Gives each visit its slots, from `start` on, of which `live` bytes are in use at most. Returns their end.
 size_t place_slots(std::vector<ProgramCall>& calls, const std::map<std::string, BlockMemory>& blocks,
-                   const std::map<std::string, Pauses>& pauses, size_t start, ArenaEffort effort) {
+                   const std::map<std::string, Pauses>& pauses, size_t start, size_t live, ArenaEffort effort) {
   // A visit's slots follow each other in `slots`.
   std::map<Visit, size_t> first_slot_of;
   std::vector<Lifetime> slots;
@@ -105,7 +105,6 @@ size_t place_slots(std::vector<ProgramCall>& calls, const std::map<std::string, 
     }
   }
   // Up to a fiftieth of the arena is not worth a long search.
-  const size_t live = most_live_in(calls, blocks);
   const size_t wanted =
       effort == ArenaEffort::quick ? SIZE_MAX : std::max(most_live_at_once(slots), live + (start + live) / 50);
   const Placement placement = tighten(slots, place_lifetimes(slots), wanted);
@@ -164,8 +163,10 @@ Program compile_program(const Module& module, int rank, ArenaEffort effort) {
   for (const auto& [name, calls] : module.sequences()) {
     std::vector<ProgramCall>& placed = program.sequences[name];
     for (const Call& call : calls) placed.push_back(select_instructions(call, program.blocks.at(call.block)));
-    program.arena_bytes = std::max(program.arena_bytes, place_slots(placed, blocks, pauses, buffer_bytes, effort));
-    program.live_bytes = std::max(program.live_bytes, buffer_bytes + most_live_in(placed, blocks));
+    const size_t live = most_live_in(placed, blocks);
+    program.arena_bytes =
+        std::max(program.arena_bytes, place_slots(placed, blocks, pauses, buffer_bytes, live, effort));
+    program.live_bytes = std::max(program.live_bytes, buffer_bytes + live);
     if (module.overlap() != Overlap::off) placed = start_reductions_early(take_turns(placed, program), program);
   }
   return program;

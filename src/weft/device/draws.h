@@ -15,12 +15,16 @@
 
 namespace weft {
 
-/// Elements 2 · pair and 2 · pair + 1 of a standard normal tensor, by Box and Muller's transform. It is not vectorised,
-/// so that every instruction set starts from the same weights.
-WEFT_ANY_DEVICE inline std::array<float, 2> normal_pair(uint64_t key, int64_t pair) {
+/// What Box and Muller's transform takes: a number in (0, 1], and an angle.
+WEFT_ANY_DEVICE inline std::array<float, 2> uniform_and_angle(uint64_t key, int64_t pair) {
   const uint64_t bits = random_bits(key, pair);
-  const float uniform = static_cast<float>(static_cast<int64_t>(bits >> 24) + 1) * 0x1p-40f;
-  const float angle = static_cast<float>(bits & 0xffffff) * (0x1p-23f * std::numbers::pi_v<float>);
+  return {static_cast<float>(static_cast<int64_t>(bits >> 24) + 1) * 0x1p-40f,
+          static_cast<float>(bits & 0xffffff) * (0x1p-23f * std::numbers::pi_v<float>)};
+}
+
+/// Elements 2 · pair and 2 · pair + 1 of a standard normal tensor. The CPU's vector code has its own form of this.
+WEFT_ANY_DEVICE inline std::array<float, 2> normal_pair(uint64_t key, int64_t pair) {
+  const auto [uniform, angle] = uniform_and_angle(key, pair);
   const float radius = std::sqrt(-2 * std::log(uniform));
   return {radius * std::cos(angle), radius * std::sin(angle)};
 }

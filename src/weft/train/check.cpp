@@ -4,7 +4,6 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "weft/base/random.h"
 #include "weft/base/temporary_folder.h"
 #include "weft/compile/optimizer.h"
 #include "weft/train/saver.h"
@@ -48,20 +47,6 @@ TrainConfig on_one_rank(TrainConfig config) {
   config.memory.clear();
   config.layout = TrainConfig().layout;
   return config;
-}
-
-Tokens random_tokens(const TrainingPlan& plan) {
-  const auto read = [seed = plan.settings.seed, vocab = plan.source.model.vocab](int64_t at, std::span<int32_t> into) {
-    for (int32_t& id : into) id = static_cast<int32_t>(random_bits(seed, at++) % vocab);
-  };
-  Tokens tokens{read, checked_steps * plan.settings.batch * plan.settings.seq + 1};
-  if (!plan.config.doc_mask) return tokens;
-  // A sample has about three documents.
-  tokens.next_document = [seed = plan.settings.seed, length = plan.settings.seq / 3 + 1](int64_t at) {
-    while (random_bits(~seed, ++at) % length != 0) continue;
-    return at;
-  };
-  return tokens;
 }
 
 void record_gradients(const TrainingPlan& plan, const Samples& samples, std::span<const std::string> weights,
@@ -135,9 +120,8 @@ CheckResult check_layout(TrainConfig config) {
   TrainingPlan tested = plan_training(config, Purpose::run_here);
   const TrainingPlan reference = plan_training(on_one_rank(config), Purpose::run_here);
   const TemporaryFolder scratch;
-  const Samples samples = config.data.empty() ? repeated(text_samples(random_tokens(tested), tested.settings.seq),
-                                                         config.seed, !config.no_shuffle)
-                                              : open_training_data(tested, scratch.path()).training;
+  const Samples samples =
+      config.data.empty() ? random_samples(tested, checked_steps) : open_training_data(tested, scratch.path()).training;
   std::vector<std::string> weights;
   for (const Parameter& parameter : tested.source.model.parameters()) {
     if (!parameter.frozen) weights.push_back(parameter.name());

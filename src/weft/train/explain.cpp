@@ -46,7 +46,7 @@ class Explainer {
   explicit Explainer(const TrainingPlan& plan)
       : plan_(plan),
         modules_(plan.training.pipeline.modules),
-        programs_(first_programs(plan.training.pipeline)),
+        programs_(plan.programs),
         mesh_(plan.layout.mesh()),
         forward_(shard_forward(plan.source.model, plan.layout, micro_batch_block(plan.layout, plan.settings))),
         graph_(forward_.sharded.graph) {}
@@ -204,7 +204,7 @@ class Explainer {
 
   const TrainingPlan& plan_;
   const std::vector<Module>& modules_;
-  std::vector<Program> programs_;
+  const std::vector<Program>& programs_;
   const Mesh& mesh_;
   ShardedForward forward_;
   const Graph& graph_;

@@ -73,10 +73,11 @@ class Fitter {
   Trial attempt(const TrainingCompiler& compiler, const RecomputePlan& plan, std::string_view mode = {}) const {
     Trial trial{{micro_batch_, compiler.compile(plan)}, mode};
     const Pipeline& pipeline = trial.fitted.training.pipeline;
+    trial.fitted.programs = first_programs(pipeline);
     trial.excess.resize(pipeline.modules.size());
     if (limit_.each_rank == MemoryLimit::none && limit_.job == MemoryLimit::none) return trial;
     const std::vector<MemoryUse> memories =
-        process_memories(pipeline, first_programs(pipeline), ProcessOptions::of(config_, *config_.threads), source_);
+        process_memories(pipeline, trial.fitted.programs, ProcessOptions::of(config_, *config_.threads), source_);
     double job = 0;
     for (const MemoryUse& memory : memories) {
       trial.fullest_rank = std::max(trial.fullest_rank, memory.total());

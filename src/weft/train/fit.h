@@ -3,6 +3,7 @@
 
 #include <limits>
 
+#include "weft/compile/program.h"
 #include "weft/compile/training.h"
 #include "weft/train/model_source.h"
 #include "weft/train/train_config.h"
@@ -20,6 +21,8 @@ struct MemoryLimit {
 struct FittedTraining {
   int64_t micro_batch = 0;
   CompiledTraining training;
+  /// Its first_programs.
+  std::vector<Program> programs;
 };
 
 /// Chooses what to recompute, as far as `config` leaves that open. If it names no micro-batch, that of `settings` is

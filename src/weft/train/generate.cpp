@@ -4,6 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <utility>
 
 #include "weft/base/error.h"
 #include "weft/base/random.h"
@@ -18,7 +19,7 @@
 namespace weft {
 namespace {
 
-constexpr int64_t most_prefill_tokens = 256;
+constexpr int64_t most_prefill_tokens = 512;
 
 /// The template writes the special tokens itself, so none is added.
 std::vector<int32_t> encode_chat(const GenerateConfig& config, const Tokenizer& tokenizer) {
@@ -78,18 +79,30 @@ int32_t sample_token(std::span<const float> logits, const Sampling& sampling, do
   const auto best = std::ranges::max_element(logits);
   if (sampling.temperature == 0) return static_cast<int32_t>(best - logits.begin());
 
+  const auto weight = [&](int32_t id) { return std::exp((logits[id] - *best) / sampling.temperature); };
   std::vector<int32_t> ids(logits.size());
   std::iota(ids.begin(), ids.end(), 0);
-  if (sampling.top_k > 0 || sampling.top_p < 1) {
-    const int64_t kept = sampling.top_k > 0 ? std::min(sampling.top_k, std::ssize(ids)) : std::ssize(ids);
-    std::ranges::partial_sort(ids, ids.begin() + kept, {}, [&](int32_t id) { return std::pair(-logits[id], id); });
+  const auto likelier = [&](int32_t a, int32_t b) { return std::pair(-logits[a], a) < std::pair(-logits[b], b); };
+  double left_out = 0;
+  if (sampling.top_k > 0) {
+    const int64_t kept = std::min(sampling.top_k, std::ssize(ids));
+    std::ranges::partial_sort(ids, ids.begin() + kept, likelier);
     ids.resize(kept);
+  } else if (sampling.top_p < 1) {
+    // Tokens this light need no sorting: even all together, they weigh less than what lies outside the nucleus.
+    const double lightest = (1 - sampling.top_p) / static_cast<double>(ids.size());
+    std::erase_if(ids, [&](int32_t id) {
+      const double own = weight(id);
+      if (own < lightest) left_out += own;
+      return own < lightest;
+    });
+    std::ranges::sort(ids, likelier);
   }
   std::vector<double> mass;
   mass.reserve(ids.size());
   double total = 0;
-  for (const int32_t id : ids) mass.push_back(total += std::exp((logits[id] - *best) / sampling.temperature));
-  const double nucleus = *std::ranges::lower_bound(mass, sampling.top_p * total);
+  for (const int32_t id : ids) mass.push_back(total += weight(id));
+  const double nucleus = *std::ranges::lower_bound(mass, std::min(total, sampling.top_p * (total + left_out)));
   return ids[std::ranges::upper_bound(mass, uniform * nucleus) - mass.begin()];
 }
 
@@ -97,6 +110,10 @@ Generation generate(const GenerateConfig& config, const std::function<void(std::
   if (!config.chat && !(config.system.empty() && config.chat_template.empty())) {
     refuse("{}: is only for a chat; add --chat, or drop it", config.system.empty() ? "--chat-template" : "--system");
   }
+  auto lap = [last_s = Executor::clock_s()]() mutable {
+    const double begin_s = std::exchange(last_s, Executor::clock_s());
+    return last_s - begin_s;
+  };
   ModelSource source = open_model(config, Weights::required);
   source.use_chat_template(config.chat_template);
   Generation result{encode_prompt(config, source)};
@@ -113,6 +130,7 @@ Generation generate(const GenerateConfig& config, const std::function<void(std::
   Communicator alone;
   Rank rank(pipeline, config.threads.value_or(default_cpu_threads(1)), alone);
   load_pretrained(rank.executor, source);
+  result.load_s = lap();
   for (int64_t next = 0; next < known; next += chunk) {
     const int64_t start = std::min(next, known - chunk);
     run_tokens(rank.executor, blocks::prefill, prompt.subspan(start, chunk), start);
@@ -134,6 +152,7 @@ Generation generate(const GenerateConfig& config, const std::function<void(std::
     rank.executor.read(rank.executor.buffer(std::string(logits_name)), std::as_writable_bytes(std::span(logits)));
     token = sample_token(logits, config.sampling, random_uniform(config.seed, made));
     result.tokens.push_back(token);
+    (made == 0 ? result.first_token_s : result.later_tokens_s) += lap();
     if (std::ranges::count(stops, token) > 0) break;
     emit(decoder.push(token));
   }

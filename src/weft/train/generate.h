@@ -34,6 +34,8 @@ struct Generation {
   /// New tokens only. One that ends the text is the last, and is not part of `text`.
   std::vector<int32_t> tokens;
   std::string text;
+  /// One after another. The first token takes the reading of the prompt.
+  double load_s = 0, first_token_s = 0, later_tokens_s = 0;
 };
 
 /// `uniform` is a random number in [0, 1).

@@ -57,16 +57,18 @@ void check_machine(const TrainingPlan& plan) {
   if (plan.config.memory.empty() || memory_bytes(plan.config) <= available / *plan.config.ranks) return;
   uint64_t needed = 0;
   const ProcessOptions options = ProcessOptions::of(plan.config, *plan.config.threads);
-  for (const MemoryUse& memory : process_memories(pipeline, first_programs(pipeline), options, plan.source)) {
+  for (const MemoryUse& memory : process_memories(pipeline, plan.programs, options, plan.source)) {
     needed += memory.total() * pipeline.mesh_size();
   }
   if (needed > available) refuse_size(plan.config.model_name(), needed, available, "lower --memory, or leave it out");
 }
 
-void verify(const Pipeline& pipeline) {
+void verify(const TrainingPlan& plan) {
+  const Pipeline& pipeline = plan.training.pipeline;
   std::vector<Program> programs;
   for (const Module& module : pipeline.modules) {
-    for (int rank = 0; rank < pipeline.mesh_size(); ++rank) programs.push_back(compile_program(module, rank));
+    programs.push_back(plan.programs[module.pipeline_rank()]);
+    for (int rank = 1; rank < pipeline.mesh_size(); ++rank) programs.push_back(compile_program(module, rank));
   }
   verify_programs(programs);
 }
@@ -133,10 +135,11 @@ TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
   TrainingSettings settings = training_settings(config, source.model);
   FittedTraining fitted = fit_training(config, source, layout, settings, memory_limit(config, purpose));
   settings.micro_batch = fitted.micro_batch;
-  TrainingPlan plan{std::move(config), std::move(source), layout, settings, std::move(fitted.training)};
+  TrainingPlan plan{std::move(config), std::move(source),          layout,
+                    settings,          std::move(fitted.training), std::move(fitted.programs)};
   if (purpose == Purpose::run_here) {
     check_machine(plan);
-    verify(plan.training.pipeline);
+    verify(plan);
   }
   if (plan.config.zero > 0 && !plan.config.zero_group) plan.config.zero_group = *plan.config.dp * plan.config.cp;
   if (lower_case(plan.config.pipeline) == "interleaved")

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "weft/compile/program.h"
 #include "weft/compile/training.h"
 #include "weft/plan/machine.h"
 #include "weft/train/model_source.h"
@@ -20,6 +21,8 @@ struct TrainingPlan {
   Layout layout;
   TrainingSettings settings;
   CompiledTraining training;
+  /// Its first_programs. `train` lets go of them before the ranks start, which each compile their own.
+  std::vector<Program> programs;
   /// Only `train` makes one, and only for rank 0.
   RunPrediction prediction;
 };

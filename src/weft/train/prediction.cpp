@@ -11,8 +11,7 @@ namespace weft {
 RunPrediction predict_run(const TrainingPlan& plan) {
   const Machine machine = open_machine(plan.config, true);
   check_is_cpu(machine, plan.config);
-  const std::vector<Program> programs = first_programs(plan.training.pipeline);
-  return {machine, simulate_step(step_workload(programs, machine.ranks_per_host), machine).step_s};
+  return {machine, simulate_step(step_workload(plan.programs, machine.ranks_per_host), machine).step_s};
 }
 
 void write_predicted_trace(const TrainingPlan& plan) {

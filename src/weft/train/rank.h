@@ -10,11 +10,13 @@ namespace weft {
 
 /// One process's share of a pipeline, compiled and ready to run.
 struct Rank {
-  Rank(const Pipeline& pipeline, int64_t threads, Communicator& communicator)
+  Rank(const Pipeline& pipeline, int64_t threads, Communicator& communicator,
+       std::unique_ptr<Device> given_device = nullptr)
       : module(pipeline.modules[communicator.rank() / pipeline.mesh_size()]),
         program(compile_program(module, communicator.rank() % pipeline.mesh_size())),
-        device(make_cpu_device(
-            {static_cast<int>(threads), communicator.topology().core_place, communicator.topology().core_sharers})),
+        device(given_device ? std::move(given_device)
+                            : make_cpu_device({static_cast<int>(threads), communicator.topology().core_place,
+                                               communicator.topology().core_sharers})),
         executor(program, *device, communicator) {}
 
   const Module& module;

@@ -170,6 +170,7 @@ Json train(TrainConfig config, const MakeObserver& observer) {
   on_all_ranks(peers, [&] {
     if (leads) plan.prediction = predict_run(plan);
   });
+  plan.programs.clear();
   TrainingData data;
   on_all_ranks(peers, [&] { data = open_training_data(plan, config.out); });
   const Json identity = run_identity(plan, data.fingerprint);

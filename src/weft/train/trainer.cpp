@@ -30,11 +30,12 @@ const ProgramCall* first_call_that_writes(const Executor& executor, std::span<co
 
 }  // namespace
 
-Trainer::Trainer(const TrainingPlan& plan, Samples samples, Communicator& communicator, bool poison)
+Trainer::Trainer(const TrainingPlan& plan, Samples samples, Communicator& communicator, bool poison,
+                 std::unique_ptr<Device> device)
     : plan_(plan),
       samples_(std::move(samples)),
       communicator_(communicator),
-      rank_(plan.training.pipeline, *plan.config.threads, communicator),
+      rank_(plan.training.pipeline, *plan.config.threads, communicator, std::move(device)),
       micro_batch_samples_(micro_batch_block(plan.layout, plan.settings).samples),
       adamw_step_(rank_.executor.buffer(std::string(adamw_step_name))),
       loss_(rank_.executor.buffer(total_name(loss_name))),

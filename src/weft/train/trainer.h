@@ -23,8 +23,9 @@ struct StepOutcome {
 /// One rank's part in training. All ranks make the same calls.
 class Trainer {
  public:
-  /// `samples` are in the order of the run.
-  Trainer(const TrainingPlan& plan, Samples samples, Communicator& communicator, bool poison);
+  /// `samples` are in the order of the run. A `device` stands in for the one that the plan asks for.
+  Trainer(const TrainingPlan& plan, Samples samples, Communicator& communicator, bool poison,
+          std::unique_ptr<Device> device = nullptr);
 
   /// Starts from the model's own weights, or from random ones if it has none.
   void start();

@@ -212,4 +212,20 @@ TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch) {
   return data;
 }
 
+Samples random_samples(const TrainingPlan& plan, int64_t steps) {
+  const TrainingSettings& settings = plan.settings;
+  const auto read = [seed = settings.seed, vocab = plan.source.model.vocab](int64_t at, std::span<int32_t> into) {
+    for (int32_t& id : into) id = static_cast<int32_t>(random_bits(seed, at++) % vocab);
+  };
+  Tokens tokens{read, steps * settings.batch * settings.seq + 1};
+  if (plan.config.doc_mask) {
+    // A sample has about three documents.
+    tokens.next_document = [seed = settings.seed, length = settings.seq / 3 + 1](int64_t at) {
+      while (random_bits(~seed, ++at) % length != 0) continue;
+      return at;
+    };
+  }
+  return repeated(text_samples(tokens, settings.seq), settings.seed, !plan.config.no_shuffle);
+}
+
 }  // namespace weft

@@ -21,4 +21,7 @@ struct TrainingData {
 /// and turns --epochs into the plan's steps and warmup.
 TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch);
 
+/// Made up, and new for this many steps.
+Samples random_samples(const TrainingPlan& plan, int64_t steps);
+
 }  // namespace weft

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <fstream>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "weft/base/error.h"
@@ -24,7 +25,17 @@ std::optional<double> folder_quota(const fs::path& folder) {
   return runtime > 0 && period > 0 ? std::optional(runtime / period) : std::nullopt;
 }
 
-std::vector<CpuList> allowed_cores() {
+/// A CPU may have slower or smaller memory beside its main one, which hwloc lists first. A control group may leave it
+/// none.
+std::optional<int> nearest_node(hwloc_obj_t cpu) {
+  hwloc_obj_t holder = cpu;
+  while (holder != nullptr && holder->memory_arity == 0) holder = holder->parent;
+  return holder == nullptr ? std::nullopt : std::optional(static_cast<int>(holder->memory_first_child->os_index));
+}
+
+}  // namespace
+
+Cores Cores::allowed() {
   hwloc_topology_t topology = nullptr;
   if (hwloc_topology_init(&topology) != 0) fail("cannot read the CPU topology: {}", system_reason());
   const std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)> owner(topology, hwloc_topology_destroy);
@@ -32,21 +43,19 @@ std::vector<CpuList> allowed_cores() {
   if (hwloc_topology_load(topology) != 0 || hwloc_get_cpubind(topology, allowed.get(), HWLOC_CPUBIND_THREAD) != 0) {
     fail("cannot read the CPU topology: {}", system_reason());
   }
-  std::vector<CpuList> cores;
+  Cores machine{.quota = cgroup_quota("/")};
   hwloc_obj_t last_core = nullptr;
   for (hwloc_obj_t cpu = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PU, 0); cpu; cpu = cpu->next_cousin) {
     if (!hwloc_bitmap_isset(allowed.get(), cpu->os_index)) continue;
     hwloc_obj_t core = hwloc_get_ancestor_obj_by_type(topology, HWLOC_OBJ_CORE, cpu);
-    if (!core || core != last_core) cores.emplace_back();
-    cores.back().push_back(static_cast<int>(cpu->os_index));
+    const auto number = static_cast<int>(cpu->os_index);
+    if (!core || core != last_core) machine.cores.emplace_back();
+    machine.cores.back().push_back(number);
+    if (const std::optional<int> node = nearest_node(cpu)) machine.node_of[number] = *node;
     last_core = core;
   }
-  return cores;
+  return machine;
 }
-
-}  // namespace
-
-Cores Cores::allowed() { return {allowed_cores(), cgroup_quota("/")}; }
 
 std::optional<double> cgroup_quota(const fs::path& root) {
   std::optional<double> tightest;
@@ -82,6 +91,17 @@ std::vector<CpuList> place_threads(const Cores& machine, int local_rank, int loc
   if (wanted != seats.size()) return std::vector<CpuList>(threads);
   const auto first = seats.begin() + static_cast<ptrdiff_t>(local_rank) * threads;
   return {first, first + threads};
+}
+
+NodeList nodes_near(const Cores& machine, const std::vector<CpuList>& seats) {
+  std::set<int> all, near;
+  for (const auto& [cpu, node] : machine.node_of) {
+    all.insert(node);
+    for (const CpuList& seat : seats) {
+      if (std::ranges::count(seat, cpu) > 0) near.insert(node);
+    }
+  }
+  return all.size() > 1 ? NodeList(near.begin(), near.end()) : NodeList();
 }
 
 CpuList current_cpus() {

@@ -9,7 +9,9 @@
 
 #include "weft/base/error.h"
 #include "weft/device/cpu/kernels/kernel.h"
+#include "weft/device/cpu/nearby_memory.h"
 #include "weft/device/cpu/pairs/pair_unit.h"
+#include "weft/device/cpu/task_census.h"
 #include "weft/ops/adamw.h"
 #include "weft/ops/attention.h"
 #include "weft/ops/elementwise.h"
@@ -51,34 +53,29 @@ constexpr auto binders =
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(const Simd& simd, const PairUnit* pair_unit, const std::vector<CpuList>& seats) : cpu_(simd, seats) {
+  CpuDevice(const Simd& simd, const PairUnit* pair_unit, const std::vector<CpuList>& seats, const NodeList& nodes,
+            TaskCensus* census)
+      : nearby_(nodes), cpu_(simd, seats, census), census_(census) {
     cpu_.pair_unit = pair_unit;
   }
 
   DeviceMemory allocate(size_t bytes) override { return allocate_huge_pages(bytes); }
 
   Kernel prepare(const KernelCall& call) override {
-    if (std::optional<SpanKernel> spans = find_span_kernel(cpu_.simd, call)) {
-      return plain_kernel([this, spans = std::move(*spans)] { spans.run_all(cpu_); });
-    }
-    for (const Binder& binder : binders) {
-      if (*binder.op_type == typeid(*call.op)) return binder.bind(cpu_, call);
-    }
-    fail("the CPU has no kernel for {}", call.op->name());
+    Kernel kernel = bind(call);
+    if (census_ == nullptr) return kernel;
+    kernel.launch = [this, launch = kernel.launch](std::byte* workspace) {
+      census_->count_kernel([&] { launch(workspace); });
+    };
+    return kernel;
   }
 
   void upload(std::byte* to, std::span<const std::byte> from) override { std::copy(from.begin(), from.end(), to); }
   void download(std::span<std::byte> to, const std::byte* from) override { std::copy_n(from, to.size(), to.data()); }
   void synchronize() override {}
 
-  double peak_flops() override {
-    if (peak_flops_ == 0) peak_flops_ = measure_peak();
-    return peak_flops_;
-  }
-
- private:
   /// Each thread's best of several short runs, made while the others run too, since that lowers the clock.
-  double measure_peak() {
+  double peak_flops() override {
     std::vector<double> rates(cpu_.pool.size());
     cpu_.pool.for_each(cpu_.pool.size(), [&](int64_t task, int) {
       for (int run = 0; run < 16; ++run) {
@@ -91,8 +88,21 @@ class CpuDevice final : public Device {
     return std::accumulate(rates.begin(), rates.end(), 0.0);
   }
 
+ private:
+  Kernel bind(const KernelCall& call) {
+    if (std::optional<SpanKernel> spans = find_span_kernel(cpu_.simd, call)) {
+      return plain_kernel([this, spans = std::move(*spans)] { spans.run_all(cpu_); });
+    }
+    for (const Binder& binder : binders) {
+      if (*binder.op_type == typeid(*call.op)) return binder.bind(cpu_, call);
+    }
+    fail("the CPU has no kernel for {}", call.op->name());
+  }
+
+  /// Before the threads, which inherit it.
+  NearbyMemory nearby_;
   Processor cpu_;
-  double peak_flops_ = 0;
+  TaskCensus* census_;
 };
 
 const Simd& find_simd(const std::string& name) {
@@ -114,8 +124,9 @@ const PairUnit* find_pair_unit(const CpuOptions& options) {
 std::unique_ptr<Device> make_cpu_device(const CpuOptions& options) {
   const Cores machine = Cores::allowed();
   const int threads = options.threads > 0 ? options.threads : default_threads(machine, options.local_ranks);
-  return std::make_unique<CpuDevice>(find_simd(options.instruction_set), find_pair_unit(options),
-                                     place_threads(machine, options.local_rank, options.local_ranks, threads));
+  const std::vector<CpuList> seats = place_threads(machine, options.local_rank, options.local_ranks, threads);
+  return std::make_unique<CpuDevice>(find_simd(options.instruction_set), find_pair_unit(options), seats,
+                                     nodes_near(machine, seats), options.census);
 }
 
 int default_cpu_threads(int local_ranks) { return default_threads(Cores::allowed(), local_ranks); }

@@ -10,6 +10,7 @@
 namespace weft {
 
 struct PairUnit;
+class TaskCensus;
 
 struct CpuOptions {
   /// 0 means default_cpu_threads(local_ranks).
@@ -21,6 +22,8 @@ struct CpuOptions {
   std::string instruction_set;
   /// Multiplies bf16. Unset means the fastest that this CPU has, and null none.
   std::optional<const PairUnit*> pair_unit;
+  /// Gets every kernel's tasks, which then all run on the calling thread. It must outlive the device.
+  TaskCensus* census = nullptr;
 };
 
 /// Starts threads, so a process that forks its ranks does that first. Kernels run on the calling thread and those

@@ -31,10 +31,12 @@ class Processor {
  public:
   /// Work on this many floats takes some microseconds: well above the cost of claiming a task.
   static constexpr int64_t task_floats = int64_t{16} * 1024;
+  /// Tasks shrink as far as this, where threads would otherwise go without.
+  static constexpr int64_t least_task_floats = 2048;
 
-  Processor(const Simd& simd, const std::vector<CpuList>& seats)
+  Processor(const Simd& simd, const std::vector<CpuList>& seats, TaskCensus* census = nullptr)
       : simd(simd),
-        pool(seats),
+        pool(seats, census),
         matmul_scratch(seats.size()),
         buffers_(allocate_huge_pages(round_up(pool.size() * MatmulScratch::floats * sizeof(float), huge_page_bytes))),
         bf16_buffers_(allocate_huge_pages(pool.size() * bf16_floats * sizeof(float))) {
@@ -45,10 +47,15 @@ class Processor {
     }
   }
 
+  /// Enough that no thread waits long for the last one.
+  int64_t wanted_tasks() const { return int64_t{2} * pool.size(); }
+
   /// Calls `body(begin, end)` on ranges that cover `count` items of `item_floats` floats each.
   template <typename Body>
   void for_ranges(int64_t count, int64_t item_floats, const Body& body) {
-    const int64_t step = ceil_div(task_floats, std::max<int64_t>(1, item_floats));
+    int64_t floats = task_floats;
+    while (floats > least_task_floats && count * item_floats < wanted_tasks() * floats) floats /= 2;
+    const int64_t step = ceil_div(floats, std::max<int64_t>(1, item_floats));
     pool.for_each(ceil_div(count, step),
                   [&](int64_t task, int) { body(task * step, std::min(count, (task + 1) * step)); });
   }

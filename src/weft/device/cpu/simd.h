@@ -72,6 +72,9 @@ struct Region {
 /// The row length of attention's scratch matrices, which have one column for each query of a tile.
 inline constexpr int64_t query_tile = 64;
 
+/// Whole vectors on any instruction set.
+inline constexpr int64_t drawn_pairs = 32;
+
 /// A block of attention scores, with a row for each key and a column for each query.
 struct ScoreBlock {
   int64_t keys = 0, queries = 0;
@@ -101,6 +104,9 @@ struct AdamWArrays {
 /// `n` counts floats. An output may be the memory of an input with the same shape, except in products and `copy`.
 struct Simd {
   std::string_view name;
+
+  /// Writes 2 · drawn_pairs numbers with deviation 1, each of which depends on the key and on its own index alone.
+  void (*normal_pairs)(uint64_t key, int64_t first_pair, float* out);
 
   // Matrices.
   int64_t panel_width;

@@ -11,6 +11,7 @@
 #include <climits>
 
 #include "weft/base/shape.h"
+#include "weft/device/cpu/task_census.h"
 
 namespace weft {
 namespace {
@@ -64,8 +65,13 @@ void ThreadPool::Signal::wait_past(uint32_t seen) {
   --sleepers_;
 }
 
-ThreadPool::ThreadPool(const std::vector<CpuList>& seats)
-    : shares_(seats.size()), callers_cpus_(current_cpus()), callers_seat_(seats.at(0)) {
+ThreadPool::ThreadPool(const std::vector<CpuList>& seats, TaskCensus* census)
+    : shares_(seats.size()),
+      teams_(ceil_div(size(), Team::size)),
+      census_(census),
+      callers_cpus_(current_cpus()),
+      callers_seat_(seats.at(0)) {
+  if (census != nullptr) return;
   for (const CpuList& seat : seats) all_seats_.insert(all_seats_.end(), seat.begin(), seat.end());
   stay_on(all_seats_);
   for (int thread = 1; thread < size(); ++thread) {
@@ -92,6 +98,9 @@ void ThreadPool::return_to_seat() const {
 
 void ThreadPool::run(int64_t tasks, const void* body, Call call) {
   const FlushDenormals flush;
+  if (census_ != nullptr) {
+    return census_->count_job(tasks, size(), [&](int64_t task, int thread) { call(body, task, thread); });
+  }
   if (tasks <= 1 || size() == 1) {
     for (int64_t task = 0; task < tasks; ++task) call(body, task, 0);
     return;
@@ -100,29 +109,56 @@ void ThreadPool::run(int64_t tasks, const void* body, Call call) {
   // A thread reads the job only while it holds an unfinished task, so one that wakes late, or never, delays nobody.
   body_ = body;
   call_ = call;
-  unfinished_ = tasks;
   const uint32_t jobs_finished = finished_.count();
-  for (int thread = 0; thread < size(); ++thread) {
-    shares_[thread].end = split_point(tasks, size(), thread + 1);
-    shares_[thread].left = shares_[thread].end - split_point(tasks, size(), thread);
-  }
+  deal(tasks);
   started_.raise();
   work(0);
   finished_.wait_past(jobs_finished);
 }
 
-void ThreadPool::work(int thread) {
-  int64_t done = 0;
-  for (int offset = 0; offset < size(); ++offset) {
-    Share& share = shares_[(thread + offset) % size()];
-    for (int64_t left = share.left; left > 0;) {
-      if (!share.left.compare_exchange_weak(left, left - 1)) continue;
-      call_(body_, share.end - left, thread);
-      ++done;
-      left = share.left;
+/// No store waits for the one before, so their cache misses overlap.
+void ThreadPool::deal(int64_t tasks) {
+  const int dealt = static_cast<int>(std::min<int64_t>(tasks, size()));
+  unfinished_teams_.store(ceil_div(dealt, Team::size), std::memory_order_relaxed);
+  for (int first = 0; first < dealt; first += Team::size) {
+    const int end = std::min(dealt, first + Team::size);
+    Team& team = teams_[first / Team::size];
+    team.unfinished.store(split_point(tasks, dealt, end) - split_point(tasks, dealt, first), std::memory_order_relaxed);
+    team.open.store((1U << (end - first)) - 1, std::memory_order_relaxed);
+    for (int index = first; index < end; ++index) {
+      Share& share = shares_[index];
+      share.end = split_point(tasks, dealt, index + 1);
+      share.left.store(share.end - split_point(tasks, dealt, index), std::memory_order_release);
     }
   }
-  if (done > 0 && unfinished_.fetch_sub(done) == done) finished_.raise();
+}
+
+/// Returns how many of the share's tasks this thread got.
+int64_t ThreadPool::run_share(int index, int thread) {
+  Share& share = shares_[index];
+  int64_t done = 0;
+  for (int64_t left = share.left; left > 0;) {
+    if (!share.left.compare_exchange_weak(left, left - 1)) continue;
+    if (left == 1) teams_[index / Team::size].open &= ~(1U << index % Team::size);
+    call_(body_, share.end - left, thread);
+    ++done;
+    left = share.left;
+  }
+  return done;
+}
+
+void ThreadPool::work(int thread) {
+  const int teams = static_cast<int>(teams_.size());
+  for (int step = 0; step < teams; ++step) {
+    const int index = (thread / Team::size + step) % teams;
+    Team& team = teams_[index];
+    int64_t done = 0;
+    for (int offset = 0; offset < Team::size; ++offset) {
+      const int member = (thread + offset) % Team::size;
+      if ((team.open >> member & 1) != 0) done += run_share(index * Team::size + member, thread);
+    }
+    if (done > 0 && team.unfinished.fetch_sub(done) == done && --unfinished_teams_ == 0) finished_.raise();
+  }
 }
 
 void ThreadPool::serve(int thread) {

@@ -59,7 +59,9 @@ std::byte* map_aligned(int descriptor, size_t bytes, void*& mapping) {
 void make_huge_pages(std::byte* start, size_t bytes) {
   if (madvise(start, bytes, MADV_HUGEPAGE) != 0) return;
   for (size_t at = 0; at < bytes; at += Segment::huge_page_bytes) {
-    start[at] = std::byte{0};
+    // A huge page goes to the NUMA node of its one small page. Where nodes take turns, a page's place decides which.
+    constexpr size_t small_page_bytes = 4096;
+    start[at + at / Segment::huge_page_bytes * small_page_bytes % Segment::huge_page_bytes] = std::byte{0};
     madvise(start + at, Segment::huge_page_bytes, advise_collapse);
     madvise(start + at, Segment::huge_page_bytes, MADV_DONTNEED);
   }

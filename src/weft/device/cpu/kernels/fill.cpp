@@ -22,7 +22,8 @@ Kernel cpu_kernel(Processor& cpu, const RandomNormal& op, Operands io) {
   return row_kernel(cpu, {part.rows(), n}, [&op, part, n, out = io.any_out()](const Simd& simd, int64_t row) {
     const int64_t first = part.global_row(row) * part.global_columns() + part.first_column();
     for (int64_t column = 0; column < n;) {
-      const std::array<float, 2> normals = normal_pair(op.key, (first + column) / 2);
+      std::array<float, 2 * drawn_pairs> normals;
+      simd.normal_pairs(op.key, (first + column) / 2, normals.data());
       const int64_t at = (first + column) % 2, count = std::min(std::ssize(normals) - at, n - column);
       simd.scale(&normals[at], op.deviation, out + row * n + column, count);
       column += count;

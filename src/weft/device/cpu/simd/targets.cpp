@@ -17,12 +17,14 @@
 #include "weft/device/cpu/simd/matmul-inl.h"
 #include "weft/device/cpu/simd/norm-inl.h"
 #include "weft/device/cpu/simd/pairs-inl.h"
+#include "weft/device/cpu/simd/random-inl.h"
 #include "weft/device/cpu/simd/softmax-inl.h"
 
 namespace weft::HWY_NAMESPACE {
 
 const Simd table = {
     .name = hwy::TargetName(HWY_TARGET),
+    .normal_pairs = normal_pairs,
     .panel_width = panel_width,
     .copy = copy,
     .pack_panels = pack_panels,
