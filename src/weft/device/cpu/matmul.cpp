@@ -227,12 +227,20 @@ void finish_strip(const Simd& simd, const Blocks& blocks, const MatmulScratch& s
 
 /// The units that lie in two rectangles or more.
 void finish_borders(Processor& cpu, const AnyProduct& p, const Blocks& blocks, const SpanKernel& spans) {
-  for (int64_t rectangle = 1, done = 0; rectangle < blocks.across(); ++rectangle) {
-    const int64_t border = blocks.first_column(rectangle), begin = border / spans.unit * spans.unit;
-    if (begin == border || begin < done) continue;
-    done = begin + spans.unit;
-    cpu.for_rows(p.m, spans.unit, [&](int64_t row) { spans.run(row * p.n + begin, row * p.n + done); });
-  }
+  const auto for_borders = [&](const auto& body) {
+    for (int64_t rectangle = 1, done = 0; rectangle < blocks.across(); ++rectangle) {
+      const int64_t border = blocks.first_column(rectangle), begin = border / spans.unit * spans.unit;
+      if (begin == border || begin < done) continue;
+      done = begin + spans.unit;
+      body(begin, done);
+    }
+  };
+  int64_t columns = 0;
+  for_borders([&](int64_t begin, int64_t end) { columns += end - begin; });
+  if (columns == 0) return;
+  cpu.for_rows(p.m, columns, [&](int64_t row) {
+    for_borders([&](int64_t begin, int64_t end) { spans.run(row * p.n + begin, row * p.n + end); });
+  });
 }
 
 void multiply_packed(Processor& cpu, const AnyProduct& p, const Epilogue* epilogue) {

@@ -6,7 +6,15 @@ namespace {
 /// Queries and keys are cut into as many chunks, and round r pairs query chunk i with key chunk i − r, around the end.
 /// No two tasks of a round then write the same rows of dq, dk or dv, so they add straight into the results, in an order
 /// that the shapes fix.
+///
+/// That leaves many threads short of tasks. For them, one job has a task for each tile of dq and for each run of keys,
+/// which goes through all the rounds. The scores are then made twice, but every sum keeps its order.
 struct AttentionBackward {
+  /// Whose gradients a task adds to.
+  struct Sides {
+    bool queries = true, keys = true;
+  };
+
   Processor& cpu;
   AttentionLayout layout;
   AttentionMask mask;
@@ -69,7 +77,7 @@ struct AttentionBackward {
   /// dout's columns and the deltas carry the scale of the scores, so the scores' gradient has it, for dq and dk alike.
   /// `dq_before` is null for zeros.
   void run_tile(const QueryTile& tile, const AttentionMask::Sight& sight, int64_t first_key, int64_t end_key,
-                FloatsIn dq_before, float* scratch) const {
+                FloatsIn dq_before, Sides sides, float* scratch) const {
     const Simd& simd = cpu.simd;
     const auto take = [&](int64_t floats) { return std::exchange(scratch, scratch + floats); };
     float *const q_columns = take(tile_floats()), *const dout_columns = take(tile_floats());
@@ -79,13 +87,12 @@ struct AttentionBackward {
     const TileProducts products(cpu, layout.is_bf16, layout.dim, scratch);
     layout.gather_scaled(products, tile, q, q_columns);
     layout.gather_scaled(products, tile, dout, dout_columns);
-    pack_rows(tile, q, q_rows);
-    pack_rows(tile, dout, dout_rows);
-    if (!dq_before) {
-      std::fill_n(dq_columns, layout.dim * query_tile, 0.0f);
-    } else {
-      layout.gather(simd, tile, dq_before, dq_columns);
+    if (sides.keys) {
+      pack_rows(tile, q, q_rows);
+      pack_rows(tile, dout, dout_rows);
     }
+    if (sides.queries && dq_before) layout.gather(simd, tile, dq_before, dq_columns);
+    if (sides.queries && !dq_before) std::fill_n(dq_columns, layout.dim * query_tile, 0.0f);
     alignas(64) std::array<float, query_tile> tile_log_sums{}, deltas{};
     std::copy_n(log_sums + layout.log_sum_offset(tile), tile.count, tile_log_sums.begin());
     for (int64_t i = 0, at = layout.query_offset(tile); i < tile.count; ++i, at += layout.query_stride()) {
@@ -97,19 +104,20 @@ struct AttentionBackward {
       layout.score(products, tile, block, k, q_columns + skipped, scores);
       layout.score(products, tile, block, v, dout_columns + skipped, gradients);
       simd.softmax_grad(block, &tile_log_sums[skipped], &deltas[skipped], scores, gradients);
-      add_to_keys(products, tile, block, scores, dout_rows + skipped * query_tile, dv);
-      add_to_keys(products, tile, block, gradients, q_rows + skipped * query_tile, dk);
-      layout.mix(products, tile, block, k, gradients, dq_columns + skipped);
+      if (sides.keys) {
+        add_to_keys(products, tile, block, scores, dout_rows + skipped * query_tile, dv);
+        add_to_keys(products, tile, block, gradients, q_rows + skipped * query_tile, dk);
+      }
+      if (sides.queries) layout.mix(products, tile, block, k, gradients, dq_columns + skipped);
     });
-    layout.scatter(simd, tile, dq_columns, dq);
+    if (sides.queries) layout.scatter(simd, tile, dq_columns, dq);
   }
 
-  void run_chunks(int64_t head, int64_t query_chunk, int64_t key_chunk, const OrdinalRange* key_ranges,
-                  float* scratch) const {
+  /// The keys all lie in the chunk that this round pairs with the query chunk.
+  void run_chunk(int64_t head, int64_t query_chunk, int64_t round, int64_t first_key, int64_t end_key, Sides sides,
+                 const OrdinalRange* key_ranges, float* scratch) const {
     QueryTile tile{head / layout.kv_heads, head % layout.kv_heads};
-    const bool first_round = query_chunk == key_chunk;
-    const int64_t first_key = chunk_start(layout.keys, key_chunk), end_key = chunk_start(layout.keys, key_chunk + 1);
-    for (int64_t key = first_key; first_round && key < end_key; ++key) {
+    for (int64_t key = first_key; round == 0 && key < end_key; ++key) {
       std::fill_n(dk + layout.key_offset(tile, key), layout.dim, 0.0f);
       std::fill_n(dv + layout.key_offset(tile, key), layout.dim, 0.0f);
     }
@@ -118,8 +126,8 @@ struct AttentionBackward {
       tile.count = std::min(query_tile, layout.seq - tile.first);
       for (tile.member = 0; tile.member < layout.group; ++tile.member) {
         const AttentionMask::Sight sight(mask, key_ranges, tile);
-        if (!first_round && !sight.sees_any(first_key, end_key)) break;
-        run_tile(tile, sight, first_key, end_key, first_round ? dq_addend : dq, scratch);
+        if (!(round == 0 && sides.queries) && !sight.sees_any(first_key, end_key)) break;
+        run_tile(tile, sight, first_key, end_key, round == 0 ? dq_addend : dq, sides, scratch);
       }
     }
   }
@@ -128,9 +136,58 @@ struct AttentionBackward {
     const int64_t count = chunks();
     for (int64_t round = 0; round < count; ++round) {
       cpu.pool.for_each(layout.batch * layout.kv_heads * count, [&](int64_t task, int thread) {
-        run_chunks(task / count, (task + round) % count, task % count, key_ranges, scratch + thread * thread_floats());
+        const int64_t first_key = chunk_start(layout.keys, task % count),
+                      end_key = chunk_start(layout.keys, task % count + 1);
+        run_chunk(task / count, (task + round) % count, round, first_key, end_key, {}, key_ranges,
+                  scratch + thread * thread_floats());
       });
     }
+  }
+
+  /// The chunk that a token is in.
+  int64_t chunk_of(int64_t tokens, int64_t token) const {
+    int64_t chunk = 0;
+    while (chunk_start(tokens, chunk + 1) <= token) ++chunk;
+    return chunk;
+  }
+
+  void run_keys(int64_t head, int64_t first_key, int64_t end_key, const OrdinalRange* key_ranges,
+                float* scratch) const {
+    const int64_t count = chunks(), chunk = chunk_of(layout.keys, first_key);
+    for (int64_t round = 0; round < count; ++round) {
+      run_chunk(head, (chunk + round) % count, round, first_key, end_key, {.queries = false}, key_ranges, scratch);
+    }
+  }
+
+  void run_queries(const QueryTile& tile, const OrdinalRange* key_ranges, float* scratch) const {
+    const int64_t count = chunks(), chunk = chunk_of(layout.seq, tile.first);
+    const AttentionMask::Sight sight(mask, key_ranges, tile);
+    for (int64_t round = 0; round < count; ++round) {
+      const int64_t key_chunk = (chunk + count - round) % count;
+      const int64_t first_key = chunk_start(layout.keys, key_chunk), end_key = chunk_start(layout.keys, key_chunk + 1);
+      if (round > 0 && !sight.sees_any(first_key, end_key)) continue;
+      run_tile(tile, sight, first_key, end_key, round == 0 ? dq_addend : dq, {.keys = false}, scratch);
+    }
+  }
+
+  void run_sides_apart(const OrdinalRange* key_ranges, float* scratch) const {
+    const int64_t heads = layout.batch * layout.kv_heads, tiles = ceil_div(layout.seq, query_tile);
+    const int64_t run = heads * ceil_div(layout.keys, query_tile) < cpu.pool.size() ? granule : query_tile;
+    const int64_t key_tasks = heads * ceil_div(layout.keys, run), query_tasks = heads * layout.group * tiles;
+    // Tasks differ much in length, so threads take them from one list, the longest first: early keys and late queries.
+    std::atomic<int64_t> taken = 0;
+    cpu.pool.for_each(key_tasks + query_tasks, [&](int64_t, int thread) {
+      float* const own = scratch + thread * thread_floats();
+      const int64_t task = taken++, head = task % heads;
+      if (task < key_tasks) {
+        const int64_t first_key = task / heads * run;
+        return run_keys(head, first_key, std::min(layout.keys, first_key + run), key_ranges, own);
+      }
+      const int64_t index = (task - key_tasks) / heads, first = (tiles - 1 - index / layout.group) * query_tile;
+      run_queries({head / layout.kv_heads, head % layout.kv_heads, index % layout.group, first,
+                   std::min(query_tile, layout.seq - first)},
+                  key_ranges, own);
+    });
   }
 
   void operator()(float* workspace) const {
@@ -141,7 +198,9 @@ struct AttentionBackward {
     for (size_t i = 0; i < sums.size(); ++i) {
       *sums[i] = layout.is_bf16 ? std::exchange(scratch, scratch + sum_floats(i)) : results[i].f32();
     }
-    placed.run_rounds(key_ranges, scratch);
+    // With a causal mask, half of the rounds' tasks are empty.
+    const bool rounds_suffice = layout.batch * layout.kv_heads * chunks() >= 3 * cpu.pool.size() / 2;
+    rounds_suffice ? placed.run_rounds(key_ranges, scratch) : placed.run_sides_apart(key_ranges, scratch);
     for (size_t i = 0; layout.is_bf16 && i < sums.size(); ++i) {
       cpu.for_ranges(result_size(i), 1, [&](int64_t begin, int64_t end) {
         convert(cpu.simd, *sums[i] + begin, results[i] + begin, end - begin);

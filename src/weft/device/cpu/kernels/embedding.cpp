@@ -1,5 +1,7 @@
 #include "weft/ops/embedding.h"
 
+#include <bit>
+
 #include "weft/device/cpu/kernels/kernel.h"
 
 namespace weft {
@@ -17,14 +19,18 @@ Kernel cpu_kernel(Processor& cpu, const EmbeddingGrad& op, Operands io) {
   const DeviceTensor& table = io.call.outputs[0];
   const int64_t first_id = table.origin[0], held = table.shape[0], width = table.shape[1], tokens = io.size(0);
   return plain_kernel([=, &cpu, &op, ids = io.ints(0), dy = io.any_in(1), addend = io.addend(), out = io.out()] {
-    // A task owns a range of the table and reads all the ids, so each row's terms are added in the order of the tokens.
-    const int64_t tasks = int64_t{8} * cpu.pool.size();
+    if (addend != out) {
+      cpu.for_ranges(held * width, 1, [&](int64_t begin, int64_t end) {
+        convert(cpu.simd, advance_optional(addend, begin), out + begin, end - begin);
+      });
+    }
+    // A task owns some rows of the table and reads all the ids, so each row's terms are added in the order of the
+    // tokens. The rows are dealt in turn, since a tokenizer's frequent ids are neighbours.
+    const auto tasks = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(cpu.wanted_tasks())));
     cpu.pool.for_each(tasks, [&](int64_t task, int) {
-      const int64_t begin = split_point(held, tasks, task), end = split_point(held, tasks, task + 1);
-      convert(cpu.simd, advance_optional(addend, begin * width), out + begin * width, (end - begin) * width);
       for (int64_t token = 0; token < tokens; ++token) {
         const int64_t row = ids[token] - first_id;
-        if (row < begin || row >= end || ids[token] == op.padding_id) continue;
+        if ((row & (tasks - 1)) != task || row < 0 || row >= held || ids[token] == op.padding_id) continue;
         cpu.simd.add(out + row * width, dy + token * width, out + row * width, width);
       }
     });

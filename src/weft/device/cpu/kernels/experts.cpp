@@ -1,5 +1,7 @@
 #include "weft/ops/experts.h"
 
+#include <utility>
+
 #include "weft/device/cpu/kernels/kernel.h"
 #include "weft/device/cpu/matmul.h"
 
@@ -25,25 +27,39 @@ struct Choices {
   int64_t count, per_token, first_expert, experts;
 };
 
-/// Where each choice's row lies in a routed tensor. This counting sort costs next to nothing beside the work on the
-/// rows, so each kernel makes its own.
+/// Where each choice's row lies in a routed tensor. This counting sort costs little beside the work on the rows, so
+/// each kernel makes its own. Each thread counts, and then places, one part of the choices.
 class RoutedRows {
  public:
-  static int64_t workspace_size(const Choices& choices) { return choices.experts + 2 * choices.count; }
+  static int64_t workspace_size(const Processor& cpu, const Choices& choices) {
+    return parts(cpu, choices) * part_stride(choices) + 2 * choices.count;
+  }
 
-  RoutedRows(const Choices& choices, int64_t* workspace)
-      : choices_(choices), ends_(workspace), row_of_(ends_ + choices.experts), choice_of_(row_of_ + choices.count) {
-    std::fill_n(ends_, choices.experts, 0);
-    for (int64_t choice = 0; choice < choices.count; ++choice) {
-      if (const int64_t expert = choices.expert_of(choice); expert >= 0) ++ends_[expert];
+  RoutedRows(Processor& cpu, const Choices& choices, int64_t* workspace) : choices_(choices) {
+    const int64_t count = parts(cpu, choices), stride = part_stride(choices);
+    ends_ = workspace + (count - 1) * stride;
+    row_of_ = ends_ + stride;
+    choice_of_ = row_of_ + choices.count;
+    const auto first_choice = [&](int64_t part) { return split_point(choices.count, count, part); };
+    cpu.pool.for_each(count, [&](int64_t part, int) {
+      int64_t* const counts = workspace + part * stride;
+      std::fill_n(counts, choices.experts, 0);
+      for (int64_t choice = first_choice(part), end = first_choice(part + 1); choice < end; ++choice) {
+        if (const int64_t expert = choices.expert_of(choice); expert >= 0) ++counts[expert];
+      }
+    });
+    // Each count becomes the part's first row, and moves on as rows are placed. The last part's then end the experts.
+    for (int64_t expert = 0, row = 0; expert < choices.experts; ++expert) {
+      for (int64_t part = 0; part < count; ++part) row += std::exchange(workspace[part * stride + expert], row);
     }
-    // Each expert's end starts at its first row, and moves on as rows are placed.
-    std::exclusive_scan(ends_, ends_ + choices.experts, ends_, int64_t{0});
-    for (int64_t choice = 0; choice < choices.count; ++choice) {
-      const int64_t expert = choices.expert_of(choice);
-      row_of_[choice] = expert < 0 ? -1 : ends_[expert]++;
-      if (expert >= 0) choice_of_[row_of_[choice]] = choice;
-    }
+    cpu.pool.for_each(count, [&](int64_t part, int) {
+      int64_t* const next_rows = workspace + part * stride;
+      for (int64_t choice = first_choice(part), end = first_choice(part + 1); choice < end; ++choice) {
+        const int64_t expert = choices.expert_of(choice);
+        row_of_[choice] = expert < 0 ? -1 : next_rows[expert]++;
+        if (expert >= 0) choice_of_[row_of_[choice]] = choice;
+      }
+    });
   }
 
   int64_t size() const { return first_row(choices_.experts); }
@@ -56,15 +72,25 @@ class RoutedRows {
   }
 
  private:
+  /// One thread adds up all the parts' counts, which must stay few beside a part's choices.
+  static int64_t parts(const Processor& cpu, const Choices& choices) {
+    int64_t count = 1;
+    while (count < cpu.pool.size() && (count + 1) * (count + 1) * part_stride(choices) <= choices.count) ++count;
+    return count;
+  }
+  /// Whole cache lines.
+  static int64_t part_stride(const Choices& choices) { return round_up(std::max<int64_t>(1, choices.experts), 8); }
+
   const Choices& choices_;
   int64_t *ends_, *row_of_, *choice_of_;
 };
 
 /// A kernel that calls `body(rows)`.
 template <typename Body>
-Kernel routed_kernel(const Choices& choices, Body body) {
-  return workspace_kernel<int64_t>(RoutedRows::workspace_size(choices),
-                                   [choices, body](int64_t* workspace) { body(RoutedRows(choices, workspace)); });
+Kernel routed_kernel(Processor& cpu, const Choices& choices, Body body) {
+  return workspace_kernel<int64_t>(RoutedRows::workspace_size(cpu, choices), [&cpu, choices, body](int64_t* workspace) {
+    body(RoutedRows(cpu, choices, workspace));
+  });
 }
 
 /// A kernel that multiplies `product_of(expert, first row, rows)` for each expert. A product's `c` says where in the
@@ -72,7 +98,7 @@ Kernel routed_kernel(const Choices& choices, Body body) {
 template <typename ProductOf>
 Kernel grouped_kernel(Processor& cpu, Operands io, ProductOf product_of) {
   const Choices choices(io.call.inputs[2], io.call.inputs[0]);
-  return routed_kernel(choices, [=, &cpu, addend = io.any_addend(), out = io.any_out()](const RoutedRows& rows) {
+  return routed_kernel(cpu, choices, [=, &cpu, addend = io.any_addend(), out = io.any_out()](const RoutedRows& rows) {
     for (int64_t expert = 0; expert < choices.experts; ++expert) {
       const int64_t first = rows.first_row(expert);
       AnyProduct product = product_of(expert, first, rows.first_row(expert + 1) - first);
@@ -87,7 +113,7 @@ Kernel grouped_kernel(Processor& cpu, Operands io, ProductOf product_of) {
 Kernel cpu_kernel(Processor& cpu, const Dispatch& /*op*/, Operands io) {
   const int64_t n = io.shape(0).back();
   const Choices choices(io.call.inputs[1], io.call.outputs[0]);
-  return routed_kernel(choices, [&cpu, n, x = io.any_in(0), out = io.any_out()](const RoutedRows& rows) {
+  return routed_kernel(cpu, choices, [&cpu, n, x = io.any_in(0), out = io.any_out()](const RoutedRows& rows) {
     cpu.for_rows(rows.size(), n, [&](int64_t row) { convert(cpu.simd, x + rows.token_of(row) * n, out + row * n, n); });
   });
 }
@@ -97,7 +123,7 @@ Kernel cpu_kernel(Processor& cpu, const Combine& /*op*/, Operands io) {
   const int64_t n = extent.columns;
   const Choices choices(io.call.inputs[1], io.call.inputs[0]);
   return routed_kernel(
-      choices, [=, &cpu, x = io.any_in(0), addend = io.any_addend(), out = io.any_out()](const RoutedRows& rows) {
+      cpu, choices, [=, &cpu, x = io.any_in(0), addend = io.any_addend(), out = io.any_out()](const RoutedRows& rows) {
         cpu.for_rows(extent.rows, n, [&](int64_t token) {
           const std::span<const int64_t> own = rows.of_token(token);
           const auto row_of = [&](int64_t choice) { return own[choice] < 0 ? nullptr : x + own[choice] * n; };
@@ -129,7 +155,7 @@ Kernel cpu_kernel(Processor& cpu, const RoutedGated& op, Operands io) {
   const int64_t n = io.shape(0).back();
   const FloatsIn gate = io.any_in(0), up = io.any_in(1);
   const float* const weights = io.in(2);
-  return routed_kernel({io.call.inputs[3], io.call.inputs[0]},
+  return routed_kernel(cpu, {io.call.inputs[3], io.call.inputs[0]},
                        [=, &cpu, &op, out = io.any_out()](const RoutedRows& rows) {
                          cpu.for_rows(rows.size(), n, [&](int64_t row) {
                            for_pieces(n, [&](int64_t column, int64_t count) {
@@ -149,7 +175,7 @@ Kernel cpu_kernel(Processor& cpu, const RoutedGatedGrad& op, Operands io) {
   const float* const weights = io.in(2);
   float* const dweights = io.out(2);
   const Choices choices(io.call.inputs[3], io.call.inputs[0]);
-  return routed_kernel(choices, [=, &cpu, &op](const RoutedRows& rows) {
+  return routed_kernel(cpu, choices, [=, &cpu, &op](const RoutedRows& rows) {
     std::fill_n(dweights, choices.count, 0.0f);
     cpu.for_rows(rows.size(), n, [&](int64_t row) {
       const int64_t choice = rows.choice_of(row);

@@ -56,8 +56,10 @@ Kernel cpu_kernel(Processor& cpu, const NormWeightGrad& op, Operands io) {
   const SavedStatistics saved(op, io, 2);
   const int64_t n = extent.columns;
   return sum_rows_kernel(cpu, 1, extent, io,
-                         [=, dy = io.any_in(0), x = io.any_in(1)](const Simd& simd, int64_t row, float* sums) {
-                           simd.add_norm_weight_grad(dy + row * n, x + row * n, saved[row], sums, n);
+                         [=, dy = io.any_in(0), x = io.any_in(1)](const Simd& simd, int64_t row, int64_t column,
+                                                                  float* sums, int64_t count) {
+                           const int64_t at = row * n + column;
+                           simd.add_norm_weight_grad(dy + at, x + at, saved[row], sums, count);
                          });
 }
 

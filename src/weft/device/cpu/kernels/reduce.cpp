@@ -20,9 +20,9 @@ struct ThreeParts {
 Kernel cpu_kernel(Processor& cpu, const Sum& op, Operands io) {
   const ThreeParts parts(io.shape(0), op.first, op.count);
   const int64_t n = parts.middle.columns;
-  return sum_rows_kernel(
-      cpu, parts.outer, parts.middle, io,
-      [n, x = io.any_in(0)](const Simd& simd, int64_t row, float* sums) { simd.add(sums, x + row * n, sums, n); });
+  return sum_rows_kernel(cpu, parts.outer, parts.middle, io,
+                         [n, x = io.any_in(0)](const Simd& simd, int64_t row, int64_t column, float* sums,
+                                               int64_t count) { simd.add(sums, x + row * n + column, sums, count); });
 }
 
 Kernel cpu_kernel(Processor& cpu, const Broadcast& op, Operands io) {
@@ -35,11 +35,11 @@ Kernel cpu_kernel(Processor& cpu, const Broadcast& op, Operands io) {
 }
 
 Kernel cpu_kernel(Processor& cpu, const SumSquares& /*op*/, Operands io) {
-  constexpr int64_t run = Processor::task_floats;
+  constexpr int64_t run = Processor::least_task_floats;
   const int64_t size = io.size(0), runs = ceil_div(size, run);
   return workspace_kernel<double>(runs, [=, &cpu, x = io.in(0), addend = io.addend(), out = io.out()](double* partial) {
-    cpu.pool.for_each(runs, [&](int64_t task, int) {
-      partial[task] = cpu.simd.dot(x + task * run, x + task * run, std::min(run, size - task * run));
+    cpu.for_rows(runs, run, [&](int64_t index) {
+      partial[index] = cpu.simd.dot(x + index * run, x + index * run, std::min(run, size - index * run));
     });
     write_total({partial, partial + runs}, addend, out);
   });
