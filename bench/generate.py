@@ -20,7 +20,8 @@ from typing import Any
 import torch
 import transformers
 
-WEFT = os.environ.get("WEFT", "build/weft")
+from common import WEFT
+
 TIMES = re.compile(r"loaded in ([\d.]+) s; .* in ([\d.]+) s; \d+ more in ([\d.]+) s")
 
 

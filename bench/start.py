@@ -7,8 +7,6 @@ data is prepared beforehand. Much of the time goes into the kernel's clearing of
 """
 
 import argparse
-import json
-import os
 import shutil
 import subprocess
 import sys
@@ -18,7 +16,7 @@ from pathlib import Path
 
 import huggingface_hub
 
-WEFT = os.environ.get("WEFT", "build/weft")
+from common import WEFT, step_seconds, weft
 
 
 def first_step(model: Path, data: Path, out: Path, batch: int, seq: int) -> tuple[float, float]:
@@ -36,7 +34,7 @@ def first_step(model: Path, data: Path, out: Path, batch: int, seq: int) -> tupl
         if process.wait() != 0:
             messages.seek(0)
             sys.exit(messages.read())
-    return end - json.loads(log.read_text())["step_s"], end
+    return end - step_seconds(out)[0], end
 
 
 def main() -> None:
@@ -53,8 +51,7 @@ def main() -> None:
         scratch = Path(name)
         shutil.copy(folder / "config.json", scratch)
         (scratch / "text.txt").write_text(" ".join(map(str, range(2 * args.batch * args.seq))))
-        paths = ["--data", scratch / "text.txt", "--tokenizer", folder, "--out", scratch / "tokens"]
-        subprocess.run([WEFT, "prepare", *map(str, paths)], check=True, capture_output=True)
+        weft("prepare", "--data", scratch / "text.txt", "--tokenizer", folder, "--out", scratch / "tokens")
         for label, model in (("config.json", scratch / "config.json"), ("folder", folder)):
             rounds = [
                 first_step(model, scratch / "tokens", scratch / "run", args.batch, args.seq) for _ in range(args.rounds)
