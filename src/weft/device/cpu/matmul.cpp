@@ -7,6 +7,8 @@
 // scratch, and rounded when its last block is done.
 #include "weft/device/cpu/matmul.h"
 
+#include <unistd.h>
+
 #include <array>
 #include <utility>
 
@@ -26,9 +28,9 @@ constexpr int64_t strip_rows = 48;
 /// The next block of B is fetched during this many strips, late enough that it is still cached when it is packed.
 constexpr int64_t fetching_strips = 4;
 /// Of a strip once it is copied. An odd number of cache lines spreads its rows over the cache's sets.
-constexpr int64_t strip_stride = transposed_depth + line_floats, widened_stride = row_major_depth + line_floats;
+constexpr int64_t widened_stride = row_major_depth + line_floats;
 constexpr int64_t few_rows = 4;
-static_assert(block_floats + strip_rows * strip_stride <= MatmulScratch::floats);
+static_assert(block_floats + (strip_rows + 8) * (transposed_depth + 16) <= MatmulScratch::floats);
 static_assert(strip_rows * widened_stride <= MatmulScratch::strip_floats);
 
 /// The sizes that a way of multiplying asks for. Depths and widths are multiples of their units.
@@ -38,6 +40,12 @@ struct Blocking {
   const PairUnit* pair_unit = nullptr;
 };
 
+/// A smaller L2 cache gets narrower blocks.
+int64_t fitting_block_floats() {
+  static const int64_t cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return cache_bytes > 0 && cache_bytes < (1 << 20) ? row_major_depth * 128 : block_floats;
+}
+
 Blocking blocking_for(const Processor& cpu, const AnyProduct& p) {
   // A packed strip of 36 KiB stays in the L1 cache, which has 48 wherever there is AMX.
   constexpr int64_t pair_depth = 18 * tile_depth;
@@ -45,14 +53,16 @@ Blocking blocking_for(const Processor& cpu, const AnyProduct& p) {
   if (cpu.pair_unit != nullptr && (p.a.data.is_bf16() || p.b.data.is_bf16())) {
     return {pair_depth, tile_depth, pair_block, 2 * block_floats, pair_block, cpu.pair_unit};
   }
-  return {p.a.row_major() ? row_major_depth : transposed_depth, line_floats, cpu.simd.panel_width, block_floats,
-          strip_rows};
+  return {p.a.row_major() ? row_major_depth : transposed_depth, line_floats, cpu.simd.panel_width,
+          fitting_block_floats(), strip_rows};
 }
 
 /// How many of the rectangles lie one above another. A thread reads its rows of A, and both reads and packs its
-/// columns of B.
+/// columns of B. Neighbours in a row of C also take each other's lines, as the hardware fetches past their borders.
 int64_t rectangles_down(const AnyProduct& p, int64_t threads) {
-  const auto cost = [&](int64_t down) { return ceil_div(p.m, down) + 2 * ceil_div(p.n, threads / down); };
+  const auto cost = [&](int64_t down) {
+    return (down == threads ? 1 : 3) * ceil_div(p.m, down) + 2 * ceil_div(p.n, threads / down);
+  };
   int64_t best = 1;
   for (int64_t down = 2; down <= threads; ++down) {
     if (threads % down == 0 && cost(down) <= cost(best)) best = down;
@@ -154,14 +164,14 @@ class Lookahead {
   }
 
   /// The hardware follows the rows of a row-major A by itself, if the micro-kernel reads them in place.
-  void add_operands(const AnyProduct& strip) {
+  void add_operands(const AnyProduct& strip, bool with_sums) {
     if (!strip.a.row_major() || strip.a.data.is_bf16()) add(strip.a, strip.m, strip.k);
-    add_results(strip);
+    add_results(strip, with_sums);
   }
 
-  void add_results(const AnyProduct& strip) {
+  void add_results(const AnyProduct& strip, bool with_sums = true) {
     if (strip.addend && strip.addend != strip.c) add({strip.addend, strip.c_stride}, strip.m, strip.n);
-    add({strip.c, strip.c_stride}, strip.m, strip.n);
+    if (with_sums) add({strip.c, strip.c_stride}, strip.m, strip.n);
   }
 
  private:
@@ -179,8 +189,10 @@ void multiply_strip(const Simd& simd, const Blocks& blocks, const MatmulScratch&
                     Lookahead& ahead) {
   const AnyProduct &block = scratch.block, &next = scratch.next_block;
   const int64_t strips = blocks.strips_in(block), later = strips - 1 - index;
-  if (later > 0 || next.n > 0)
-    ahead.add_operands(later > 0 ? blocks.strip_of(block, index + 1) : blocks.strip_of(next, 0));
+  if (later > 0 || next.n > 0) {
+    ahead.add_operands(later > 0 ? blocks.strip_of(block, index + 1) : blocks.strip_of(next, 0),
+                       !simd.fetches_sums || blocks.pair_unit() != nullptr);
+  }
   const int64_t parts = std::min(fetching_strips, strips);
   if (next.n > 0 && later < parts) ahead.add(next.b, next.k, next.n, parts, parts - 1 - later);
 
@@ -189,16 +201,16 @@ void multiply_strip(const Simd& simd, const Blocks& blocks, const MatmulScratch&
     return multiply_pairs(simd, *unit, strip, scratch.strip, scratch.buffer, ahead.regions());
   }
   strip.b = {scratch.buffer};
-  const auto copy_a = [&](float* to, int64_t stride) {
-    simd.copy(strip.a, strip.m, strip.k, to, stride);
-    strip.a = {to, stride};
-  };
   // In place, each step of k would read another line of a transposed A. That pays only if a wide tile does much with
   // it, and not if the lines lie on different pages and compete for a few cache sets.
   const bool reads_badly = simd.panel_width <= line_floats || strip.a.column_stride >= page_floats;
-  if (!strip.a.row_major() && (reads_badly || strip.a.data.is_bf16()))
-    copy_a(scratch.buffer + block_floats, strip_stride);
-  if (strip.a.data.is_bf16()) copy_a(scratch.strip, widened_stride);
+  if (!strip.a.row_major() && (reads_badly || strip.a.data.is_bf16())) {
+    return simd.multiply_gathered(strip, scratch.buffer + block_floats, ahead.regions());
+  }
+  if (strip.a.data.is_bf16()) {
+    simd.copy(strip.a, strip.m, strip.k, scratch.strip, widened_stride);
+    strip.a = {scratch.strip, widened_stride};
+  }
   simd.multiply_panels(as_f32(strip), ahead.regions());
 }
 

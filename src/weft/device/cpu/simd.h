@@ -110,6 +110,8 @@ struct Simd {
 
   // Matrices.
   int64_t panel_width;
+  /// Whether the micro-kernel fetches C by itself.
+  bool fetches_sums;
   /// To a row-major matrix. At most one of the two is bf16.
   void (*copy)(const AnyMatrix& from, int64_t rows, int64_t columns, FloatsOut to, int64_t to_stride);
   /// Copies B into the order in which it is multiplied, which takes k · round_up(n, panel_width) floats.
@@ -120,6 +122,9 @@ struct Simd {
   void (*write_sums)(const float* sums, int64_t sums_stride, const AnyProduct& product);
   /// `b.data` holds panels. The regions are fetched in order, as far as time allows.
   void (*multiply_panels)(const Product& product, std::span<const Region> ahead);
+  /// The same for a transposed A, which may be bf16. It is first copied to `scratch`, of m · (k + 16) floats and a
+  /// tile's more.
+  void (*multiply_gathered)(const AnyProduct& product, float* scratch, std::span<const Region> ahead);
   /// B's rows are `query_tile` apart, and are read in whole vectors. What lies past column n does not reach C.
   void (*multiply_query_tile)(const Product& product);
   /// Reads B where it lies, once. A and B are not both transposed.

@@ -13,7 +13,23 @@ namespace weft::HWY_NAMESPACE {
 
 /// Transposes a square of vectors in registers, by separating even from odd lanes log2(lanes) times.
 HWY_INLINE void transpose([[maybe_unused]] Vec (&square)[lanes]) {
-#if HWY_TARGET != HWY_SCALAR
+#if HWY_TARGET == HWY_AVX2
+  // There, moves between the halves of a vector are slow, and this way has only one for each.
+  WEFT_UNROLLED for (int half = 0; half < lanes; half += 4) {
+    Vec* const four = square + half;
+    WEFT_UNROLLED for (int stage = 0; stage < 2; ++stage) {
+      const Vec next[] = {
+          hn::InterleaveLower(Floats(), four[0], four[2]), hn::InterleaveUpper(Floats(), four[0], four[2]),
+          hn::InterleaveLower(Floats(), four[1], four[3]), hn::InterleaveUpper(Floats(), four[1], four[3])};
+      WEFT_UNROLLED for (int i = 0; i < 4; ++i) four[i] = next[i];
+    }
+  }
+  WEFT_UNROLLED for (int i = 0; i < 4; ++i) {
+    const Vec upper = hn::ConcatUpperUpper(Floats(), square[i + 4], square[i]);
+    square[i] = hn::ConcatLowerLower(Floats(), square[i + 4], square[i]);
+    square[i + 4] = upper;
+  }
+#elif HWY_TARGET != HWY_SCALAR
   constexpr int stages = hwy::CeilLog2(lanes);
   WEFT_UNROLLED for (int stage = 0; stage < stages; ++stage) {
     Vec next[lanes];

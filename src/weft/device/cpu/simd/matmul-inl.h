@@ -49,20 +49,30 @@ class RegionDealer {
   int64_t share_ = 0, run_ = 0;
 };
 
+/// Covers all of a product's rows, which are as many as one tile has.
+template <typename F, int rows>
+void multiply_tile_row(const Product& p, RegionDealer& ahead) {
+  int64_t column = 0;
+#if HWY_TARGET == HWY_AVX2
+  column = multiply_whole_panels<F, rows>(p, ahead);
+#endif
+  for (const float* b = p.b.data + column * (F::packed ? p.k : 1); column < p.n;) {
+    const int64_t width = next_width(p.n - column, F::widest);
+    const auto tile = width > 2 * lanes ? multiply_tile<F, rows, F::widest>
+                      : width > lanes   ? multiply_tile<F, rows, 2>
+                                        : multiply_tile<F, rows, 1>;
+    tile(p, column, b, ahead.next());
+    column += width;
+    b += F::packed ? p.k * panel_width : width;
+  }
+}
+
 /// Covers as many rows from `row` on as tiles of this height can, and the rest with lower ones.
 template <typename F, int rows = tile_rows>
 void multiply_rows(const Product& p, int64_t row, RegionDealer& ahead) {
-  for (; row + rows <= p.m; row += rows) {
-    const float* b = p.b.data;
-    for (int64_t column = 0; column < p.n;) {
-      const int64_t width = next_width(p.n - column, F::widest);
-      const auto tile = width > 2 * lanes ? multiply_tile<F, rows, F::widest>
-                        : width > lanes   ? multiply_tile<F, rows, 2>
-                                          : multiply_tile<F, rows, 1>;
-      tile(p, row, column, b, ahead.next());
-      column += width;
-      b += F::packed ? p.k * panel_width : width;
-    }
+  // Tiles of two rows wait for their sums, so eight rows are cut as four and four.
+  for (; row + rows <= p.m && (rows != 6 || p.m - row != 8); row += rows) {
+    multiply_tile_row<F, rows>(p.part(row, rows, 0, p.n), ahead);
   }
   if constexpr (rows > 1) multiply_rows<F, rows == tile_rows ? 4 : rows / 2>(p, row, ahead);
 }
@@ -73,14 +83,55 @@ void multiply_either_order(const Product& p, RegionDealer& ahead) {
   multiply_rows<Form<false, b_stride, widest>>(p, 0, ahead);
 }
 
+inline RegionDealer dealer_for(const Product& p, std::span<const Region> ahead) {
+  return {ahead, p.m / tile_rows * ceil_div(p.n, panel_width), p.k / turn_steps};
+}
+
 inline void multiply_panels(const Product& p, std::span<const Region> ahead) {
-  RegionDealer dealer(ahead, p.m / tile_rows * ceil_div(p.n, panel_width), p.k / turn_steps);
+  RegionDealer dealer = dealer_for(p, ahead);
   multiply_either_order<panel_width, tile_vectors>(p, dealer);
 }
 
 inline void multiply_query_tile(const Product& p) {
   RegionDealer nothing({}, 0, 0);
   multiply_either_order<query_tile, 2>(p, nothing);
+}
+
+/// Copies each tile's rows of a transposed A to a run of their own, `run_floats` apart. No element changes its lane.
+template <typename From>
+void gather_tile_rows(const MatrixOf<From> a, int64_t m, int64_t k, float* runs, int64_t run_floats) {
+  // Whole vectors are moved wherever more of the matrix follows. The next step overwrites what is too much.
+  const int64_t roomy_steps = k - ceil_div(lanes + tile_rows, a.column_stride);
+  for (int64_t step = 0; step < k; ++step) {
+    const From from = a.data + step * a.column_stride;
+    float* to = runs + step * tile_rows;
+    if (step < roomy_steps) {
+      for (int64_t row = 0; row < m; row += tile_rows, to += run_floats) {
+        WEFT_UNROLLED for (int i = 0; i < tile_rows; i += lanes) store(load(from + row + i), to + i);
+      }
+      continue;
+    }
+    for (int64_t row = 0; row < m; row += tile_rows, to += run_floats) {
+      for_chunks(0, std::min<int64_t>(tile_rows, m - row), [&](Chunk at) WEFT_LAMBDA { at.put(to, at(from + row)); });
+    }
+  }
+}
+
+inline void multiply_gathered(const AnyProduct& any, float* runs, std::span<const Region> ahead) {
+  const int64_t run_floats = any.k * tile_rows + 16;
+  if (any.a.data.is_bf16()) {
+    gather_tile_rows(as_bf16(any.a), any.m, any.k, runs, run_floats);
+  } else {
+    gather_tile_rows(as_f32(any.a), any.m, any.k, runs, run_floats);
+  }
+  const Product p{any.m,       any.n,       any.k, {runs, 1, tile_rows}, as_f32(any.b), any.addend.f32(),
+                  any.c.f32(), any.c_stride};
+  RegionDealer dealer = dealer_for(p, ahead);
+  for (int64_t row = 0; row < p.m; row += tile_rows, runs += run_floats) {
+    Product part = p.part(row, std::min<int64_t>(tile_rows, p.m - row), 0, p.n);
+    part.a.data = runs;
+    multiply_rows<Form<false, panel_width, tile_vectors>>(part, 0, dealer);
+  }
 }
 
 /// Reads B in about the order of memory, since the first block of a product has not been fetched ahead.

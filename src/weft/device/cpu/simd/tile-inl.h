@@ -8,6 +8,7 @@
 
 #include <type_traits>
 
+#include "weft/device/cpu/simd/avx2_tile-inl.h"
 #include "weft/device/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -44,9 +45,6 @@ HWY_INLINE void add_scaled_row(const float& a, const Vec (&b)[vectors], Vec (&su
     } else {
       asm("vfmadd231ps %2, %1, %0" : "+v"(sums[j].raw) : "v"(b[j].raw), "v"(splat(a).raw));
     }
-#elif HWY_TARGET == HWY_AVX2
-    // With one register to spare, GCC would even spill a sum.
-    asm("vfmadd231ps %2, %1, %0" : "+x"(sums[j].raw) : "x"(b[j].raw), "x"(splat(a).raw));
 #else
     sums[j] = hn::MulAdd(splat(a), b[j], sums[j]);
 #endif
@@ -113,8 +111,9 @@ struct Tile {
     a.end_turn();
   }
 
+  template <int written = rows>
   HWY_INLINE void write(bool adds, const float* addend, float* c, int64_t stride, int64_t last_count) {
-    WEFT_UNROLLED for (int i = 0; i < rows; ++i) {
+    WEFT_UNROLLED for (int i = 0; i < written; ++i) {
       WEFT_UNROLLED for (int j = 0; j < vectors; ++j) {
         const Chunk at{j * lanes, j + 1 < vectors ? lanes : last_count};
         at.put(c, adds ? sums[i][j] + at(addend) : sums[i][j]);
@@ -159,13 +158,13 @@ struct Form {
   static constexpr bool packed = b_stride == panel_width;
 };
 
-/// The tile of C at (row, column), from the columns of B that start at `b`.
+/// The tile of C at `column` in all of a product's rows, from the columns of B that start at `b`.
 template <typename F, int rows, int vectors>
-void multiply_tile(const Product& p, int64_t row, int64_t column, const float* b, const Region& ahead) {
-  std::conditional_t<F::a_row_major, RowMajorRows<rows>, AdjacentRows> a(p.a.from(row, 0));
+void multiply_tile(const Product& p, int64_t column, const float* b, const Region& ahead) {
+  std::conditional_t<F::a_row_major, RowMajorRows<rows>, AdjacentRows> a(p.a);
   Tile<rows, vectors> tile;
   const float* const end = b + p.k * F::b_stride;
-  if constexpr (rows == tile_rows) {
+  if constexpr (rows == tile_rows && HWY_TARGET != HWY_AVX2) {
     Prefetcher prefetcher(ahead);
     for (const float* turns_end = end - p.k % turn_steps * F::b_stride; b != turns_end; b += turn_steps * F::b_stride) {
       if (F::packed) prefetcher.advance();
@@ -174,14 +173,42 @@ void multiply_tile(const Product& p, int64_t row, int64_t column, const float* b
   }
   for (; b != end; b += F::b_stride) tile.template accumulate<1>(a, b, F::b_stride);
 
-  const int64_t offset = row * p.c_stride + column;
   const int64_t last_count = p.n - column - (vectors - 1) * lanes;
-  const float* const addend = p.addend ? p.addend + offset : nullptr;
+  const float* const addend = p.addend ? p.addend + column : nullptr;
   // Three calls, so that the two common ones have no branches.
-  if (last_count < lanes) return tile.write(addend != nullptr, addend, p.c + offset, p.c_stride, last_count);
-  if (addend) return tile.write(true, addend, p.c + offset, p.c_stride, lanes);
-  tile.write(false, addend, p.c + offset, p.c_stride, lanes);
+  if (last_count < lanes) return tile.write(addend != nullptr, addend, p.c + column, p.c_stride, last_count);
+  if (addend) return tile.write(true, addend, p.c + column, p.c_stride, lanes);
+  tile.write(false, addend, p.c + column, p.c_stride, lanes);
 }
+
+#if HWY_TARGET == HWY_AVX2
+/// All of a product's rows, over its whole panels. Returns how many columns that was. Such a tile is too short to
+/// interleave fetching with: it asks for its own part of C and its share of the regions, and then sums.
+template <typename F, int rows, typename Dealer>
+HWY_INLINE int64_t multiply_whole_panels(const Product p, Dealer& ahead) {
+  const float* b = p.b.data;
+  int64_t column = 0;
+  for (; column + panel_width <= p.n; column += panel_width, b += F::packed ? p.k * panel_width : panel_width) {
+    const float* next_row = b;
+    if constexpr (F::packed) {
+      WEFT_UNROLLED for (int i = 0; i < rows; ++i) __builtin_prefetch(p.c + i * p.c_stride + column, 1);
+      for (Region run = ahead.next(); run.rows > 0; --run.rows, run.data += run.stride) {
+        for (int64_t at = 0; at < run.columns; at += turn_floats / 2) __builtin_prefetch(run.data + at, 0, 2);
+      }
+      // The first tiles each fetch one of the rows that come next.
+      if (column < rows * panel_width) next_row = p.a.data + (rows + column / panel_width) * p.a.row_stride;
+    }
+    Tile<tile_rows, tile_vectors> tile;
+    sum_avx2_tile<rows, F::a_row_major, F::b_stride>(p.a, b, p.k, next_row, tile.sums);
+    if (p.addend) {
+      tile.template write<rows>(true, p.addend + column, p.c + column, p.c_stride, lanes);
+    } else {
+      tile.template write<rows>(false, nullptr, p.c + column, p.c_stride, lanes);
+    }
+  }
+  return column;
+}
+#endif
 
 inline double exercise() {
   constexpr int64_t rounds = 100'000;
