@@ -19,7 +19,7 @@ Command check_command() {
   Options options = train_options(*config);
   make_optional(options, "data");
   const auto run = [config](bool json) {
-    const auto [compared, largest, first] = check_layout(*config);
+    const auto [tolerance, compared, largest, first] = check_layout(*config);
     if (json) {
       fmt::print("{}\n", dump_json({{"same", !first},
                                     {"compared", compared},
@@ -28,7 +28,7 @@ Command check_command() {
     }
     if (first) {
       fail("step {}: {} differs from one rank's by {:.1e}, and more than {:.0e} is a fault in Weft; please report it",
-           first->step, first->name, first->error, check_tolerance);
+           first->step, first->name, first->error, tolerance.relative);
     }
     if (json) return;
     fmt::print("same as one rank in {} comparisons; the largest difference is {:.1e}, for {} at step {}\n", compared,

@@ -106,7 +106,6 @@ TEST_F(Plan, RefusesWhatItCannotPlan) {
   expect_refusal(plan + "h100 --tokens 1e9 --steps 5", "give only one");
   expect_refusal(plan + "h100 --trace-file absent/trace.json", "cannot write the trace");
   expect_refusal("train --model tiny --data text.txt --machine h100", "this version runs on CPUs");
-  expect_refusal("train --model tiny --data text.txt --precision bf16", "--precision");
 }
 
 }  // namespace

@@ -147,17 +147,18 @@ TEST_F(MegatronFlags, TheRunFileGivesTheSameOptionsAndCarriesTheNotes) {
   const std::string blend = scratch.write("blend",
                                           "\xEF\xBB\xBF"
                                           "0.3 it's\r\n\r\n7e-1 \"b\"\r\n");
-  MegatronRun run =
-      translate("--bf16 --overlap-grad-reduce --log-interval 5 --rotary-base 5 --split '90,8,2' --save out", {},
-                "--train-iters 9 --data-args-path " + blend);
+  MegatronRun run = translate(
+      "--bf16 --loss-scale 2 --overlap-grad-reduce --log-interval 5 --rotary-base 5 --split '90,8,2' --save out", {},
+      "--train-iters 9 --data-args-path " + blend);
   EXPECT_THAT(run.config.data, testing::ElementsAre("it's", "\"b\""));
   EXPECT_THAT(run.config.weights, testing::ElementsAre(0.3, 0.7));
   EXPECT_EQ(run.config.val_fraction, 0.1);
+  EXPECT_EQ(run.config.precision, "bf16");
   TrainConfig again;
   read_run_file(scratch.write("run.toml", run.run_file), train_options(again));
   EXPECT_EQ(options_to_json(train_options(again)), options_to_json(train_options(run.config)));
   for (const char* note :
-       {"# --bf16: ", "# --overlap-grad-reduce: ", "# --log-interval: ", "# --rotary-base: no effect"}) {
+       {"# --loss-scale: ", "# --overlap-grad-reduce: ", "# --log-interval: ", "# --rotary-base: no effect"}) {
     EXPECT_THAT(run.run_file, testing::HasSubstr(note));
   }
 }

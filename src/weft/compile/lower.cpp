@@ -182,6 +182,7 @@ class BlockLowering {
       donor = step.inputs[*input];
     }
     if (!donor || step.chunk) return std::nullopt;
+    if (parts_[*donor].global.dtype != parts_[step.results[result].value].global.dtype) return std::nullopt;
     const size_t storage = storage_of_[*donor];
     const auto readers = std::ranges::count(step.reads(), storage, [&](ValueId id) { return storage_of_[id]; });
     // A product is still reading its inputs when the ops that are fused into it start to write.

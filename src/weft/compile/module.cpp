@@ -45,7 +45,7 @@ void Module::use_mixed_precision() {
     if (buffer.kind == BufferKind::weight) buffer.type.dtype = DType::bf16;
   }
   for (auto& [name, block] : blocks_) {
-    assign_mixed_types(block.graph, [&](const std::string& buffer) { return buffers_.at(buffer).type.dtype; });
+    assign_mixed_types(block, [&](const std::string& buffer) { return buffers_.at(buffer).type.dtype; });
   }
 }
 

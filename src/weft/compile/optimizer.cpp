@@ -58,6 +58,11 @@ Tensor sum_over(const std::vector<int>& ranks, ShardedGraph& update, Tensor valu
   return update.set(apply_op(StageSum(ranks, cause), {value})[0], sharding);
 }
 
+/// Each rank rounds its own part, so that the parts travel as bf16.
+void round_into_weight(ShardedGraph& block, const HeldParameter& entry, Tensor master) {
+  block.graph.output(entry.parameter.name(), block.set(apply_op(Copy(), {master})[0], entry.shardings.optimizer));
+}
+
 }  // namespace
 
 std::string total_name(std::string_view sum) { return "total." + std::string(sum); }
@@ -66,14 +71,27 @@ std::array<std::string, 2> moment_names(const std::string& weight) {
   return {"first_moment." + weight, "second_moment." + weight};
 }
 
-ShardedGraph random_weights_graph(std::span<const HeldParameter> parameters, uint64_t seed) {
+ShardedGraph random_weights_graph(std::span<const HeldParameter> parameters, uint64_t seed, Precision precision) {
   ShardedGraph start;
   for (const auto& [parameter, shardings, holders, is_embedding] : parameters) {
     const Initial& initial = parameter.initial;
     const Tensor weight = initial.deviation > 0 ? random_normal(start.graph, parameter.shape(), initial.deviation,
                                                                 hash_bytes(parameter.name(), seed))
                                                 : fill(start.graph, parameter.shape(), initial.constant);
-    start.graph.output(parameter.name(), start.set(weight, shardings.stored));
+    if (precision == Precision::mixed && !parameter.frozen) {
+      start.graph.output(master_name(parameter.name()), start.set(weight, shardings.optimizer));
+    } else {
+      start.graph.output(parameter.name(), start.set(weight, shardings.stored));
+    }
+  }
+  return start;
+}
+
+ShardedGraph rounded_weights_graph(std::span<const HeldParameter> parameters) {
+  ShardedGraph start;
+  for (const HeldParameter& entry : parameters) {
+    const Tensor master = start.graph.input(master_name(entry.parameter.name()), {DType::f32, entry.parameter.shape()});
+    round_into_weight(start, entry, start.set(master, entry.shardings.optimizer));
   }
   return start;
 }
@@ -142,9 +160,7 @@ ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamW
     const std::vector<Tensor> updated = apply_op(
         op, {input(names[0], entry), input(first, entry), input(second, entry), gradients[i], step, squared_norm});
     for (size_t j = 0; j < names.size(); ++j) graph.output(names[j], update.set(updated[j], entry.shardings.optimizer));
-    if (precision == Precision::mixed) {
-      graph.output(weight, update.set(apply_op(Copy(), {updated[0]})[0], entry.shardings.optimizer));
-    }
+    if (precision == Precision::mixed) round_into_weight(update, entry, updated[0]);
   }
   return update;
 }

@@ -47,7 +47,10 @@ std::string total_name(std::string_view sum);
 /// The buffers of Adam's first and second moments.
 std::array<std::string, 2> moment_names(const std::string& weight);
 
-ShardedGraph random_weights_graph(std::span<const HeldParameter> parameters, uint64_t seed);
+/// Writes the master weights, where there are any.
+ShardedGraph random_weights_graph(std::span<const HeldParameter> parameters, uint64_t seed, Precision precision);
+/// Makes the weights from their masters.
+ShardedGraph rounded_weights_graph(std::span<const HeldParameter> parameters);
 ShardedGraph zero_moments_graph(std::span<const HeldParameter> parameters);
 /// Reshards are still implicit in the result.
 ShardedGraph update_graph(std::span<const HeldParameter> parameters, const AdamWSettings& settings, PipelinePlace place,

@@ -6,7 +6,7 @@
 #include <functional>
 #include <string>
 
-#include "weft/graph/graph.h"
+#include "weft/sharding/sharded_graph.h"
 
 namespace weft {
 
@@ -15,7 +15,10 @@ enum class Precision : uint8_t { fp32, mixed };
 /// Under mixed precision, the f32 copy of a weight, which the optimizer updates and then rounds.
 std::string master_name(const std::string& weight);
 
-/// `buffer_type` gives the type of each input and output.
-void assign_mixed_types(Graph& graph, const std::function<DType(const std::string& buffer)>& buffer_type);
+using BufferType = std::function<DType(const std::string& buffer)>;
+
+/// Gives each float a type, and inserts a Copy wherever an op or a buffer needs the other. Afterwards every node obeys
+/// ops/type_rules.h, and all that stages send each other is bf16.
+void assign_mixed_types(ShardedGraph& block, const BufferType& buffer_type);
 
 }  // namespace weft

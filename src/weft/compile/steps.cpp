@@ -114,6 +114,8 @@ class StepMaker {
     ValueId later = sum.inputs[1];
     if (made_by_[earlier] > made_by_[later]) std::swap(earlier, later);
     if (made_by_[earlier] == made_by_[later] || !can_take_addend(later)) return false;
+    const TensorType& type = graph_.value(sum.outputs[0]).type;
+    if (graph_.value(earlier).type != type || graph_.value(later).type != type) return false;
     result_of(later) = {sum.outputs[0], earlier};
     made_by_[sum.outputs[0]] = made_by_[later];
     return true;

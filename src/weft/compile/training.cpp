@@ -97,6 +97,17 @@ void declare_state(Module& module, const HeldParameter& held, Precision precisio
   }
 }
 
+void add_start(Module& module, std::span<const HeldParameter> trained, std::span<const HeldParameter> frozen,
+               const TrainingSettings& settings) {
+  const auto add = [&](std::string_view name, const ShardedGraph& block) {
+    module.add_block(std::string(name), block);
+  };
+  add(blocks::random_weights, random_weights_graph(trained, settings.seed, settings.precision));
+  add(blocks::random_frozen_weights, random_weights_graph(frozen, settings.seed, settings.precision));
+  add(blocks::zero_moments, zero_moments_graph(trained));
+  if (settings.precision == Precision::mixed) add(blocks::round_weights, rounded_weights_graph(trained));
+}
+
 std::vector<StepSum> step_sums(const Graph& block, const Module& module) {
   std::vector<StepSum> sums;
   for (const Output& output : block.outputs()) {
@@ -213,11 +224,7 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
     Module& module = pipeline.modules.emplace_back(mesh, rank, settings_.overlap, settings_.link_byte_cost);
     for (const HeldParameter& parameter : held[rank]) declare_state(module, parameter, settings_.precision);
     for (const HeldParameter& parameter : frozen[rank]) declare_state(module, parameter, settings_.precision);
-    // Programs that no device runs need no start.
-    if (settings_.precision == Precision::mixed) continue;
-    module.add_block(std::string(blocks::random_weights), random_weights_graph(held[rank], settings_.seed));
-    module.add_block(std::string(blocks::random_frozen_weights), random_weights_graph(frozen[rank], settings_.seed));
-    module.add_block(std::string(blocks::zero_moments), zero_moments_graph(held[rank]));
+    if (!settings_.is_only_simulated) add_start(module, held[rank], frozen[rank], settings_);
   }
 
   const auto block_of = [&](int micro_batch) -> const StagedBlock& {
@@ -244,8 +251,9 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
   if (evaluation_) add_evaluation(pipeline, *evaluation_, training.cut, schedule);
   if (settings_.precision == Precision::mixed) {
     for (Module& module : pipeline.modules) module.use_mixed_precision();
-    // Stages send each other only activations and their gradients.
-    for (size_t& bytes : pipeline.mailbox_bytes) bytes = bytes / byte_size(DType::f32) * byte_size(DType::bf16);
+    // These were counted in f32. All messages are bf16 now, and so is all that a replay frees but a few statistics.
+    for (size_t& bytes : pipeline.mailbox_bytes) bytes /= 2;
+    for (Replay& replay : training.replays) replay.freed_bytes /= 2;
   }
   return training;
 }

@@ -19,6 +19,8 @@ namespace weft {
 namespace blocks {
 inline constexpr std::string_view random_weights = "random_weights";
 inline constexpr std::string_view random_frozen_weights = "random_frozen_weights";
+/// Only under mixed precision. It follows any change to the master weights but the update.
+inline constexpr std::string_view round_weights = "round_weights";
 inline constexpr std::string_view zero_moments = "zero_moments";
 /// Forward and backward over a whole micro-batch on each rank, and over what is left of a batch after those.
 inline constexpr std::string_view micro_batch = "micro_batch";
@@ -43,8 +45,9 @@ struct TrainingSettings {
   AdamWSettings adamw;
   bool evaluates = false;
   Overlap overlap = Overlap::off;
-  /// Programs of mixed precision can be simulated, but no device runs them yet.
   Precision precision = Precision::fp32;
+  /// Leaves out what only a real run needs, which saves time in the plans for a cluster.
+  bool is_only_simulated = false;
   /// Of a byte between tensor ranks, in the units of cost.h. It sets the number of chunks, which changes no sum.
   double link_byte_cost = cost_of_network_byte;
   /// Whether the embeddings and the head have a learning rate of their own.

@@ -2,11 +2,13 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <set>
 
 #include "weft/base/error.h"
 #include "weft/compile/pipeline/wait_order.h"
 #include "weft/compile/stage_ops.h"
+#include "weft/ops/type_rules.h"
 
 namespace weft {
 namespace {
@@ -121,7 +123,9 @@ class SequenceVerifier {
     if (sends.size() > receives.size()) fail("{} has no receive", describe_occurrence(sends[receives.size()]));
     if (receives.size() > sends.size()) fail("{} has no send", describe_occurrence(receives[sends.size()]));
     for (size_t i = 0; i < sends.size(); ++i) {
-      if (tag_of(sends[i]) != tag_of(receives[i]) || payload_of(sends[i]).box != payload_of(receives[i]).box) {
+      const Operand &sent = payload_of(sends[i]), &received = payload_of(receives[i]);
+      if (tag_of(sends[i]) != tag_of(receives[i]) || sent.box != received.box ||
+          sent.global.dtype != received.global.dtype) {
         fail("{} would get what {} sends", describe_occurrence(receives[i]), describe_occurrence(sends[i]));
       }
       waits_.push_back({receives[i].event, sends[i].event});
@@ -138,12 +142,38 @@ class SequenceVerifier {
   std::vector<EventWait> waits_;
 };
 
+void verify_types(const Instruction& instruction) {
+  const auto types_of = [](const std::vector<Operand>& operands) {
+    std::vector<DType> types;
+    for (const Operand& operand : operands) types.push_back(operand.global.dtype);
+    return types;
+  };
+  check_types(*instruction.op, types_of(instruction.inputs), types_of(instruction.outputs));
+  if (instruction.as<MessageOp>() != nullptr) return;
+  for (size_t index = 0; index < instruction.outputs.size(); ++index) {
+    const Operand& result = instruction.outputs[index];
+    const auto expect_type_of = [&](const Operand& other, std::string_view relation) {
+      if (other.global.dtype == result.global.dtype) return;
+      fail("{}: result {} is {}, but {} {}", instruction.op->name(), index, to_string(result.global.dtype), relation,
+           to_string(other.global.dtype));
+    };
+    if (!instruction.is_kernel()) expect_type_of(instruction.inputs[0], "is sent as");
+    if (const std::optional<Addend>& addend = instruction.addends[index])
+      expect_type_of(addend->operand, "its addend is");
+    for (const Operand& input : instruction.inputs) {
+      const bool in_place = input.offset == result.offset && input.slot == result.slot;
+      if (in_place && input.bytes() > 0 && result.bytes() > 0) expect_type_of(input, "takes the place of");
+    }
+  }
+}
+
 }  // namespace
 
 void verify_programs(std::span<const Program> programs) {
   std::set<std::string> sequences;
   for (const Program& program : programs) {
     for (const auto& [name, calls] : program.sequences) sequences.insert(name);
+    for (const auto& [name, instructions] : program.blocks) std::ranges::for_each(instructions, verify_types);
   }
   for (const std::string& sequence : sequences) SequenceVerifier(programs, sequence).verify();
 }

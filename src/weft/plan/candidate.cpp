@@ -25,7 +25,7 @@ CompiledCandidate compile_candidate(const Model& model, TrainingSettings setting
   const TrainingCompiler compiler(model, layout, settings);
   CompiledCandidate compiled{compiler.compile(compiler.in_every_layer(recompute_modes[candidate.recompute].rule))};
   // A cluster's pipeline has too many ranks to pack each one tightly.
-  const ArenaEffort effort = settings.precision == Precision::mixed ? ArenaEffort::quick : ArenaEffort::tight;
+  const ArenaEffort effort = settings.is_only_simulated ? ArenaEffort::quick : ArenaEffort::tight;
   compiled.programs = first_programs(compiled.training.pipeline, settings.compile_threads, effort);
   return compiled;
 }

@@ -1,6 +1,5 @@
 #include "weft/train/check.h"
 
-#include <cfloat>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -16,6 +15,8 @@ namespace {
 
 /// The second step shows what the first one's update got wrong.
 constexpr int64_t checked_steps = 2;
+/// Layouts round at other places, which may even send a token to another expert.
+constexpr CheckTolerance bf16_tolerance{.relative = 0.2, .of_whole = 0x1p-10};
 
 /// With beta1 = 0 and no clipping, Adam's first moment is the gradient. A large epsilon keeps rounding errors in tiny
 /// gradients from becoming whole updates.
@@ -94,14 +95,12 @@ void compare_gradients(const Checkpoint& tested, const Checkpoint& reference, st
     const Difference difference{tested.step(), name, std::isnan(error) ? INFINITY : error};
     ++result.compared;
     if (difference.error >= result.largest.error) result.largest = difference;
-    if (difference.error > check_tolerance && !result.first) result.first = difference;
+    if (difference.error > result.tolerance.relative && !result.first) result.first = difference;
   };
   const auto record_scalar = [&](const char* key) {
     record(key, std::abs(state_number(tested, key) / state_number(reference, key) - 1));
   };
-  // Some gradients, such as that of the keys' bias, are zero but for rounding. So a difference also passes if it is
-  // within a few units in the last place of the whole gradient.
-  const double floor = 8 * FLT_EPSILON * state_number(reference, "grad_norm") / check_tolerance;
+  const double floor = result.tolerance.of_whole * state_number(reference, "grad_norm") / result.tolerance.relative;
   record_scalar("loss");
   for (size_t i = weights.size(); i-- > 0;) {
     record(weights[i], tensor_error(tested, reference, moment_names(weights[i])[0], floor));
@@ -129,7 +128,7 @@ CheckResult check_layout(TrainConfig config) {
 
   record_gradients(tested, samples, weights, scratch / "tested");
   record_gradients(reference, samples, weights, scratch / "reference");
-  CheckResult result;
+  CheckResult result{tested.settings.precision == Precision::mixed ? bf16_tolerance : CheckTolerance{}};
   for (int64_t step = 1; step <= checked_steps; ++step) {
     const auto saved = [&](const char* side) { return *latest_checkpoint(scratch / side / std::to_string(step)); };
     compare_gradients(saved("tested"), saved("reference"), weights, result);

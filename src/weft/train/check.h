@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <optional>
 #include <string>
 
@@ -16,15 +17,22 @@ struct Difference {
   double error = 0;
 };
 
+/// Well above what a different order of sums causes, and well below any missing or doubled term.
+struct CheckTolerance {
+  /// Relative to a tensor's norm.
+  double relative = 1e-3;
+  /// Some gradients, such as that of the keys' bias, are zero but for rounding. So a difference also passes if it is
+  /// within this share of the whole gradient's norm.
+  double of_whole = 8 * std::numeric_limits<float>::epsilon();
+};
+
 struct CheckResult {
+  CheckTolerance tolerance;
   int64_t compared = 0;
   Difference largest;
   /// The first past the tolerance, in the order of the backward pass.
   std::optional<Difference> first;
 };
-
-/// Well above what a different order of fp32 sums causes, and well below any missing or doubled term.
-inline constexpr double check_tolerance = 1e-3;
 
 /// Trains two steps under the layout and on one rank, starting from memory full of NaN, and compares every gradient.
 /// Without data it draws random tokens.

@@ -40,7 +40,9 @@ uint64_t cgroup_headroom(const fs::path& group, bool version_2) {
 uint64_t program_bytes(const Pipeline& pipeline, const Program& program, int64_t threads, const ModelSource& source) {
   constexpr uint64_t code = 17 << 20, thread = 640 << 10, value = 1024, call = 512, action = 768;
   constexpr uint64_t for_each_tokenizer_byte = 5;
-  uint64_t bytes = code + threads * thread;
+  constexpr uint64_t bf16_scratch = 1 << 20;
+  const auto is_bf16 = [](const auto& buffer) { return buffer.second.global.dtype == DType::bf16; };
+  uint64_t bytes = code + threads * (thread + (std::ranges::any_of(program.buffers, is_bf16) ? bf16_scratch : 0));
   for (const Module& module : pipeline.modules) {
     for (const auto& [name, block] : module.blocks()) bytes += block.graph.values().size() * value;
     for (const auto& [name, calls] : module.sequences()) bytes += calls.size() * call;

@@ -30,14 +30,18 @@ void resolve_token_count(PlanConfig& config) {
   config.given.insert("steps");
 }
 
-/// The profile decides both, and train has no other values yet.
+/// The profile decides the device, and that of a GPU also the precision.
 void check_device_options(PlanConfig& config, const Machine& machine) {
   const auto check = [&](const char* name, std::string& value, std::string_view implied) {
     if (config.given.erase(name) > 0 && value != implied) {
       refuse("--{} {}: --machine {} implies {}; drop the option", name, value, config.machine, implied);
     }
   };
-  check("precision", config.precision, machine.is_gpu() ? "bf16" : "fp32");
+  if (machine.is_gpu()) {
+    check("precision", config.precision, "bf16");
+    config.precision = "bf16";
+    config.given.insert("precision");
+  }
   check("device", config.device, machine.is_gpu() ? "cuda" : "cpu");
 }
 
@@ -97,9 +101,9 @@ Options plan_options(PlanConfig& config) {
   Options options = train_options(config);
   const auto row = [&](const char* name) -> Option& { return *std::ranges::find(options, name, &Option::name); };
   row("data").required = false;
-  row("precision").choices = {"fp32", "bf16"};
   row("device").choices = {"cpu", "cuda"};
-  row("precision").help = row("device").help = "Only checked: the machine implies it.";
+  row("precision").help += " A profile of GPUs implies bf16.";
+  row("device").help = "Only checked: the machine implies it.";
   options.push_back(
       {"trace-file", "FILE", &config.trace_file, "Write a Perfetto trace of the best layout's simulated step."});
   row("layout").choices = {"auto"};

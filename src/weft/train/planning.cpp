@@ -99,6 +99,7 @@ PlanRequest plan_request(const TrainConfig& config, const ModelSource& source, M
   TrainingSettings& settings = request.settings;
   if (machine.is_gpu()) {
     settings.precision = Precision::mixed;
+    settings.is_only_simulated = true;
     settings.evaluates = false;
     // Chunks pay on a network that is slow beside the kernels, not on a GPU's own links.
     settings.overlap = std::min(settings.overlap, Overlap::reordered);

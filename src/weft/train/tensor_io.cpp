@@ -4,7 +4,9 @@
 #include <cstring>
 
 #include "weft/base/error.h"
+#include "weft/base/floats.h"
 #include "weft/base/hash.h"
+#include "weft/compile/precision.h"
 #include "weft/train/peft.h"
 
 namespace weft {
@@ -12,23 +14,46 @@ namespace {
 
 using ReadBox = std::function<void(const Box&, std::span<float>)>;
 
+/// Files hold a weight's master, if it has one, under the weight's own name.
+std::string buffer_behind(const Executor& executor, const std::string& tensor) {
+  return executor.program().buffers.contains(master_name(tensor)) ? master_name(tensor) : tensor;
+}
+
 void fill_buffer(Executor& executor, const std::string& name, const ReadBox& read) {
   if (!executor.program().buffers.contains(name)) return;
-  const Operand& buffer = executor.buffer(name);
+  const Operand& buffer = executor.buffer(buffer_behind(executor, name));
   if (buffer.box.size() == 0) return;
   constexpr int64_t slab_elements = 1 << 18;
   const int64_t rows = buffer.box.shape[0];
   const int64_t row_size = buffer.box.size() / rows;
   const int64_t slab_rows = std::max<int64_t>(1, slab_elements / row_size);
+  const DType dtype = buffer.global.dtype;
   std::vector<float> values;
+  std::vector<std::byte> rounded;
   for (int64_t row = 0; row < rows; row += slab_rows) {
     Box slab = buffer.box;
     slab.origin[0] += row;
     slab.shape[0] = std::min(slab_rows, rows - row);
     values.resize(slab.size());
     read(slab, values);
-    executor.write(buffer, std::as_bytes(std::span(values)), row * row_size * sizeof(float));
+    if (dtype != DType::f32) {
+      rounded.resize(values.size() * byte_size(dtype));
+      encode_floats(dtype, values, rounded.data());
+    }
+    executor.write(buffer, dtype == DType::f32 ? std::as_bytes(std::span(values)) : rounded,
+                   row * row_size * byte_size(dtype));
   }
+}
+
+/// Counts `offset` as if the buffer were f32.
+void read_as_f32(Executor& executor, const Operand& buffer, uint64_t offset, std::span<std::byte> into) {
+  const DType dtype = buffer.global.dtype;
+  if (dtype == DType::f32) return executor.read(buffer, into, offset);
+  std::vector<float> values(into.size() / sizeof(float));
+  const std::span stored = into.first(values.size() * byte_size(dtype));
+  executor.read(buffer, stored, offset / sizeof(float) * byte_size(dtype));
+  decode_floats(dtype, stored.data(), values);
+  std::ranges::copy(std::as_bytes(std::span(values)), into.begin());
 }
 
 /// Adding one to an exponent of all ones carries into the sign. Two values at a time, with no branch, keep up with
@@ -76,15 +101,15 @@ HeldPieces held_pieces(Executor& executor, const Module& module, std::span<const
   HeldPieces pieces;
   for (const std::string& name : names) {
     if (!module.buffers().contains(name)) continue;
-    const Operand& buffer = executor.buffer(name);
+    const Operand& buffer = executor.buffer(buffer_behind(executor, name));
     if (buffer.box.size() == 0) continue;
-    const Buffer& declared = module.buffers().at(name);
+    const Buffer& declared = module.buffers().at(buffer_behind(executor, name));
     const Axes replicas = replicated_axes(module.mesh(), declared.sharding);
     const auto saving_replica = static_cast<int64_t>(hash_bytes(name) % part_count(replicas));
     const bool saves = !declared.is_copy && module.mesh().part_of(executor.program().rank, replicas) == saving_replica;
-    const bool checks = saves && declared.kind == BufferKind::weight;
+    const bool checks = saves && module.buffers().at(name).kind == BufferKind::weight;
     const auto fetch = [&executor, &buffer, name, checks](uint64_t offset, std::span<std::byte> into) {
-      executor.read(buffer, into, offset);
+      read_as_f32(executor, buffer, offset, into);
       if (checks) check_finite(name, into);
     };
     (saves ? pieces.saved : pieces.replicas).push_back({name, buffer.global.shape, buffer.box, fetch});

@@ -10,7 +10,8 @@
 
 namespace weft {
 
-// Each passes over the tensors that belong to other stages.
+// Each passes over the tensors that belong to other stages. Files are f32, and hold the master weights where there are
+// any. After loading those, the caller rounds them.
 
 /// Loads the weights and the adapter, where the source has them.
 void load_pretrained(Executor& executor, const ModelSource& source);

@@ -144,7 +144,9 @@ Options train_options(TrainConfig& config) {
       {"lora-targets", "NAME...", &config.lora_targets,
        "The projections to adapt, such as q_proj. Default: all in attention and, without experts, in the MLP."},
 
-      choice("precision", config.precision, "The type of activations.", {"fp32"}),
+      choice("precision", config.precision,
+             "The type of activations and of the factors of products. Master weights, gradients and sums stay fp32.",
+             {"fp32", "bf16"}),
       choice("device", config.device, "Where kernels run.", {"cpu"}),
       {"ranks", "N", &config.ranks,
        "Processes to start. Default: those of mpirun, srun or torchrun, else --dp times --tp times --pp times --cp.", 1,

@@ -55,13 +55,19 @@ void Trainer::start() {
   if (!source.weights) rank_.executor.run(blocks::random_frozen_weights);
   if (!source.weights || source.model.lora) rank_.executor.run(blocks::random_weights);
   load_pretrained(rank_.executor, source);
+  round_weights();
   rank_.executor.run(blocks::zero_moments);
 }
 
 void Trainer::restore(const Checkpoint& checkpoint, const RunCounts& counts) {
   if (plan_.source.model.lora) load_pretrained(rank_.executor, plan_.source);
   load_buffers(rank_.executor, checkpoint, state_buffers());
+  round_weights();
   counts_ = counts;
+}
+
+void Trainer::round_weights() {
+  if (plan_.settings.precision == Precision::mixed) rank_.executor.run(blocks::round_weights);
 }
 
 StepOutcome Trainer::step(int64_t step, const std::function<void()>& before_update) {
@@ -132,6 +138,8 @@ ExpertMetrics Trainer::expert_metrics() {
 std::vector<std::string> Trainer::state_buffers() const {
   std::vector<std::string> names;
   for (const auto& [name, buffer] : rank_.module.buffers()) {
+    // A master is saved under its weight's name.
+    if (name.starts_with(master_name(""))) continue;
     // Frozen weights stay in the files that they came from, if any.
     if (plan_.source.weights && buffer.kind == BufferKind::weight &&
         !rank_.module.buffers().contains(gradient_name(name)))

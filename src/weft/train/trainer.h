@@ -46,6 +46,8 @@ class Trainer {
   Communicator& communicator() { return communicator_; }
 
  private:
+  void round_weights();
+
   const TrainingPlan& plan_;
   Samples samples_;
   Communicator& communicator_;

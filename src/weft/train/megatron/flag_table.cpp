@@ -23,7 +23,7 @@ constexpr FlagGroup flag_groups[] = {
      "micro-batch-size global-batch-size rampup-batch-size step-batch-size-schedule train-iters train-samples seed "
      "lr min-lr decoupled-lr decoupled-min-lr lr-decay-style lr-decay-iters lr-decay-samples lr-warmup-iters "
      "lr-warmup-samples lr-warmup-fraction lr-wsd-decay-style lr-wsd-decay-iters lr-wsd-decay-samples weight-decay "
-     "clip-grad adam-beta1 adam-beta2 adam-eps"},
+     "clip-grad adam-beta1 adam-beta2 adam-eps bf16"},
     {Fate::translated, "",
      "tensor-model-parallel-size pipeline-model-parallel-size context-parallel-size expert-model-parallel-size "
      "sequence-parallel cp-comm-type num-layers-per-virtual-pipeline-stage num-virtual-stages-per-pipeline-rank "
@@ -65,8 +65,8 @@ constexpr FlagGroup flag_groups[] = {
     {Fate::refused, "such a way to load settings or steps",
      "yaml-cfg use-checkpoint-args use-mp-args-from-checkpoint-args use-checkpoint-opt* ckpt-step ckpt-convert-* "
      "override-ckpt-iteration"},
-    {Fate::noted, "Weft computes in fp32 here, and scales no loss",
-     "fp16 bf16 loss-scale* initial-loss-scale min-loss-scale hysteresis grad-reduce-in-bf16 "
+    {Fate::noted, "Weft has fp32, and with --bf16 one mixture of types; it scales no loss",
+     "fp16 loss-scale* initial-loss-scale min-loss-scale hysteresis grad-reduce-in-bf16 "
      "accumulate-allreduce-grads-in-fp32 attention-softmax-in-fp32 fp32-residual-connection fp16-lm-cross-entropy "
      "apply-query-key-layer-scaling disable-bf16-reduced-precision-matmul use-precision-aware-optimizer "
      "main-grads-dtype main-params-dtype exp-avg-* moe-router-dtype output-logit-dtype"},
