@@ -24,7 +24,8 @@ endfunction()
 add_library(weft_op_table OBJECT device/case_run.cpp device/op_cases.cpp device/op_table.cpp device/reference.cpp
                                  device/staged_call.cpp)
 target_link_libraries(weft_op_table PUBLIC weft_test_support weft_ops)
-target_compile_options(weft_op_table PRIVATE -O0)
+# Its loops over elements are most of the time that those tests take.
+target_compile_options(weft_op_table PRIVATE -O1)
 
 include(GoogleTest)
 add_subdirectory(fuzz)

@@ -3,7 +3,6 @@
 
 #include <array>
 #include <bit>
-#include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -20,7 +19,8 @@ void require_of_instruction(bool holds, const char* rule) {
 
 /// These instructions read and write denormal numbers as zeros, whatever MXCSR says.
 float flushed(float value) {
-  return (std::bit_cast<uint32_t>(value) & 0x7f800000) == 0 ? std::copysign(0.0f, value) : value;
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return std::bit_cast<float>(bits & ((bits & 0x7f800000) == 0 ? 0x80000000 : 0xffffffff));
 }
 float even_of(uint32_t pair) { return flushed(std::bit_cast<float>(pair << 16)); }
 float odd_of(uint32_t pair) { return flushed(std::bit_cast<float>(pair & 0xffff0000)); }

@@ -8,6 +8,7 @@
 
 #include "weft/base/hash.h"
 #include "weft/device/cpu/cpu_device.h"
+#include "weft/device/cpu/pairs/pair_unit.h"
 #include "weft/transfer/gather.h"
 
 namespace weft {
@@ -21,7 +22,10 @@ struct Claim {
 
 /// Other instruction sets round otherwise, so their ranks are not compared.
 uint64_t part_key(const Piece& piece) {
-  static const std::string instruction_set = cpu_instruction_sets().front();
+  static const std::string instruction_set = [] {
+    const std::vector<const PairUnit*> units = supported_pair_units();
+    return fmt::format("{} {}", cpu_instruction_sets().front(), units.empty() ? "" : units.front()->name);
+  }();
   return hash_bytes(fmt::format("{} {} {} {}", piece.name, piece.box.origin, piece.box.shape, instruction_set));
 }
 
