@@ -24,11 +24,11 @@ Tensor regroup(Tensor x, const std::string& name, bool to_heads) {
   return x;
 }
 
-std::vector<Tensor> ulysses_attention(const Node& node, std::vector<Tensor> inputs) {
+std::vector<Tensor> ulysses_attention(const Attention& op, std::vector<Tensor> inputs) {
   inputs[attention_input::q] = regroup(inputs[attention_input::q], "queries", true);
   inputs[attention_input::k] = regroup(inputs[attention_input::k], "keys", true);
   inputs[attention_input::v] = regroup(inputs[attention_input::v], "values", true);
-  std::vector<Tensor> results = inputs[0].graph->add(node.op, inputs);
+  std::vector<Tensor> results = apply_op(op, inputs);
   results[0] = regroup(results[0], "attended", false);
   return results;
 }
@@ -36,13 +36,19 @@ std::vector<Tensor> ulysses_attention(const Node& node, std::vector<Tensor> inpu
 }  // namespace
 
 // Plain attention cannot split its keys, so the gather mode is what the partitioner does unasked.
-Graph with_context_attention(const Graph& graph, const LayoutOptions& options) {
+Graph with_context_attention(const Graph& graph, const LayoutOptions& options, bool whole_samples) {
   Graph result;
   rewrite(graph, result, [&](const Node& node, const std::vector<Tensor>& inputs) -> std::vector<Tensor> {
     const auto* attention = node.as<Attention>();
-    if (attention == nullptr || options.cp_mode == ContextMode::gather) return {};
-    if (options.cp_mode == ContextMode::ulysses) return ulysses_attention(node, inputs);
-    return apply_op(RingAttention(attention->settings), inputs);
+    if (attention == nullptr) return {};
+    AttentionSettings settings = attention->settings;
+    const int64_t seq = inputs[attention_input::q].shape()[1];
+    const bool is_causal = whole_samples && (settings.window == 0 || settings.window >= seq);
+    if (options.cp > 1 && options.cp_mode == ContextMode::gather) return {};
+    if (options.cp > 1 && options.cp_mode == ContextMode::ring)
+      return apply_op(RingAttention(settings, is_causal && seq % options.cp == 0 ? options.cp : 0), inputs);
+    if (is_causal) settings.known = KnownMask::causal;
+    return options.cp > 1 ? ulysses_attention(Attention(settings), inputs) : apply_op(Attention(settings), inputs);
   });
   return result;
 }

@@ -17,6 +17,8 @@ struct SampleBlock {
   int64_t samples = 0;
   int64_t seq = 0;
   bool training = false;
+  /// As in TrainingSettings.
+  bool whole_samples = false;
 };
 
 /// The model and its loss, with a sharding for every value and the reasons for it. Reshards are still implicit.

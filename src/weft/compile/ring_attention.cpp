@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "weft/compile/per_rank_op.h"
 #include "weft/ops/elementwise.h"
 #include "weft/sharding/manual.h"
 #include "weft/sharding/sharded_rewrite.h"
@@ -9,8 +10,8 @@
 namespace weft {
 namespace {
 
-struct RingAttentionGrad final : AttentionOp {
-  using AttentionOp::AttentionOp;
+struct RingAttentionGrad final : RingOp {
+  using RingOp::RingOp;
   std::string_view name() const override { return "ring_attention_grad"; }
   Signature signature() const override {
     return {"bskgd,bskd,bskd,#bs,#bs,#bs,#bs,bskgd,bkgs,bskgd->bskgd,bskd,bskd", "d"};
@@ -29,7 +30,8 @@ class Ring {
   Ring(const ShardedGraph& source, const Node& node, std::vector<Tensor> inputs, ShardedGraph& target, const Mesh& mesh)
       : source_(source),
         node_(node),
-        settings_(node.as<AttentionOp>()->settings),
+        op_(*node.as<RingOp>()),
+        mesh_(mesh),
         target_(target),
         axes_(source.shardings[node.inputs[attention_input::q]].dims[1]),
         body_(mesh, indices_of(axes_)),
@@ -47,7 +49,7 @@ class Ring {
       std::vector<Tensor> inputs = next;
       if (round + 1 < size()) next = with_keys_passed_on(next);
       inputs.insert(inputs.end(), results.begin(), results.end());
-      results = round == 0 ? run(Attention(settings_), inputs) : run(AttentionResumed(settings_), inputs);
+      results = round == 0 ? run(step<Attention>(round), inputs) : run(step<AttentionResumed>(round), inputs);
     }
     return leave(results);
   }
@@ -60,7 +62,7 @@ class Ring {
       const std::vector<Tensor> inputs = round < size() ? next : own_;
       if (round + 1 < size()) next = with_keys_passed_on(next);
       for (size_t i = attention_input::k; i < sums.size(); ++i) sums[i] = pass_on(sums[i]);
-      std::vector<Tensor> terms = run(AttentionGrad(settings_), inputs);
+      std::vector<Tensor> terms = run(step<AttentionGrad>(round), inputs);
       for (size_t i = 0; i < sums.size(); ++i) terms[i] = like(sums[i], add(terms[i], sums[i]));
       sums = terms;
     }
@@ -92,9 +94,24 @@ class Ring {
     return inputs;
   }
 
+  /// The op for the keys of the rank that is `round` places back. A rank further back has the earlier front run and the
+  /// later back run.
   template <typename OpType>
-  std::vector<Tensor> run(OpType op, const std::vector<Tensor>& inputs) {
-    std::vector<Tensor> results = apply_op(std::move(op), inputs);
+  std::shared_ptr<const Op> step(int64_t round) const {
+    const auto knowing = [settings = op_.settings](KnownMask known) {
+      auto op = std::make_shared<OpType>(settings);
+      op->settings.known = known;
+      return op;
+    };
+    if (op_.zig_zags != size()) return knowing(KnownMask::none);
+    if (round % size() == 0) return knowing(KnownMask::causal);
+    return std::make_shared<PerRank>([knowing, round, mesh = mesh_, axes = axes_](int rank) {
+      return knowing(mesh.part_of(rank, axes) >= round ? KnownMask::early_keys : KnownMask::late_queries);
+    });
+  }
+
+  std::vector<Tensor> run(const std::shared_ptr<const Op>& op, const std::vector<Tensor>& inputs) {
+    std::vector<Tensor> results = inputs[0].graph->add(op, inputs);
     for (size_t i = 0; i < results.size(); ++i) target_.set(results[i], inside(source_.shardings[node_.outputs[i]]));
     return results;
   }
@@ -110,7 +127,8 @@ class Ring {
 
   const ShardedGraph& source_;
   const Node& node_;
-  AttentionSettings settings_;
+  const RingOp& op_;
+  const Mesh& mesh_;
   ShardedGraph& target_;
   Axes axes_;
   ManualComputation body_;
@@ -121,7 +139,7 @@ class Ring {
 }  // namespace
 
 void RingAttention::differentiate(Backward& backward) const {
-  differentiate_by(std::make_shared<RingAttentionGrad>(settings), backward);
+  differentiate_by(std::make_shared<RingAttentionGrad>(settings, zig_zags), backward);
 }
 
 ShardedGraph unroll_rings(const ShardedGraph& block, const Mesh& mesh) {

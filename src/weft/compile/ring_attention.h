@@ -7,9 +7,16 @@
 
 namespace weft {
 
+struct RingOp : AttentionOp {
+  explicit RingOp(AttentionSettings settings, int64_t zig_zags = 0) : AttentionOp(settings), zig_zags(zig_zags) {}
+
+  /// Unless 0: each query sees all the sample's earlier tokens, and token_order has dealt them into this many equal parts.
+  int64_t zig_zags;
+};
+
 /// Attention's inputs and results. The ring is whichever axes split s.
-struct RingAttention final : AttentionOp {
-  using AttentionOp::AttentionOp;
+struct RingAttention final : RingOp {
+  using RingOp::RingOp;
   std::string_view name() const override { return "ring_attention"; }
   Signature signature() const override { return {"bskgd,bskd,bskd,#bs,#bs,#bs,#bs->bskgd,bkgs", "d"}; }
   void differentiate(Backward& backward) const override;

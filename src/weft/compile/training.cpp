@@ -161,7 +161,7 @@ Schedule schedule_for(const LayoutOptions& options, int64_t micro_batches, const
 
 SampleBlock micro_batch_block(const Layout& layout, const TrainingSettings& settings) {
   const int64_t samples = std::min(settings.batch, settings.micro_batch * layout.options().dp);
-  return {std::string(blocks::micro_batch), samples, settings.seq, true};
+  return {std::string(blocks::micro_batch), samples, settings.seq, true, settings.whole_samples};
 }
 
 TrainingCompiler::TrainingCompiler(const Model& model, const Layout& layout, const TrainingSettings& settings)
@@ -170,11 +170,11 @@ TrainingCompiler::TrainingCompiler(const Model& model, const Layout& layout, con
   const SampleBlock full = micro_batch_block(layout, settings);
   blocks_.push_back(compile_block(model, layout, full));
   if (const int64_t rest = settings.batch % full.samples; rest > 0) {
-    blocks_.push_back(compile_block(model, layout, {std::string(blocks::remainder), rest, full.seq, true}));
+    blocks_.push_back(compile_block(model, layout, {std::string(blocks::remainder), rest, full.seq, true, full.whole_samples}));
   }
   for (const WholeBlock& block : blocks_) recomputers_.emplace_back(block.sharded, layout.mesh());
   if (settings.evaluates) {
-    evaluation_ = compile_block(model, layout, {std::string(blocks::evaluate), full.samples, full.seq});
+    evaluation_ = compile_block(model, layout, {std::string(blocks::evaluate), full.samples, full.seq, false, full.whole_samples});
   }
 
   const ShardedGraph& whole = blocks_.front().sharded;
@@ -196,6 +196,7 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
   const Mesh& mesh = layout_.mesh();
   const WholeBlock& whole = blocks_.front();
   CompiledTraining training = training_;
+  training.recompute = plan;
   const Schedule& schedule = training.schedule;
 
   std::vector<StagedBlock> staged;

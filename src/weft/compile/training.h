@@ -54,6 +54,8 @@ struct TrainingSettings {
   bool embedding_rate = false;
   /// For the ranks of a pipeline. Each thread keeps a heap of its own, so a process that will train takes one.
   size_t compile_threads = 1;
+  /// A promise that positions never restart within a sample. It lets the compiler tell attention its mask.
+  bool whole_samples = false;
 };
 
 struct CompiledTraining {
@@ -65,6 +67,8 @@ struct CompiledTraining {
   double step_flops = 0;
   /// Of a whole micro-batch, for the layers that have one.
   std::vector<Replay> replays;
+  /// What they were chosen from.
+  RecomputePlan recompute;
 };
 
 /// The block that takes whole micro-batches.

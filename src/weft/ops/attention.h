@@ -5,6 +5,18 @@
 
 namespace weft {
 
+/// Which keys the queries see, where the compiler knows that without reading the places. Libraries' kernels need to be
+/// told. It speaks of the op's whole tensors, of s queries and t keys, and holds with the window taken into account.
+enum class KnownMask : uint8_t {
+  none,
+  /// Query i sees the keys up to i.
+  causal,
+  /// All queries see the keys before t / 2, and no others.
+  early_keys,
+  /// The queries from s / 2 on see all keys, and the others none.
+  late_queries,
+};
+
 struct AttentionSettings {
   /// Multiplies the scores before the softmax.
   float scale = 1;
@@ -12,6 +24,7 @@ struct AttentionSettings {
   int64_t window = 0;
   /// Applies to the probabilities, by the query's key and global head, and by the key's ordinal.
   DropoutMask dropout;
+  KnownMask known = KnownMask::none;
 };
 
 /// Where a sample's tokens stand, each as i32 [b, s]. These say what a query sees, so tokens may come in any order.

@@ -1,0 +1,99 @@
+#include "weft/ops/attention.h"
+
+#include <limits>
+
+#include "cuda/attention/cudnn_attention.h"
+#include "cuda/attention/kernels.h"
+#include "cuda/binders.h"
+#include "weft/base/error.h"
+
+namespace weft::cuda {
+namespace {
+
+AttentionSizes attention_sizes(const Shape& q, int64_t keys) {
+  const auto narrow = [](int64_t size) { return static_cast<int>(size); };
+  return {narrow(q[0]), narrow(q[1]), narrow(keys), narrow(q[2]), narrow(q[3]), narrow(q[4])};
+}
+
+Kernel bind_tiled_attention(Context& context, const AttentionSettings& settings, const KernelCall& call,
+                            const AttentionSizes& sizes) {
+  namespace input = attention_input;
+  if (sizes.dim > widest_head) {
+    refuse("--device cuda: attends with heads of up to {} features, but the model's have {}; use --device cpu",
+           widest_head, sizes.dim);
+  }
+  const std::vector<DeviceTensor>& in = call.inputs;
+  const DeviceTensor& q = in[input::q];
+  constexpr int64_t unlimited = std::numeric_limits<int32_t>::max();
+  TiledAttention a{sizes};
+  a.is_bf16 = q.dtype == DType::bf16;
+  a.scale = settings.scale;
+  a.reach = static_cast<int32_t>(settings.window > 0 ? std::min(settings.window - 1, unlimited) : unlimited);
+  a.dropout = dropout_rule(settings.dropout.probability);
+  a.dropout_salt = settings.dropout.salt;
+  a.global_group = static_cast<int>(q.global_shape[3]);
+  a.first_global_head = static_cast<int>(q.origin[2] * a.global_group + q.origin[3]);
+  a.ordinals = in[input::ordinals].as<int32_t>();
+  a.positions = in[input::positions].as<int32_t>();
+  a.token_keys = in[input::keys].as<int32_t>();
+  a.key_ordinals = in[input::key_ordinals].as<int32_t>();
+  a.q = q.data;
+  a.k = in[input::k].data;
+  a.v = in[input::v].data;
+  if (in.size() > input::out) {
+    a.given_out = in[input::out].data;
+    a.given_log_sums = in[input::log_sums].as<float>();
+  }
+  const bool backward = in.size() > input::dout;
+  if (backward) {
+    a.dout = in[input::dout].data;
+    a.dq_addend = call.addends.empty() ? nullptr : call.addends[0];
+    a.dq = call.outputs[0].data;
+    a.dk = call.outputs[1].data;
+    a.dv = call.outputs[2].data;
+  } else {
+    a.out = call.outputs[0].data;
+    a.log_sums = call.outputs[1].as<float>();
+  }
+  return {tiled_workspace_bytes(a), [&context, a, backward](std::byte* workspace) {
+            (backward ? run_backward : run_forward)(a, workspace, context.stream);
+          }};
+}
+
+Kernel bind_cached_attention(Context& context, const CachedAttention& op, const KernelCall& call) {
+  CacheAttention a{attention_sizes(call.inputs[0].shape, call.inputs[3].shape[2])};
+  a.scale = op.scale;
+  a.window = static_cast<int>(std::min<int64_t>(op.window, a.keys));
+  a.q = call.inputs[0].as<float>();
+  a.k = call.inputs[1].as<float>();
+  a.v = call.inputs[2].as<float>();
+  a.positions = call.inputs[5].as<int32_t>();
+  a.out = call.outputs[0].as<float>();
+  a.key_cache = call.outputs[1].as<float>();
+  a.value_cache = call.outputs[2].as<float>();
+  return {0, [&context, a, call](std::byte* /*workspace*/) {
+            for (const size_t cache : {1, 2}) {
+              const DeviceTensor &before = call.inputs[cache + 2], &after = call.outputs[cache];
+              if (before.data == after.data || after.size() == 0) continue;
+              check(cudaMemcpyAsync(after.data, before.data, after.size() * sizeof(float), cudaMemcpyDeviceToDevice,
+                                    context.stream),
+                    "copying a cache");
+            }
+            run(a, context.stream);
+          }};
+}
+
+}  // namespace
+
+std::optional<Kernel> bind_attention(Context& context, const KernelCall& call) {
+  if (const auto* cached = dynamic_cast<const CachedAttention*>(call.op))
+    return bind_cached_attention(context, *cached, call);
+  const auto* op = dynamic_cast<const AttentionOp*>(call.op);
+  if (op == nullptr) return std::nullopt;
+  const AttentionSizes sizes =
+      attention_sizes(call.inputs[attention_input::q].shape, call.inputs[attention_input::k].shape[1]);
+  if (std::optional<Kernel> fused = bind_cudnn_attention(context, *op, call, sizes)) return fused;
+  return bind_tiled_attention(context, op->settings, call, sizes);
+}
+
+}  // namespace weft::cuda
