@@ -105,7 +105,9 @@ TrainingSettings training_settings(const TrainConfig& config, const Model& model
           .overlap = overlap_of(config),
           .precision = config.precision == "bf16" ? Precision::mixed : Precision::fp32,
           .link_byte_cost = link_byte_cost(config),
-          .embedding_rate = config.embedding_lr.has_value()};
+          .embedding_rate = config.embedding_lr.has_value(),
+          // Only cuDNN gains by it. Chat data breaks the promise too, but shows only when it is opened.
+          .whole_samples = config.device == "cuda" && !config.doc_mask};
 }
 
 int64_t default_micro_batch(int64_t rank_samples, int64_t seq, int64_t pp, int64_t tokens_per_row) {
@@ -148,6 +150,11 @@ TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
   plan.config.cut = plan.training.cut.layers;
   plan.config.micro_batch = plan.settings.micro_batch;
   return plan;
+}
+
+void promise_whole_samples(TrainingPlan& plan, bool are_whole) {
+  if (std::exchange(plan.settings.whole_samples, are_whole) == are_whole) return;
+  plan.training = TrainingCompiler(plan.source.model, plan.layout, plan.settings).compile(plan.training.recompute);
 }
 
 }  // namespace weft

@@ -42,6 +42,9 @@ TrainingSettings training_settings(const TrainConfig& config, const Model& model
 /// A plan to run here has also passed the verifier.
 TrainingPlan plan_training(TrainConfig config, Purpose purpose);
 
+/// Compiles the plan again if that changes its settings, with the same micro-batch and recompute.
+void promise_whole_samples(TrainingPlan& plan, bool are_whole);
+
 /// Samples that a rank takes at once when the user does not say. It depends on the shapes alone, because it changes the
 /// order of sums. `tokens_per_row` is above 1 if each weight meets only some of the tokens, as an expert does.
 int64_t default_micro_batch(int64_t rank_samples, int64_t seq, int64_t pp = 1, int64_t tokens_per_row = 1);

@@ -195,7 +195,10 @@ TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch) {
     data.validation.count = std::min(data.validation.count, most_validated);
   }
   kinds.check_options(config);
-  if (kinds.has_chat) keep_plain_template(plan.source.tokenizer);
+  if (kinds.has_chat) {
+    keep_plain_template(plan.source.tokenizer);
+    promise_whole_samples(plan, false);
+  }
   if (config.tokenizer.empty() && plan.source.tokenizer) {
     const bool is_models = fs::exists(plan.source.folder / "tokenizer.json") && !plan.source.folder.empty();
     config.tokenizer = is_models ? plan.source.folder.string() : "bytes";
