@@ -23,3 +23,12 @@ if(TARGET weft_cuda_kernels)
   set_tests_properties(CudaBuild.ObjectsToASpill PROPERTIES PASS_REGULAR_EXPRESSION
                        "ptxas $<IF:$<BOOL:${WEFT_WERROR}>,error,warning> *: Registers are spilled")
 endif()
+
+# The real cuDNN says which graphs it supports without a GPU, if it finds at least the stub of a driver.
+if(TARGET weft_cuda AND TARGET CUDA::cuda_driver)
+  set(attention ${PROJECT_SOURCE_DIR}/src/cuda/attention)
+  weft_test_program(cudnn_tests real_libraries/cudnn_engines_test.cpp ${attention}/cudnn_graph.cpp
+                    ${attention}/cudnn_patterns.cpp)
+  target_link_libraries(cudnn_tests PRIVATE weft_base weft_cuda_headers ${CUDNN_LIBRARY} ${CMAKE_DL_LIBS})
+  target_compile_definitions(cudnn_tests PRIVATE WEFT_DRIVER_STUB="${CUDA_cuda_driver_LIBRARY}")
+endif()

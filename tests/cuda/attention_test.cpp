@@ -25,7 +25,8 @@ HostTensor ordinals_of(const AttentionCase& c, int front, int back) {
   return ordinals;
 }
 
-/// The first `inputs` of AttentionGrad's, with the places that the mask stands for. Given results need not be true ones.
+/// The first `inputs` of AttentionGrad's, with the places that the mask stands for. Given results need not be true
+/// ones.
 HostCall attention_call(const Op& op, const AttentionCase& c, size_t inputs) {
   const Shape q = {c.samples, c.tokens, c.kv_heads, c.group, c.dim}, k = {c.samples, c.tokens, c.kv_heads, c.dim};
   const TensorType statistic{DType::f32, {c.samples, c.kv_heads, c.group, c.tokens}};
@@ -34,10 +35,10 @@ HostCall attention_call(const Op& op, const AttentionCase& c, size_t inputs) {
   HostTensor positions = ordinals;
   for (double& position : positions.values) --position;
   const auto random = [&](const Shape& shape, uint64_t key) { return random_tensor({{c.type, shape}}, key); };
-  HostCall call{&op,
-                {random(q, 0), random(k, 1), random(k, 2), ordinals, positions, positions,
-                 ordinals_of(c, 2000 + shift, 6000 - shift), random(q, 3), random_tensor({statistic, 1, 3}, 4),
-                 random(q, 5)}};
+  HostCall call{
+      &op,
+      {random(q, 0), random(k, 1), random(k, 2), ordinals, positions, positions,
+       ordinals_of(c, 2000 + shift, 6000 - shift), random(q, 3), random_tensor({statistic, 1, 3}, 4), random(q, 5)}};
   call.inputs.resize(inputs);
   call.outputs = {HostTensor::zeros({c.type, q})};
   if (inputs > attention_input::dout) {
@@ -80,6 +81,19 @@ class GpuAttention : public testing::Test {
 TEST_F(GpuAttention, GoesToCudnnWhenTheMaskIsKnown) {
   check_both_ways({}, 1, 1);
   check_both_ways({.samples = 1, .tokens = 132, .kv_heads = 3, .group = 1, .dim = 64}, 1, 1);
+}
+
+TEST_F(GpuAttention, GoesToCudnnInTheOpTablesRowsWithKnownMasks) {
+  std::vector<size_t> calls;
+  for (const OpCase& row : op_cases()) {
+    if (!row.name.starts_with("attention/known")) continue;
+    const CaseRun run(*cpu_, row, DType::bf16);
+    const LibraryLog log;
+    for (const Node& node : run.graph.nodes()) run_call(*gpu_, with_bf16(run.call(node), Mix::all));
+    calls.push_back(log.calls_of("cudnnBackendExecute").size());
+  }
+  // Only a ring's later steps have partial masks, so the second row reaches cuDNN backwards alone.
+  EXPECT_EQ(calls, (LibraryLog::is_kept() ? std::vector<size_t>{2, 1, 1} : std::vector<size_t>(3)));
 }
 
 TEST_F(GpuAttention, TakesEachStepOfARingThroughCudnn) {

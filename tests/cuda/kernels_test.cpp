@@ -16,8 +16,12 @@ bool is_product_or_attention(const OpCase& row) {
 const TestedDevice kernels_on_gpu{.name = "kernels",
                                   .make = [] { return make_test_gpu(); },
                                   .takes = [](const OpCase& row) { return !is_product_or_attention(row); }};
-INSTANTIATE_TEST_SUITE_P(Gpu, OpTable, testing::Values(kernels_on_gpu), testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(Gpu, MixedOpTable, testing::Values(kernels_on_gpu), testing::PrintToStringParamName());
+const TestedDevice products_on_gpu{
+    .name = "products_and_attention", .make = [] { return make_test_gpu(); }, .takes = is_product_or_attention};
+INSTANTIATE_TEST_SUITE_P(Gpu, OpTable, testing::Values(kernels_on_gpu, products_on_gpu),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Gpu, MixedOpTable, testing::Values(kernels_on_gpu, products_on_gpu),
+                         testing::PrintToStringParamName());
 
 TEST(GpuKernels, DrawTheCpusNumbersDeepInAHugeTensor) {
   HostTensor part = random_tensor({{DType::f32, {3, 40}}}, 1);

@@ -41,7 +41,8 @@ class FusedLinear {
 
   /// What part `index` should give, in float64, for inputs that the caller supplies.
   HostTensor exact(size_t index, HostTensors inputs) const {
-    return run_reference({op_.parts[index].op.get(), std::move(inputs), {HostTensor::zeros({DType::f32, {rows, columns}})}})[0];
+    return run_reference(
+        {op_.parts[index].op.get(), std::move(inputs), {HostTensor::zeros({DType::f32, {rows, columns}})}})[0];
   }
 
   KernelCall call;
@@ -99,7 +100,8 @@ HostCall loss_gradient_call(const Op& op, DType type, int64_t rows, int64_t widt
           {random_tensor({x}, 0), random_tensor({{type, {vocabulary, width}}}, 1),
            random_tensor({{DType::i32, {rows}}, 0, static_cast<double>(vocabulary)}, 2),
            random_tensor({{DType::f32, {rows}}, 0, 1}, 3), random_tensor({scalar, 1, 2}, 4)},
-          {HostTensors{HostTensor::zeros(x), HostTensor::zeros({DType::f32, {vocabulary, width}}), HostTensor::zeros(scalar)}}};
+          {HostTensors{HostTensor::zeros(x), HostTensor::zeros({DType::f32, {vocabulary, width}}),
+                       HostTensor::zeros(scalar)}}};
 }
 
 /// Against the CPU in f32, with the op table's bounds. Returns the calls of cuBLASLt.

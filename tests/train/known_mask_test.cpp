@@ -143,7 +143,8 @@ TEST_F(KnownMasks, AreNotClaimedForDocuments) {
 TEST_F(KnownMasks, AreWithdrawnWhenTheDataIsChat) {
   std::string chats;
   for (int i = 0; i < 40; ++i)
-    chats += R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]})" "\n";
+    chats += R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]})"
+             "\n";
   config_.data = {scratch_.write("chat.jsonl", chats).string()};
   expect_masks(false);
 }

@@ -138,7 +138,8 @@ struct CudnnCall {
 };
 
 Kernel cudnn_forward(const CudnnCall& c) {
-  return {c.layout.bytes(), [c](std::byte* workspace) { c.plan->run(c.addresses(c.output(0), c.output(1)), workspace); }};
+  return {c.layout.bytes(),
+          [c](std::byte* workspace) { c.plan->run(c.addresses(c.output(0), c.output(1)), workspace); }};
 }
 
 Kernel cudnn_resumed(CudnnCall c) {
@@ -185,7 +186,9 @@ Kernel cudnn_backward(CudnnCall c) {
             addresses[cudnn_id::dv] = c.output(2);
             c.plan->run(addresses, workspace);
             if (addend == nullptr) return;
-            run(Addition{.a = {dq, true}, .b = {addend, true}, .out = {c.output(0), true}, .size = c.call.outputs[0].size()},
+            run(
+                Addition{
+                    .a = {dq, true}, .b = {addend, true}, .out = {c.output(0), true}, .size = c.call.outputs[0].size()},
                 c.context.stream);
           }};
 }
@@ -216,8 +219,9 @@ std::optional<Kernel> bind_cudnn_attention(Context& context, const AttentionOp& 
   const CudnnPlan* const plan = slice ? context.shared<CudnnPlans>().find(*slice) : nullptr;
   if (!slice || plan == nullptr) return std::nullopt;
 
-  CudnnCall bound{context,     call,      sizes,
-                  first_query, seen_keys, std::make_shared<SlicedPlan>(context, *plan, whole, *slice, op.settings.scale)};
+  CudnnCall bound{context,   call,
+                  sizes,     first_query,
+                  seen_keys, std::make_shared<SlicedPlan>(context, *plan, whole, *slice, op.settings.scale)};
   bound.layout.add(plan->workspace_bytes);
   if (whole.backward) return cudnn_backward(bound);
   return call.inputs.size() > attention_input::out ? cudnn_resumed(bound) : cudnn_forward(bound);

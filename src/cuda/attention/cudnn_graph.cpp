@@ -186,7 +186,8 @@ CudnnTensor CudnnGraph::transpose(const CudnnTensor& x) {
 
 std::vector<CudnnDescriptor> CudnnGraph::engines(cudnnHandle_t handle) const {
   CudnnDescriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR), search(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
-  graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_).set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle);
+  graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_)
+      .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle);
   return ranked_engines(graph, search);
 }
 

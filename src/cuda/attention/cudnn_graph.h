@@ -28,7 +28,9 @@ class CudnnDescriptor {
   CudnnDescriptor& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, size_t count,
                        const void* values);
   CudnnDescriptor& set(cudnnBackendAttributeName_t name, std::span<const CudnnDescriptor> others);
-  CudnnDescriptor& set(cudnnBackendAttributeName_t name, const CudnnDescriptor& other) { return set(name, {&other, 1}); }
+  CudnnDescriptor& set(cudnnBackendAttributeName_t name, const CudnnDescriptor& other) {
+    return set(name, {&other, 1});
+  }
   CudnnDescriptor& finalize();
 
   /// Returns how many values there were room for and were written.

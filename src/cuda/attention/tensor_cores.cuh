@@ -54,7 +54,8 @@ __device__ inline void multiply_squares(float (&sums)[4], const Squares& a, uint
 
 /// Copies 16 aligned bytes from global to shared memory, at some time before this thread's finish_copies().
 __device__ inline void start_copy(void* to, const void* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(__cvta_generic_to_global(from))
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)),
+               "l"(__cvta_generic_to_global(from))
                : "memory");
 }
 __device__ inline void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }

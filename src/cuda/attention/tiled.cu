@@ -1,6 +1,6 @@
-// Attention with a running softmax, which stores no scores. A block owns up to 64 queries of one head, and tiles of keys
-// stream through its shared memory. Backwards there is a second pass, in which blocks own keys and queries stream. That
-// makes the scores twice, but no two blocks add to the same element.
+// Attention with a running softmax, which stores no scores. A block owns up to 64 queries of one head, and tiles of
+// keys stream through its shared memory. Backwards there is a second pass, in which blocks own keys and queries stream.
+// That makes the scores twice, but no two blocks add to the same element.
 //
 // Causality, windows, documents and the order of the tokens all come down to one range of ordinals for each query, so
 // one test skips the hidden tiles of them all.
@@ -13,7 +13,7 @@
 namespace weft::cuda {
 namespace {
 
-constexpr int most_owned_rows = most_warps * warp_rows;
+constexpr int most_owned_rows = most_warps * warp_rows, most_threads = most_warps * warp_size;
 template <typename T>
 constexpr int streamed_rows = is_narrow<T> ? 32 : 16;
 
@@ -182,7 +182,7 @@ __device__ float exponential(float x) {
 
 /// Registers hold W columns of the result. A wider head takes several passes over the keys.
 template <typename T, int W>
-__global__ void __launch_bounds__(most_warps* warp_size) attend_tiles(TiledAttention a, Survey survey) {
+__global__ void __launch_bounds__(most_threads, 1) attend_tiles(TiledAttention a, Survey survey) {
   constexpr int N = streamed_rows<T>;
   const auto own = TokenTile<false>::of_block(a), mine = own.of_warp();
   const int warp_row = own.first_row_of_warp();
@@ -193,7 +193,8 @@ __global__ void __launch_bounds__(most_warps* warp_size) attend_tiles(TiledAtten
   own.describe(held, nullptr);
   await_tiles();
   const OrdinalRange block_sees = own.ordinals(survey), warp_sees = mine.ordinals(survey);
-  const HeldTokens::Query queries[] = {held.queries[warp_row + row_of_half(0)], held.queries[warp_row + row_of_half(1)]};
+  const HeldTokens::Query queries[] = {held.queries[warp_row + row_of_half(0)],
+                                       held.queries[warp_row + row_of_half(1)]};
 
   for (int first_column = 0; first_column < a.dim; first_column += W) {
     // A finished softmax is a running one whose maximum is the log-sum-exp and whose sum is 1. Four lanes share a sum.
@@ -248,10 +249,10 @@ __global__ void __launch_bounds__(most_warps* warp_size) attend_tiles(TiledAtten
   }
 }
 
-/// Makes dk and dv if it owns keys, and otherwise dq. Each side has a first tensor, q or k, whose rows' products are the
-/// scores, and a second one, dout or v, whose rows' products are the probabilities' gradients.
+/// Makes dk and dv if it owns keys, and otherwise dq. Each side has a first tensor, q or k, whose rows' products are
+/// the scores, and a second one, dout or v, whose rows' products are the probabilities' gradients.
 template <typename T, int W, bool owns_keys>
-__global__ void __launch_bounds__(most_warps* warp_size) differentiate_tiles(TiledAttention a, Survey survey) {
+__global__ void __launch_bounds__(most_threads, 1) differentiate_tiles(TiledAttention a, Survey survey) {
   constexpr int N = streamed_rows<T>;
   const auto own = TokenTile<owns_keys>::of_block(a), mine = own.of_warp();
   const int warp_row = own.first_row_of_warp();
@@ -346,12 +347,16 @@ size_t tiled_workspace_bytes(const AttentionSizes& a) {
 
 void run_forward(const TiledAttention& a, std::byte* workspace, cudaStream_t stream) {
   if (a.query_rows() == 0) return;
-  const auto run = !a.is_bf16 ? forward_as<float, 64> : a.dim <= 64 ? forward_as<uint16_t, 64> : forward_as<uint16_t, 128>;
+  const auto run = !a.is_bf16    ? forward_as<float, 64>
+                   : a.dim <= 64 ? forward_as<uint16_t, 64>
+                                 : forward_as<uint16_t, 128>;
   run(a, run_survey(a, workspace, stream), stream);
 }
 
 void run_backward(const TiledAttention& a, std::byte* workspace, cudaStream_t stream) {
-  const auto run = !a.is_bf16 ? backward_as<float, 64> : a.dim <= 64 ? backward_as<uint16_t, 64> : backward_as<uint16_t, 128>;
+  const auto run = !a.is_bf16    ? backward_as<float, 64>
+                   : a.dim <= 64 ? backward_as<uint16_t, 64>
+                                 : backward_as<uint16_t, 128>;
   run(a, run_survey(a, workspace, stream), stream);
 }
 

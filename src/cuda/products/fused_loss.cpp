@@ -50,7 +50,9 @@ class ChunkedLoss {
     for (const Chunk& chunk : chunks_) run_chunk(chunk, workspace);
     const size_t result = call_.outputs.size() - 1;
     const Floats loss = floats_of(call_.outputs[result]);
-    run(Total{reinterpret_cast<float*>(workspace + losses_), rows_, {addend_address(call_, result), loss.is_bf16}, loss},
+    run(
+        Total{
+            reinterpret_cast<float*>(workspace + losses_), rows_, {addend_address(call_, result), loss.is_bf16}, loss},
         context_.stream);
   }
 
@@ -125,7 +127,8 @@ class ChunkedLoss {
     const Floats dhead{call_.outputs[1].data}, before = chunk.first > 0 ? dhead : Floats{addend_address(call_, 1)};
     for (const IdRange& ids : chunk.ranges) {
       const int64_t at = ids.first * width_;
-      ids.dhead.run({gradient.address(ids.first), x, dhead.address(at), before ? before.address(at) : nullptr}, scratch);
+      ids.dhead.run({gradient.address(ids.first), x, dhead.address(at), before ? before.address(at) : nullptr},
+                    scratch);
     }
   }
 

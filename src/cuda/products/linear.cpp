@@ -60,13 +60,15 @@ Kernel bind_weight_grad(Context& context, const LinearWeightGrad& op, const Kern
 Kernel bind_fused_linear(Context& context, const Fused& op, const KernelCall& call) {
   const std::vector<KernelCall> parts = calls_of_parts(op, call);
   MatmulShape shape = linear_shape(static_cast<const Linear&>(*parts[0].op), parts[0]);
-  Kernel apart = followed_by(product_kernel(context, shape, parts[0]), bind_chain(context, std::span(parts).subspan(1)));
+  Kernel apart =
+      followed_by(product_kernel(context, shape, parts[0]), bind_chain(context, std::span(parts).subspan(1)));
   if (parts.size() < 2 || !suits_bias_epilogue(shape, parts[1])) return apart;
 
   shape.has_bias = true;
   Kernel joined = followed_by(product_kernel(context, shape, parts[0], parts[1].inputs[1].data),
                               bind_chain(context, std::span(parts).subspan(2)));
-  // Only addresses show that nothing else reads the product without its bias, and the workspace must not depend on them.
+  // Only addresses show that nothing else reads the product without its bias, and the workspace must not depend on
+  // them.
   apart.workspace_bytes = joined.workspace_bytes = std::max(apart.workspace_bytes, joined.workspace_bytes);
   const std::byte* const product = parts[0].outputs[0].data;
   return parts[1].inputs[0].data == product && parts[1].outputs[0].data == product ? joined : apart;

@@ -10,7 +10,8 @@ namespace weft {
 struct RingOp : AttentionOp {
   explicit RingOp(AttentionSettings settings, int64_t zig_zags = 0) : AttentionOp(settings), zig_zags(zig_zags) {}
 
-  /// Unless 0: each query sees all the sample's earlier tokens, and token_order has dealt them into this many equal parts.
+  /// Unless 0: each query sees all the sample's earlier tokens, and token_order has dealt them into this many equal
+  /// parts.
   int64_t zig_zags;
 };
 

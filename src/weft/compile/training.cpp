@@ -170,11 +170,13 @@ TrainingCompiler::TrainingCompiler(const Model& model, const Layout& layout, con
   const SampleBlock full = micro_batch_block(layout, settings);
   blocks_.push_back(compile_block(model, layout, full));
   if (const int64_t rest = settings.batch % full.samples; rest > 0) {
-    blocks_.push_back(compile_block(model, layout, {std::string(blocks::remainder), rest, full.seq, true, full.whole_samples}));
+    blocks_.push_back(
+        compile_block(model, layout, {std::string(blocks::remainder), rest, full.seq, true, full.whole_samples}));
   }
   for (const WholeBlock& block : blocks_) recomputers_.emplace_back(block.sharded, layout.mesh());
   if (settings.evaluates) {
-    evaluation_ = compile_block(model, layout, {std::string(blocks::evaluate), full.samples, full.seq, false, full.whole_samples});
+    evaluation_ = compile_block(model, layout,
+                                {std::string(blocks::evaluate), full.samples, full.seq, false, full.whole_samples});
   }
 
   const ShardedGraph& whole = blocks_.front().sharded;

@@ -77,7 +77,8 @@ void take_attribute(Value& value, const void* given, size_t bytes) {
 }
 
 struct LtProblem {
-  LtProblem(cublasLtHandle_t handle, cublasLtMatmulDesc_t described, const std::array<cublasLtMatrixLayout_t, 4>& layouts)
+  LtProblem(cublasLtHandle_t handle, cublasLtMatmulDesc_t described,
+            const std::array<cublasLtMatrixLayout_t, 4>& layouts)
       : operation(content_of<LtOperation>(described)),
         a(content_of<LtLayout>(layouts[0])),
         b(content_of<LtLayout>(layouts[1])),
@@ -168,9 +169,12 @@ const char* cublasLtGetStatusString(cublasStatus_t /*status*/) { return "the dou
 cublasStatus_t cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayout_t layout, size_t /*size*/, cudaDataType type,
                                                  uint64_t rows, uint64_t cols, int64_t ld) {
   require(type == CUDA_R_32F || type == CUDA_R_16BF, "a matrix must be f32 or bf16");
-  require(rows > 0 && cols > 0 && rows <= INT32_MAX && cols <= INT32_MAX, "a matrix's sizes must be positive 32-bit numbers");
+  require(rows > 0 && cols > 0 && rows <= INT32_MAX && cols <= INT32_MAX,
+          "a matrix's sizes must be positive 32-bit numbers");
   require(ld >= static_cast<int64_t>(rows), "a leading dimension must be at least the number of rows");
-  return put_into(layout, LtLayout{.type = type, .rows = static_cast<int64_t>(rows), .columns = static_cast<int64_t>(cols), .stride = ld});
+  return put_into(
+      layout,
+      LtLayout{.type = type, .rows = static_cast<int64_t>(rows), .columns = static_cast<int64_t>(cols), .stride = ld});
 }
 
 cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t described, size_t /*size*/,
@@ -247,7 +251,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   require(is_aligned(workspace, 256), "the workspace must be aligned to 256 bytes");
   require_device_memory(workspace, workspace_bytes, "a product's workspace");
   const std::array<std::pair<const void*, size_t>, 5> operands = {
-      {{a, p.a.bytes()}, {b, p.b.bytes()}, {c, p.c.bytes()}, {d, p.d.bytes()},
+      {{a, p.a.bytes()},
+       {b, p.b.bytes()},
+       {c, p.c.bytes()},
+       {d, p.d.bytes()},
        {p.operation.bias, p.has_bias() ? p.d.rows * p.d.element_bytes() : 0}}};
   for (size_t i = 0; i < operands.size(); ++i) {
     const auto [address, bytes] = operands[i];

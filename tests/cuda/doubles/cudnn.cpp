@@ -5,8 +5,8 @@
 #include <cudnn.h>
 
 #include <algorithm>
-#include <cstring>
 #include <bit>
+#include <cstring>
 
 #include "cuda/doubles/cudnn_graph.h"
 #include "cuda/doubles/fake_gpu.h"
@@ -114,7 +114,8 @@ GraphTensor tensor_of(const BackendDescriptor& d) {
                      .type = static_cast<cudnnDataType_t>(d.number(CUDNN_ATTR_TENSOR_DATA_TYPE)),
                      .is_virtual = d.number(CUDNN_ATTR_TENSOR_IS_VIRTUAL) != 0,
                      .is_by_value = d.number(CUDNN_ATTR_TENSOR_IS_BY_VALUE) != 0};
-  const auto &sizes = d.attributes.at(CUDNN_ATTR_TENSOR_DIMENSIONS), &strides = d.attributes.at(CUDNN_ATTR_TENSOR_STRIDES);
+  const auto &sizes = d.attributes.at(CUDNN_ATTR_TENSOR_DIMENSIONS),
+             &strides = d.attributes.at(CUDNN_ATTR_TENSOR_STRIDES);
   require(sizes.size() == 4 && strides.size() == 4 && std::ranges::min(sizes) > 0 && std::ranges::min(strides) > 0,
           "a tensor of attention has four positive sizes and strides");
   std::ranges::copy(sizes, tensor.sizes.begin());
@@ -131,7 +132,8 @@ GraphTensor tensor_of(const BackendDescriptor& d) {
 
 GraphOperation operation_of(const BackendDescriptor& d) {
   GraphOperation op{d.type};
-  const auto connect = [&](std::initializer_list<cudnnBackendAttributeName_t> inputs, cudnnBackendAttributeName_t result) {
+  const auto connect = [&](std::initializer_list<cudnnBackendAttributeName_t> inputs,
+                           cudnnBackendAttributeName_t result) {
     for (const cudnnBackendAttributeName_t input : inputs) {
       if (d.attributes.contains(input)) op.inputs.push_back(d.linked(input, CUDNN_BACKEND_TENSOR_DESCRIPTOR).tensor);
     }
@@ -141,7 +143,8 @@ GraphOperation operation_of(const BackendDescriptor& d) {
     const auto& settings = d.linked(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
     op.mode = static_cast<int>(settings.number(CUDNN_ATTR_POINTWISE_MODE));
     op.axis = settings.number(CUDNN_ATTR_POINTWISE_AXIS, -1);
-    connect({CUDNN_ATTR_OPERATION_POINTWISE_XDESC, CUDNN_ATTR_OPERATION_POINTWISE_BDESC, CUDNN_ATTR_OPERATION_POINTWISE_TDESC},
+    connect({CUDNN_ATTR_OPERATION_POINTWISE_XDESC, CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
+             CUDNN_ATTR_OPERATION_POINTWISE_TDESC},
             CUDNN_ATTR_OPERATION_POINTWISE_YDESC);
   } else if (d.type == CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR) {
     const auto& settings = d.linked(CUDNN_ATTR_OPERATION_MATMUL_DESC, CUDNN_BACKEND_MATMUL_DESCRIPTOR);
@@ -167,7 +170,8 @@ std::map<int64_t, std::pair<GraphTensor, bool>> tensors_of(const std::vector<Gra
       require(known->second.first == input, "an id must stand for one tensor");
       require(!is_new || !input.is_virtual, "a virtual tensor must be made before it is read");
     }
-    require(tensors.try_emplace(op.result.id, op.result, true).second, "a tensor must be written once, before it is read");
+    require(tensors.try_emplace(op.result.id, op.result, true).second,
+            "a tensor must be written once, before it is read");
   }
   return tensors;
 }
@@ -255,7 +259,8 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
   BackendDescriptor& d = backend(descriptor);
   require(!d.is_final, "a descriptor is finalized only once");
   for (const auto& [name, rule] : attribute_rules())
-    require(rule.owner != d.type || !rule.is_required || d.attributes.contains(name), "a required attribute is not set");
+    require(rule.owner != d.type || !rule.is_required || d.attributes.contains(name),
+            "a required attribute is not set");
   switch (d.type) {
     case CUDNN_BACKEND_TENSOR_DESCRIPTOR: d.tensor = tensor_of(d); break;
     case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR:
@@ -268,7 +273,8 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
       tensors_of(d.operations);
       break;
     case CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR:
-      d.operations = d.linked(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR).operations;
+      d.operations =
+          d.linked(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR).operations;
       break;
     case CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR: {
       require_no_capture("making a cuDNN plan");
@@ -301,7 +307,8 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor, cudn
   } else if (asks(CUDNN_BACKEND_ENGINE_DESCRIPTOR, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE)) {
     *static_cast<cudnnBackendNumericalNote_t*>(values) =
         d.engine == engine_with_atomics ? CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC : CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
-  } else if (asks(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64)) {
+  } else if (asks(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
+                  CUDNN_TYPE_INT64)) {
     *static_cast<int64_t*>(values) = workspace_of(d.operations);
   } else {
     violation("the double cannot give this attribute");
@@ -319,7 +326,8 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   const auto &ids = pack.attributes.at(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS),
              &pointers = pack.attributes.at(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
   std::map<int64_t, void*> addresses;
-  for (size_t i = 0; i < std::min(ids.size(), pointers.size()); ++i) addresses[ids[i]] = std::bit_cast<void*>(pointers[i]);
+  for (size_t i = 0; i < std::min(ids.size(), pointers.size()); ++i)
+    addresses[ids[i]] = std::bit_cast<void*>(pointers[i]);
   auto tensors = tensors_of(plan.operations);
   std::erase_if(tensors, [](const auto& entry) { return entry.second.first.is_virtual; });
   require(ids.size() == tensors.size() && pointers.size() == ids.size() &&

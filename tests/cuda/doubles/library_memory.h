@@ -26,7 +26,9 @@ inline void write_element(void* array, bool is_bf16, int64_t index, float value)
   }
 }
 
-inline bool is_aligned(const void* address, uint64_t bytes) { return reinterpret_cast<uintptr_t>(address) % bytes == 0; }
+inline bool is_aligned(const void* address, uint64_t bytes) {
+  return reinterpret_cast<uintptr_t>(address) % bytes == 0;
+}
 
 /// Whether two ranges of bytes have any in common.
 inline bool overlap(const void* a, size_t a_bytes, const void* b, size_t b_bytes) {

@@ -30,7 +30,9 @@ inline void multiply_squares(float (&sums)[4], const Squares& a, uint32_t b_left
     uint32_t b[2];
   };
   const Registers* const lanes = exchange_in_warp(all_lanes, Registers{a, {b_left, b_right}}, file, line);
-  const auto element = [](uint32_t pair, int k) { return __uint_as_float(k % 2 == 0 ? pair << 16 : pair & 0xffff0000); };
+  const auto element = [](uint32_t pair, int k) {
+    return __uint_as_float(k % 2 == 0 ? pair << 16 : pair & 0xffff0000);
+  };
   for (int i = 0; i < 4; ++i) {
     const int row = emulation::lane() / 4 + i / 2 * 8, column = emulation::lane() % 4 * 2 + i % 2;
 #pragma GCC unroll 16

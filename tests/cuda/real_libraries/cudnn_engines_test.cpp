@@ -30,8 +30,9 @@ CudnnDescriptor described_gpu(int capability) {
 CudnnProblem problem_of(int64_t samples, int64_t kv_heads, int64_t group, int64_t dim, int64_t tokens, int64_t queries,
                         int64_t keys) {
   const int64_t key_stride = kv_heads * dim, query_stride = key_stride * group;
-  return {samples,      kv_heads,           group,      queries,        keys, dim, tokens * query_stride,
-          query_stride, tokens * key_stride, key_stride, queries == keys};
+  return {
+      samples,    kv_heads,       group, queries, keys, dim, tokens * query_stride, query_stride, tokens * key_stride,
+      key_stride, queries == keys};
 }
 
 class RealCudnn : public testing::TestWithParam<int> {};
