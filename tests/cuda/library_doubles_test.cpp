@@ -13,7 +13,7 @@ namespace {
 struct DoubledGpu {
   DoubledGpu() {
     cudaSetDevice(0);
-    cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+    cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, 0);
     cudaMalloc(reinterpret_cast<void**>(&memory), bytes);
     cudaHostAlloc(reinterpret_cast<void**>(&host), bytes, cudaHostAllocDefault);
     std::fill_n(host, bytes / sizeof(float), 0);

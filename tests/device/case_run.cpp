@@ -14,7 +14,7 @@ HostTensor random_tensor(const CaseInput& input, uint64_t key) {
   for (size_t i = 0; i < tensor.values.size(); ++i) {
     const double value =
         input.listed.empty() ? std::lerp(input.low, input.high, random_uniform(key, i)) : input.listed[i];
-    tensor.values[i] = tensor.dtype == DType::i32 ? std::floor(value) : static_cast<float>(value);
+    tensor.values[i] = tensor.dtype == DType::i32 ? std::floor(value) : rounded(tensor.dtype, value);
   }
   return tensor;
 }

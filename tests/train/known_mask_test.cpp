@@ -64,6 +64,7 @@ class KnownMasks : public testing::Test {
     config_.data = {scratch_.write("text.jsonl", documents).string()};
     config_.model = scratch_.write("model.json", model_json("")).string();
     config_.token_cache = "off";
+    config_.tokenizer = "bytes";
     config_.seq = 42;
     config_.batch = 3;
     config_.micro_batch = 2;

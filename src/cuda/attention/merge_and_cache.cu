@@ -11,11 +11,11 @@ constexpr int small_block = 128;
 __device__ int64_t thread_in_grid() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
 /// The log-sum-exps of one query over both sets of keys.
-struct LogSums {
+struct MergedSums {
   float earlier, further;
 
   /// `series` counts samples and heads.
-  __device__ LogSums(const AttentionMerge& m, int64_t series, int query)
+  __device__ MergedSums(const AttentionMerge& m, int64_t series, int query)
       : earlier(m.earlier_log_sums[series * m.queries + query]),
         further(query < m.first_query
                     ? -INFINITY
@@ -29,19 +29,17 @@ __global__ void merge_outs(AttentionMerge m) {
   if (row >= m.query_rows()) return;
   const int64_t token = row / m.heads();
   const int query = static_cast<int>(token % m.queries);
-  Pack<wide> out = load<wide>({m.earlier_out, true}, index);
-  if (query >= m.first_query) {
-    const LogSums sums(m, token / m.queries * m.heads() + row % m.heads(), query);
-    const float both = sums.both();
-    out = out * expf(sums.earlier - both) + load<wide>({m.further_out, true}, index) * expf(sums.further - both);
-  }
+  const MergedSums sums(m, token / m.queries * m.heads() + row % m.heads(), query);
+  const float both = sums.both();
+  Pack<wide> out = load<wide>({m.earlier_out, true}, index) * expf(sums.earlier - both);
+  if (query >= m.first_query) out = out + load<wide>({m.further_out, true}, index) * expf(sums.further - both);
   store({m.out, true}, index, out);
 }
 
 // A kernel of its own, since it may overwrite what many threads of the first one read.
 __global__ void merge_log_sums(AttentionMerge m) {
   const int64_t row = thread_in_grid();
-  if (row < m.query_rows()) m.log_sums[row] = LogSums(m, row / m.queries, static_cast<int>(row % m.queries)).both();
+  if (row < m.query_rows()) m.log_sums[row] = MergedSums(m, row / m.queries, static_cast<int>(row % m.queries)).both();
 }
 
 __device__ int64_t cache_start(const CacheAttention& a, int64_t token, int64_t kv_head) {

@@ -155,6 +155,7 @@ TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
 void promise_whole_samples(TrainingPlan& plan, bool are_whole) {
   if (std::exchange(plan.settings.whole_samples, are_whole) == are_whole) return;
   plan.training = TrainingCompiler(plan.source.model, plan.layout, plan.settings).compile(plan.training.recompute);
+  if (!plan.programs.empty()) plan.programs = first_programs(plan.training.pipeline);
 }
 
 }  // namespace weft

@@ -189,7 +189,7 @@ bool runs_backwards(const std::vector<GraphOperation>& operations) {
 
 bool has_engines(const std::vector<GraphOperation>& operations) {
   const int64_t dim = scores_of(operations).inputs[0].sizes[3];
-  const bool is_hopper = setting("WEFT_EMULATED_CAPABILITY", 90) / 10 == 9;
+  const bool is_hopper = setting("CAPABILITY", 90) / 10 == 9;
   return dim % 8 == 0 && dim <= (is_hopper || !runs_backwards(operations) ? 256 : 128);
 }
 
@@ -209,7 +209,7 @@ void fill_in(cudnnBackendDescriptor_t empty, cudnnBackendDescriptorType_t type, 
 
 using namespace weft::cuda::doubles;
 
-size_t cudnnGetVersion() { return setting("WEFT_EMULATED_CUDNN", 91900); }
+size_t cudnnGetVersion() { return setting("CUDNN", 91900); }
 const char* cudnnGetErrorString(cudnnStatus_t /*status*/) { return "the double's refusal"; }
 void cudnnGetLastErrorString(char* message, size_t /*max_size*/) { message[0] = 0; }
 
