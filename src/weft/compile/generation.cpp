@@ -5,6 +5,7 @@
 #include "weft/graph/rewrite.h"
 #include "weft/ops/attention.h"
 #include "weft/ops/linear.h"
+#include "weft/ops/reshape.h"
 
 namespace weft {
 namespace {
@@ -14,7 +15,8 @@ Graph cached_graph(const Model& model, std::string_view name, int64_t tokens, in
   Graph plain;
   ModelBuilder builder(plain, std::string(name), 1, tokens, false);
   const ModelOutput output = model.forward(builder);
-  plain.output(std::string(logits_name), linear(output.hidden, output.head));
+  const Box last_token{{0, tokens - 1, 0}, {1, 1, output.hidden.shape().back()}};
+  plain.output(std::string(logits_name), linear(slice(output.hidden, last_token), output.head));
 
   Graph cached;
   int caches = 0;
@@ -43,11 +45,8 @@ Graph cached_graph(const Model& model, std::string_view name, int64_t tokens, in
 
 Module compile_generation(const Model& model, int64_t prefill_tokens, int64_t cache_tokens) {
   Module module;
-  Graph prefill = cached_graph(model, blocks::prefill, prefill_tokens, cache_tokens);
-  for (const Output& output : prefill.release_outputs()) {
-    if (output.name != logits_name) prefill.output(output.name, prefill.tensor(output.value));
-  }
-  module.add_block(std::string(blocks::prefill), ShardedGraph::replicated(std::move(prefill)));
+  module.add_block(std::string(blocks::prefill),
+                   ShardedGraph::replicated(cached_graph(model, blocks::prefill, prefill_tokens, cache_tokens)));
   module.add_block(std::string(blocks::decode),
                    ShardedGraph::replicated(cached_graph(model, blocks::decode, 1, cache_tokens)));
   return module;

@@ -8,9 +8,8 @@
 namespace weft {
 
 namespace blocks {
-/// Feeds several tokens into the KV caches.
+/// Each feeds tokens into the KV caches, several or one, and gives the logits of the token after them.
 inline constexpr std::string_view prefill = "prefill";
-/// Feeds one token, and gives the logits of the next.
 inline constexpr std::string_view decode = "decode";
 }  // namespace blocks
 

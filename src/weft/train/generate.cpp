@@ -122,10 +122,9 @@ Generation generate(const GenerateConfig& config, const std::function<void(std::
   // A base model's files do not name the token that its template ends a turn with.
   if (config.chat) stops.push_back(ChatTemplate(*source.tokenizer).end_of_turn().value_or(-1));
 
-  // Prefill takes all but the prompt's last token, in equal chunks. The last chunk overlaps the one before.
-  const int64_t known = std::ssize(prompt) - 1;
-  const int64_t chunk = known == 0 ? 1 : ceil_div(known, ceil_div(known, most_prefill_tokens));
-  const Pipeline pipeline{{compile_generation(source.model, chunk, known + config.tokens)}};
+  // Prefill takes the prompt in equal chunks. The last chunk overlaps the one before.
+  const int64_t known = std::ssize(prompt), chunk = ceil_div(known, ceil_div(known, most_prefill_tokens));
+  const Pipeline pipeline{{compile_generation(source.model, chunk, known + config.tokens - 1)}};
   check_fit(config, source, pipeline, "try fewer --tokens or a smaller model");
   Communicator alone;
   Rank rank(pipeline, config.threads.value_or(default_cpu_threads(1)), alone);
@@ -146,11 +145,10 @@ Generation generate(const GenerateConfig& config, const std::function<void(std::
     show(piece);
   };
   std::vector<float> logits(source.model.vocab);
-  int32_t token = prompt.back();
   for (int64_t made = 0; made < config.tokens; ++made) {
-    run_tokens(rank.executor, blocks::decode, {&token, 1}, known + made);
+    if (made > 0) run_tokens(rank.executor, blocks::decode, {&result.tokens.back(), 1}, known + made - 1);
     rank.executor.read(rank.executor.buffer(std::string(logits_name)), std::as_writable_bytes(std::span(logits)));
-    token = sample_token(logits, config.sampling, random_uniform(config.seed, made));
+    const int32_t token = sample_token(logits, config.sampling, random_uniform(config.seed, made));
     result.tokens.push_back(token);
     (made == 0 ? result.first_token_s : result.later_tokens_s) += lap();
     if (std::ranges::count(stops, token) > 0) break;

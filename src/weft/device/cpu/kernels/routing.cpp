@@ -39,6 +39,9 @@ class Probabilities {
   float most_, scale_;
 };
 
+/// For sizing tasks: a token's scalar work takes as long as a pass over some hundred floats.
+Extent routing_work(Extent logits) { return {logits.rows, logits.columns + 128}; }
+
 /// An insertion sort that keeps the best k. The ids are distinct even if some logits are NaN.
 void choose_largest(const float* logits, int64_t experts, int64_t k, int32_t* ids) {
   for (int32_t expert = 0; expert < experts; ++expert) {
@@ -73,7 +76,7 @@ Kernel cpu_kernel(Processor& cpu, const ChooseExperts& op, Operands io) {
   const float* const logits = io.in(0);
   float* const weights = io.out(0);
   auto* const ids = io.call.outputs[1].as<int32_t>();
-  return row_kernel(cpu, extent, [=, &op](const Simd& simd, int64_t token) {
+  return row_kernel(cpu, routing_work(extent), [=, &op](const Simd& simd, int64_t token) {
     choose_largest(logits + token * n, n, k, ids + token * k);
     const Probabilities p(simd, logits + token * n, n);
     const float divisor = p.divisor(op.routing, ids + token * k);
@@ -86,16 +89,17 @@ Kernel cpu_kernel(Processor& cpu, const ChooseExpertsGrad& op, Operands io) {
   const Extent extent = as_matrix(io.shape(0));
   const int64_t n = extent.columns, k = op.routing.per_token;
   const float *logits = io.in(0), *dweights = io.in(2);
-  return row_kernel(cpu, extent, [=, &op, all_ids = io.ints(1), out = io.out()](const Simd& simd, int64_t token) {
-    const int32_t* ids = all_ids + token * k;
-    const float* dy = dweights + token * k;
-    const Probabilities p(simd, logits + token * n, n);
-    const float divisor = p.divisor(op.routing, ids);
-    float mean = 0;
-    for (int64_t j = 0; j < k; ++j) mean += p[ids[j]] / divisor * dy[j];
-    p.write(op.routing.normalizes ? 0 : -mean, out + token * n);
-    for (int64_t j = 0; j < k; ++j) out[token * n + ids[j]] = p[ids[j]] / divisor * (dy[j] - mean);
-  });
+  return row_kernel(cpu, routing_work(extent),
+                    [=, &op, all_ids = io.ints(1), out = io.out()](const Simd& simd, int64_t token) {
+                      const int32_t* ids = all_ids + token * k;
+                      const float* dy = dweights + token * k;
+                      const Probabilities p(simd, logits + token * n, n);
+                      const float divisor = p.divisor(op.routing, ids);
+                      float mean = 0;
+                      for (int64_t j = 0; j < k; ++j) mean += p[ids[j]] / divisor * dy[j];
+                      p.write(op.routing.normalizes ? 0 : -mean, out + token * n);
+                      for (int64_t j = 0; j < k; ++j) out[token * n + ids[j]] = p[ids[j]] / divisor * (dy[j] - mean);
+                    });
 }
 
 Kernel cpu_kernel(Processor& cpu, const CountRoutes& op, Operands io) {
@@ -119,7 +123,7 @@ Kernel cpu_kernel(Processor& cpu, const BalanceLoss& op, Operands io) {
   const BalanceInputs in(io);
   const int64_t tokens = in.extent.rows;
   return workspace_kernel<double>(tokens, [=, &cpu, &op, addend = io.addend(), out = io.out()](double* terms) {
-    cpu.for_rows(tokens, in.extent.columns, [&](int64_t token) {
+    cpu.for_rows(tokens, routing_work(in.extent).columns, [&](int64_t token) {
       terms[token] = in.probabilities(cpu.simd, token).mean_of(in.counts_of(token)) * op.scale * in.weights[token];
     });
     write_total({terms, terms + tokens}, addend, out);
@@ -128,15 +132,16 @@ Kernel cpu_kernel(Processor& cpu, const BalanceLoss& op, Operands io) {
 
 Kernel cpu_kernel(Processor& cpu, const BalanceLossGrad& op, Operands io) {
   const BalanceInputs in(io);
-  return row_kernel(cpu, in.extent, [in, &op, dloss = io.in(3), out = io.out()](const Simd& simd, int64_t token) {
-    const Probabilities p = in.probabilities(simd, token);
-    const float* counts = in.counts_of(token);
-    const double mean = p.mean_of(counts);
-    float* const row = out + token * in.extent.columns;
-    p.write(*dloss * op.scale * in.weights[token], row);
-    for (int64_t expert = 0; expert < in.extent.columns; ++expert)
-      row[expert] *= static_cast<float>(counts[expert] - mean);
-  });
+  return row_kernel(cpu, routing_work(in.extent),
+                    [in, &op, dloss = io.in(3), out = io.out()](const Simd& simd, int64_t token) {
+                      const Probabilities p = in.probabilities(simd, token);
+                      const float* counts = in.counts_of(token);
+                      const double mean = p.mean_of(counts);
+                      float* const row = out + token * in.extent.columns;
+                      p.write(*dloss * op.scale * in.weights[token], row);
+                      for (int64_t expert = 0; expert < in.extent.columns; ++expert)
+                        row[expert] *= static_cast<float>(counts[expert] - mean);
+                    });
 }
 
 }  // namespace weft

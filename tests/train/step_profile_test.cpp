@@ -1,0 +1,42 @@
+#include "weft/train/survey/step_profile.h"
+
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+namespace weft {
+namespace {
+
+/// The ops of a step that have fewer than 48 tasks a call when it is cut for 64 threads. They need not have 64, since
+/// the optimizer's calls count those for the norms' weights too.
+std::set<std::string> ops_short_of_tasks(TrainConfig config) {
+  config.seq = 256;
+  config.threads = 1;
+  const Json profile = profile_step(config, 0, 64);
+  std::set<std::string> ops;
+  for (const Json& row : profile["ops"]) {
+    if (row["counted"]["tasks"] < 48 * row["calls"].get<int64_t>()) ops.insert(row["op"].get<std::string>());
+  }
+  return ops;
+}
+
+TEST(TaskCounts, InALayerOfSmolLmOnlyTheOpsOnScalarsLeaveThreadsWithout) {
+  TrainConfig config;
+  config.model = R"({"model_type": "llama", "num_hidden_layers": 1, "hidden_size": 576, "intermediate_size": 512,
+                     "num_attention_heads": 9, "num_key_value_heads": 3, "vocab_size": 512})";
+  config.batch = 2;
+  EXPECT_THAT(ops_short_of_tasks(config), testing::IsSubsetOf({"copy", "fill"}));
+}
+
+TEST(TaskCounts, WithExpertsSoDoThoseThatOnlyCountIds) {
+  TrainConfig config;
+  config.model = R"({"model_type": "mixtral", "num_hidden_layers": 1, "hidden_size": 256, "intermediate_size": 256,
+                     "num_attention_heads": 8, "num_key_value_heads": 4, "vocab_size": 512, "num_local_experts": 8,
+                     "num_experts_per_tok": 2})";
+  config.batch = 8;
+  EXPECT_THAT(ops_short_of_tasks(config), testing::IsSubsetOf({"copy", "fill", "expert_load"}));
+}
+
+}  // namespace
+}  // namespace weft
