@@ -8,15 +8,17 @@
 namespace weft {
 namespace {
 
-/// The ops of a step that have fewer than 48 tasks a call when it is cut for 64 threads. They need not have 64, since
-/// the optimizer's calls count those for the norms' weights too.
+/// The ops of a step that leave some of 64 threads without a task. The optimizer's calls are also those for the norms'
+/// weights, which are one task each, so it needs only half as many on average.
 std::set<std::string> ops_short_of_tasks(TrainConfig config) {
   config.seq = 256;
   config.threads = 1;
   const Json profile = profile_step(config, 0, 64);
   std::set<std::string> ops;
   for (const Json& row : profile["ops"]) {
-    if (row["counted"]["tasks"] < 48 * row["calls"].get<int64_t>()) ops.insert(row["op"].get<std::string>());
+    const std::string op = row["op"];
+    const int64_t wanted = op == "adamw" || op == "sum_squares" ? 32 : 64;
+    if (row["counted"]["tasks"] < wanted * row["calls"].get<int64_t>()) ops.insert(op);
   }
   return ops;
 }

@@ -24,7 +24,7 @@ struct AttentionBackward {
   /// dq, dk and dv.
   std::array<FloatsOut, 3> results;
   /// Their sums, during a launch: the results themselves, or a part of the workspace if those are bf16.
-  float *dq = nullptr, *dk = nullptr, *dv = nullptr;
+  mutable float *dq = nullptr, *dk = nullptr, *dv = nullptr;
 
   int64_t result_size(size_t result) const {
     return layout.batch * (result == 0 ? layout.seq * layout.query_stride() : layout.keys * layout.key_stride());
@@ -193,14 +193,13 @@ struct AttentionBackward {
   void operator()(float* workspace) const {
     const OrdinalRange* const key_ranges = mask.survey_keys(workspace);
     float* scratch = workspace + mask.workspace_floats();
-    AttentionBackward placed = *this;
-    const std::array sums{&placed.dq, &placed.dk, &placed.dv};
+    const std::array sums{&dq, &dk, &dv};
     for (size_t i = 0; i < sums.size(); ++i) {
       *sums[i] = layout.is_bf16 ? std::exchange(scratch, scratch + sum_floats(i)) : results[i].f32();
     }
     // With a causal mask, half of the rounds' tasks are empty.
     const bool rounds_suffice = layout.batch * layout.kv_heads * chunks() >= 3 * cpu.pool.size() / 2;
-    rounds_suffice ? placed.run_rounds(key_ranges, scratch) : placed.run_sides_apart(key_ranges, scratch);
+    rounds_suffice ? run_rounds(key_ranges, scratch) : run_sides_apart(key_ranges, scratch);
     for (size_t i = 0; layout.is_bf16 && i < sums.size(); ++i) {
       cpu.for_ranges(result_size(i), 1, [&](int64_t begin, int64_t end) {
         convert(cpu.simd, *sums[i] + begin, results[i] + begin, end - begin);
