@@ -35,7 +35,7 @@ test: python
 	ctest --preset release -j $(JOBS)
 
 # Those that fit into CI's time. Any folder of tests/ may be named; `cli` runs the whole program.
-ASAN_TESTS ?= base checkpoint data device fuzz transfer
+ASAN_TESTS ?= base checkpoint cuda data device fuzz transfer
 test-asan:
 	@scripts/install-packages build sanitize
 	@cmake --preset asan --log-level=WARNING >/dev/null
@@ -82,7 +82,7 @@ fuzz:
 
 lint: $(LINTERS)/bin/python
 	@scripts/install-packages build bench lint extension
-	find src tests bench examples python -name '*.h' -o -name '*.cpp' | xargs clang-format-14 --dry-run --Werror
+	find src tests bench examples python -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' | xargs clang-format-14 --dry-run --Werror
 	$(LINTERS)/bin/ruff check .
 	$(LINTERS)/bin/ruff format --check .
 	$(LINTERS)/bin/mypy

@@ -60,6 +60,9 @@ add_dependencies(cli_tests weft example_transfer)
 target_compile_definitions(cli_tests PRIVATE WEFT_BINARY="$<TARGET_FILE:weft>")
 if(TARGET weft_cuda_host)
   add_subdirectory(cuda)
+else()
+  # `make test-asan` names it on every machine.
+  add_custom_target(cuda_tests)
 endif()
 
 if(WEFT_PYTHON)

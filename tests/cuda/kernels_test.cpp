@@ -23,6 +23,24 @@ INSTANTIATE_TEST_SUITE_P(Gpu, OpTable, testing::Values(kernels_on_gpu, products_
 INSTANTIATE_TEST_SUITE_P(Gpu, MixedOpTable, testing::Values(kernels_on_gpu, products_on_gpu),
                          testing::PrintToStringParamName());
 
+// OpTable.ReachesEveryOp shows that the table misses no op.
+TEST(GpuKernels, ExistForEveryOpAtEverySize) {
+  const std::unique_ptr<Device> gpu = make_test_gpu();
+  for (const OpCase& row : op_cases()) {
+    const CaseGraph built(row);
+    const auto without_memory = [&](ValueId id) {
+      const auto& [dtype, shape, routed] = built.graph.value(id).type;
+      return DeviceTensor{nullptr, dtype, shape, Shape(shape.size(), 0), shape, routed};
+    };
+    for (const Node& node : built.graph.nodes()) {
+      KernelCall call{node.op.get()};
+      for (const ValueId id : node.inputs) call.inputs.push_back(without_memory(id));
+      for (const ValueId id : node.outputs) call.outputs.push_back(without_memory(id));
+      EXPECT_NO_THROW(gpu->prepare(call)) << row.name << ": " << node.op->name();
+    }
+  }
+}
+
 TEST(GpuKernels, DrawTheCpusNumbersDeepInAHugeTensor) {
   HostTensor part = random_tensor({{DType::f32, {3, 40}}}, 1);
   part.global_shape = {1 << 20, 1 << 20};

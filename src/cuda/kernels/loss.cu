@@ -1,4 +1,5 @@
-// A block for each row. Large blocks keep few rows in flight, so that the second pass finds its row in the L2 cache.
+// A block for each row. Large blocks keep few rows in flight, and the gradient's pass starts where the sum's ended, so
+// that it finds as much of the row as it can in the L2 cache.
 #include <algorithm>
 #include <cfloat>
 
@@ -16,16 +17,19 @@ LaunchShape logit_shape(int64_t rows, int64_t width) {
   return {static_cast<unsigned>(rows), threads_for(width, 4 * wide, max_logit_threads)};
 }
 
+enum class Sweep : uint8_t { forwards, backwards };
+
 /// Calls `visit(index, pack)` over a row. A vocabulary may be odd, so single elements come before and after the packs.
 template <typename Visit>
-__device__ void visit_row(Floats logits, int64_t start, int64_t width, const Visit& visit) {
-  const int64_t end = start + width, head = std::min(-start & (wide - 1), width);
-  const int64_t packs_end = end - (width - head) % wide;
+__device__ void visit_row(Floats logits, int64_t start, int64_t width, Sweep sweep, const Visit& visit) {
+  const int64_t head = std::min(-start & (wide - 1), width), packs = (width - head) / wide;
 #pragma unroll 2
-  for (int64_t at = start + head + threadIdx.x * wide; at < packs_end; at += blockDim.x * wide)
+  for (int64_t pack = threadIdx.x; pack < packs; pack += blockDim.x) {
+    const int64_t at = start + head + (sweep == Sweep::forwards ? pack : packs - 1 - pack) * wide;
     visit(at, load<wide>(logits, at));
-  const int64_t single = threadIdx.x < head ? start + threadIdx.x : packs_end + threadIdx.x - head;
-  if (single < end) visit(single, load<1>(logits, single));
+  }
+  const int64_t single = threadIdx.x < head ? threadIdx.x : threadIdx.x + packs * wide;
+  if (single < width) visit(start + single, load<1>(logits, start + single));
 }
 
 /// Σ exp(logit − shift), where the shift follows the largest logit so far. It is finite even if all are −inf.
@@ -48,7 +52,7 @@ struct ExpSum {
 
 __device__ ExpSum exp_sum_of_row(Floats logits, int64_t start, int64_t width) {
   ExpSum own;
-  visit_row(logits, start, width, [&](int64_t, const auto& pack) { own.add(pack); });
+  visit_row(logits, start, width, Sweep::backwards, [&](int64_t, const auto& pack) { own.add(pack); });
   own.move_to(reduce_block(own.shift, Larger{}));
   return {own.shift, reduce_block(own.sum, Plus{})};
 }
@@ -81,7 +85,7 @@ __global__ void __launch_bounds__(max_logit_threads) logit_rows_kernel(const __g
   if (!work.gradient) return;
   __syncthreads();  // The gradient may replace the target's logit.
   const float factor = load(work.dloss, 0) * weight;
-  visit_row(work.logits, start, work.vocabulary,
+  visit_row(work.logits, start, work.vocabulary, Sweep::forwards,
             SoftmaxGrad{work.gradient, all.shift, factor / all.sum, factor, target});
   for (int64_t column = work.vocabulary + threadIdx.x; column < work.stride; column += blockDim.x)
     store(work.gradient, start + column, 0.0f);
@@ -97,7 +101,8 @@ __global__ void __launch_bounds__(max_logit_threads) split_grad_kernel(const __g
   const int64_t row = blockIdx.x, start = row * in.width;
   const int64_t target = target_index(start, in.width, in.targets[row] - in.first_id);
   const float factor = load(work.dloss, 0) * load(in.weights, row);
-  visit_row(in.logits, start, in.width, SoftmaxGrad{work.out, load(in.log_sums, row), factor, factor, target});
+  visit_row(in.logits, start, in.width, Sweep::forwards,
+            SoftmaxGrad{work.out, load(in.log_sums, row), factor, factor, target});
 }
 
 }  // namespace
