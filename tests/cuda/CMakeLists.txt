@@ -6,6 +6,10 @@ add_library(emulated_weft_device OBJECT ${cuda_kernel_sources} ${doubles})
 target_include_directories(emulated_weft_device PUBLIC ..)
 target_compile_definitions(emulated_weft_device PUBLIC WEFT_CUDA_EMULATED)
 target_compile_options(emulated_weft_device PRIVATE -Wno-unknown-pragmas -fno-strict-aliasing)
+if(WEFT_SANITIZE)
+  # Every thread of every grid runs this code.
+  target_compile_options(emulated_weft_device PRIVATE -O1)
+endif()
 target_link_libraries(emulated_weft_device PUBLIC weft_base weft_cuda_headers Boost::context)
 weft_cuda_module(weft_cuda_emulated emulated_weft_device)
 
