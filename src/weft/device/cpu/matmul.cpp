@@ -259,7 +259,7 @@ void multiply_packed(Processor& cpu, const AnyProduct& p, const Epilogue* epilog
   const Blocks blocks(p, cpu.pool.size(), blocking_for(cpu, p));
   for (MatmulScratch& scratch : cpu.matmul_scratch) {
     scratch.block_id = -1;
-    scratch.strips_done.store(0, std::memory_order_relaxed);
+    for (std::atomic<int32_t>& done : scratch.strips_done) done.store(0, std::memory_order_relaxed);
   }
   cpu.pool.for_each(cpu.pool.size() * blocks.per_rectangle() * blocks.strips(), [&](int64_t task, int thread) {
     const int64_t id = task / blocks.strips();
@@ -271,11 +271,12 @@ void multiply_packed(Processor& cpu, const AnyProduct& p, const Epilogue* epilog
       mine.result = blocks.result_of(rectangle, block);
       if (mine.block.m > 0) pack_block(cpu.simd, blocks, mine.block, mine.buffer);
     }
-    // A block adds to what the one before it wrote. The pool hands a rectangle's strips out in order, so any that this
-    // waits for are running.
-    std::atomic<int64_t>& done = cpu.matmul_scratch[rectangle].strips_done;
-    while (done < block * blocks.strips()) std::this_thread::yield();
-    if (const int64_t strip = task % blocks.strips(); strip < blocks.strips_in(mine.block)) {
+    // A strip adds to what the same strip of the block before it wrote. The pool hands a rectangle's strips out in
+    // order, so any that this waits for are running.
+    const int64_t strip = task % blocks.strips(), counters = std::ssize(mine.strips_done);
+    std::atomic<int32_t>& done = cpu.matmul_scratch[rectangle].strips_done[strip % counters];
+    while (done < block * ceil_div(blocks.strips() - strip % counters, counters)) std::this_thread::yield();
+    if (strip < blocks.strips_in(mine.block)) {
       if (blocks.completes_sums(block)) {
         finish_strip(cpu.simd, blocks, mine, strip, p, blocks.first_column(rectangle), epilogue);
       } else {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "weft/device/cpu/memory.h"
 #include "weft/device/cpu/simd.h"
@@ -22,8 +23,8 @@ struct alignas(64) MatmulScratch {
   int64_t block_id = -1;  // Whose B is in the buffer.
   /// `result` is the block with the product's own C and addend.
   AnyProduct block, next_block, result;
-  /// Counts for the thread's rectangle of C, whoever works on it.
-  std::atomic<int64_t> strips_done{0};
+  /// Count for the thread's rectangle of C, whoever works on it. A block's strips take turns among them.
+  std::array<std::atomic<int32_t>, 16> strips_done{};
 };
 
 /// What kernels run on: an instruction set and threads.

@@ -135,15 +135,29 @@ inline void multiply_gathered(const AnyProduct& any, float* runs, std::span<cons
 }
 
 /// Reads B in about the order of memory, since the first block of a product has not been fetched ahead.
-inline void pack_panels(const AnyProduct& p, float* panels) {
-  const int64_t band = p.b.row_major() ? 8 : p.k;
-  for (int64_t row = 0; row < p.k; row += band) {
+template <typename From>
+void pack_as(const MatrixOf<From> b, int64_t k, int64_t n, float* panels) {
+  const int64_t band = b.row_major() ? 8 : k;
+  for (int64_t row = 0; row < k; row += band) {
+    const int64_t rows = std::min(band, k - row);
     float* panel = panels + row * panel_width;
-    for (int64_t column = 0, width = 0; column < p.n; column += width, panel += p.k * panel_width) {
-      width = next_width(p.n - column, tile_vectors);
-      copy(p.b.from(row, column), std::min(band, p.k - row), width, panel, panel_width);
+    for (int64_t column = 0, width = 0; column < n; column += width, panel += k * panel_width) {
+      width = next_width(n - column, tile_vectors);
+      if (!b.row_major() || width < panel_width) {
+        copy_as(b.from(row, column), rows, width, panel, panel_width);
+        continue;
+      }
+      From from = b.from(row, column).data;
+      for (float* to = panel; to < panel + rows * panel_width; to += panel_width, from += b.row_stride) {
+        __builtin_prefetch(from + band * b.row_stride);
+        WEFT_UNROLLED for (int64_t at = 0; at < panel_width; at += lanes) store(load(from + at), to + at);
+      }
     }
   }
+}
+
+inline void pack_panels(const AnyProduct& p, float* panels) {
+  p.b.data.is_bf16() ? pack_as(as_bf16(p.b), p.k, p.n, panels) : pack_as(as_f32(p.b), p.k, p.n, panels);
 }
 
 }  // namespace weft::HWY_NAMESPACE
