@@ -94,6 +94,34 @@ TEST(GpuProducts, TakeTheBiasAsAnEpilogueUnlessTheProductItselfIsKept) {
   }
 }
 
+TEST(GpuProducts, PadLargeMatricesWithOddRows) {
+  const std::unique_ptr<Device> gpu = make_test_gpu(), cpu = make_cpu_device({.threads = 1});
+  const auto check = [&](const Op& op, const Shape& a, const Shape& b, const TensorType& result, Placement placement) {
+    SCOPED_TRACE(to_string(a) + " by " + to_string(b));
+    HostCall call{
+        &op, {random_tensor({{DType::bf16, a}}, 0), random_tensor({{DType::bf16, b}}, 1)}, {HostTensor::zeros(result)}};
+    const LibraryLog log;
+    const HostTensors actual = run_call(*gpu, call, placement);
+    EXPECT_EQ(log.calls_of("cublasLtMatmul").empty(), !LibraryLog::is_kept());
+    EXPECT_THAT(log.calls_of("cublasLtMatmul unaligned"), testing::IsEmpty());
+    call.inputs[0].dtype = call.inputs[1].dtype = call.outputs[0].dtype = DType::f32;
+    expect_close(actual, run_call(*cpu, call, placement));
+  };
+  const Linear logits(1, WeightOrder::out_in), input_gradient(1, WeightOrder::in_out);
+  const LinearWeightGrad weight_gradient(1);
+  for (const Placement placement : {Placement::apart, Placement::addend_apart, Placement::addend_in_place}) {
+    for (const int64_t width : {8, 11}) {
+      check(logits, {131, width}, {257, width}, {DType::bf16, {131, 257}}, placement);
+      check(input_gradient, {131, 257}, {257, width}, {DType::bf16, {131, width}}, placement);
+      check(weight_gradient, {131, 257}, {131, width}, {DType::f32, {257, width}}, placement);
+    }
+  }
+  // Two chunks.
+  check(logits, {4100, 3}, {256, 3}, {DType::bf16, {4100, 256}}, Placement::addend_apart);
+  check(input_gradient, {4100, 256}, {256, 3}, {DType::f32, {4100, 3}}, Placement::addend_in_place);
+  check(weight_gradient, {4100, 256}, {4100, 3}, {DType::f32, {256, 3}}, Placement::addend_apart);
+}
+
 HostCall loss_gradient_call(const Op& op, DType type, int64_t rows, int64_t width, int64_t vocabulary) {
   const TensorType x{type, {rows, width}}, scalar{DType::f32, {}};
   return {&op,

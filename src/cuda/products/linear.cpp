@@ -2,6 +2,7 @@
 
 #include "cuda/kernels/chain.h"
 #include "cuda/products/matmul.h"
+#include "cuda/products/padded_product.h"
 #include "cuda/products/products.h"
 #include "weft/device/fused_parts.h"
 #include "weft/ops/elementwise.h"
@@ -24,8 +25,10 @@ MatmulShape linear_shape(const Linear& op, const KernelCall& call) {
 
 Kernel product_kernel(Context& context, const MatmulShape& shape, const KernelCall& call,
                       const std::byte* bias = nullptr) {
-  const Matmul product(context, shape);
   const MatmulData data{call.inputs[0].data, call.inputs[1].data, call.outputs[0].data, addend_address(call), bias};
+  if (std::optional<Kernel> padded = shape.has_bias ? std::nullopt : bind_padded_product(context, shape, data))
+    return std::move(*padded);
+  const Matmul product(context, shape);
   return {product.workspace_bytes(), [product, data](std::byte* workspace) { product.run(data, workspace); }};
 }
 
