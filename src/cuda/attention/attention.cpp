@@ -1,5 +1,6 @@
 #include "weft/ops/attention.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "cuda/attention/cudnn_attention.h"

@@ -1,12 +1,12 @@
 #include "cuda/attention/cudnn_attention.h"
 
+#include <algorithm>
 #include <array>
 #include <limits>
 
 #include "cuda/attention/cudnn_plans.h"
 #include "cuda/kernels/pointwise.h"
 #include "cuda/workspace.h"
-#include "weft/base/error.h"
 
 namespace weft::cuda {
 namespace {
@@ -99,7 +99,7 @@ class SlicedPlan {
   Context& context_;
   const CudnnPlan& plan_;
   CudnnProblem whole_, slice_;
-  alignas(CudnnGraph::alignment) std::array<float, 3> scalars_;
+  std::array<float, 3> scalars_;
   CudnnAddresses packed_{};
   std::byte* packed_workspace_ = nullptr;
   std::vector<CudnnDescriptor> packs_;

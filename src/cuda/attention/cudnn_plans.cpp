@@ -1,5 +1,7 @@
 #include "cuda/attention/cudnn_plans.h"
 
+#include "weft/base/error.h"
+
 namespace weft::cuda {
 
 CudnnPlans::CudnnPlans(Context& /*context*/) { check_cudnn(cudnnCreate(&handle_), "start"); }
@@ -17,15 +19,20 @@ const CudnnPlan* CudnnPlans::find(const CudnnProblem& problem) {
 }
 
 std::optional<CudnnPlan> CudnnPlans::make(const CudnnProblem& problem) const {
+  cudnnStatus_t status = CUDNN_STATUS_NOT_SUPPORTED;
   for (const CudnnDescriptor& engine : attention_graph(problem).engines(handle_)) {
     CudnnDescriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
     plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, engine)
         .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle_);
-    const cudnnStatus_t status = cudnnBackendFinalize(plan.get());
-    if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) continue;
-    check_cudnn(status, "compile attention");
-    return CudnnPlan{plan, static_cast<size_t>(plan.read_number(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE))};
+    status = cudnnBackendFinalize(plan.get());
+    if (status == CUDNN_STATUS_SUCCESS)
+      return CudnnPlan{plan, static_cast<size_t>(plan.read_number(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE))};
   }
+  if (CUDNN_STATUS_CATEGORY(status) != CUDNN_STATUS_NOT_SUPPORTED) check_cudnn(status, "compile attention");
+  warn(
+      fmt::format("cuDNN has no engine for the {} pass of attention with heads of {}, so Weft's slower kernel runs it; "
+                  "CUDNN_LOGLEVEL_DBG=2 shows why",
+                  problem.backward ? "backward" : "forward", problem.dim));
   return std::nullopt;
 }
 
