@@ -100,7 +100,7 @@ bench: $(filter $(ENVIRONMENTS)/%,$(PYTHON))
 	build/bench/bench_matmul
 	$(PYTHON) bench/fusion.py
 	$(PYTHON) bench/transfer.py
-	$(PYTHON) bench/train.py tiny long moe smol
+	$(PYTHON) bench/train.py tiny long moe smol gpt2
 
 bench-net:
 	@scripts/install-packages bench
