@@ -7,12 +7,11 @@
 #include "cuda/binders.h"
 #include "cuda/gpus.h"
 #include "cuda/launch_queue.h"
+#include "cuda/links/nccl_links.h"
 #include "cuda/staging.h"
 
 namespace weft::cuda {
 namespace {
-
-void await_plainly(cudaEvent_t event) { check(cudaEventSynchronize(event), "the GPU's work"); }
 
 class KernelContext final : public Context {
  public:
@@ -31,7 +30,7 @@ class KernelContext final : public Context {
 
 class GpuDevice final : public Device {
  public:
-  explicit GpuDevice(int index) : index_(index), context_(queue_, downloads_, gpu_limits(index)) {}
+  GpuDevice(int index, DType products) : index_(index), products_(products), context_(queue_, downloads_, gpu_limits(index)) {}
   ~GpuDevice() override { settle(); }
 
   DeviceMemory allocate(size_t bytes) override {
@@ -52,46 +51,58 @@ class GpuDevice final : public Device {
     side_downloads_.copy(to, from, side_stream_.get());
   }
 
-  void synchronize() override {
-    check(cudaEventRecord(finished_.get(), queue_.flush()), "cudaEventRecord");
-    await(finished_.get());
+  void synchronize() override { await_stream(queue_.flush()); }
+
+  DeviceLinks* links() override { return &links_; }
+
+  double peak_flops() override {
+    const GpuInfo gpu = gpu_info(index_);
+    return products_ == DType::bf16 ? gpu.bf16_flops : gpu.f32_flops;
   }
 
-  double peak_flops() override { return gpu_info(index_).f32_flops; }
-
  private:
-  void await(cudaEvent_t event) { await_plainly(event); }
+  void await_stream(cudaStream_t stream) {
+    check(cudaEventRecord(finished_.get(), stream), "cudaEventRecord");
+    links_.await(finished_.get());
+  }
 
   /// Afterwards nothing on the GPU uses any memory.
   void settle() noexcept {
     try {
-      if (std::uncaught_exceptions() == 0) return synchronize();
+      if (std::uncaught_exceptions() == 0) {
+        synchronize();
+        return await_stream(links_.stream());
+      }
     } catch (const std::exception&) {
       // Nobody waits for this work's results any more.
     }
     queue_.discard();
+    links_.abort();
+    cudaStreamSynchronize(links_.stream());
     cudaStreamSynchronize(queue_.stream());
   }
 
   int index_;
+  DType products_;
   std::thread::id owner_ = std::this_thread::get_id();
   LaunchQueue queue_;
+  NcclLinks links_{queue_};
   Event finished_ = make_event();
-  Uploads uploads_{[this](cudaEvent_t event) { await(event); }};
-  Downloads downloads_{[this](cudaEvent_t event) { await(event); }};
+  Uploads uploads_{[this](cudaEvent_t event) { links_.await(event); }};
+  Downloads downloads_{[this](cudaEvent_t event) { links_.await(event); }};
   KernelContext context_;
 
   // For other threads.
   std::mutex side_mutex_;
   Stream side_stream_ = make_stream();
-  Downloads side_downloads_{await_plainly};
+  Downloads side_downloads_{[](cudaEvent_t event) { check(cudaEventSynchronize(event), "a copy from the GPU"); }};
 };
 
 }  // namespace
 
-std::unique_ptr<Device> open_gpu(int index) {
+std::unique_ptr<Device> open_gpu(int index, DType products) {
   check(cudaSetDevice(index), "cudaSetDevice");
-  return std::make_unique<GpuDevice>(index);
+  return std::make_unique<GpuDevice>(index, products);
 }
 
 }  // namespace weft::cuda

@@ -6,6 +6,6 @@
 
 namespace weft::cuda {
 
-std::unique_ptr<Device> open_gpu(int index);
+std::unique_ptr<Device> open_gpu(int index, DType products);
 
 }  // namespace weft::cuda

@@ -65,7 +65,6 @@ std::vector<std::vector<Call>> derive_calls(const Schedule& schedule, const Time
   };
   // By sender, receiver and size.
   std::map<std::tuple<int, int, size_t>, std::vector<Mailbox>> mailboxes;
-  uint32_t tag = 0;
   for (const Delivery& delivery : deliveries) {
     std::vector<Mailbox>& own = mailboxes[{delivery.sender.rank, delivery.receiver.rank, delivery.bytes}];
     const double start = time_of(delivery.sender).start;
@@ -76,8 +75,16 @@ std::vector<std::vector<Call>> derive_calls(const Schedule& schedule, const Time
     }
     mailbox->empty_from = time_of(delivery.receiver).end;
     const auto& [sender, receiver, message, bytes] = delivery;
-    calls[sender.rank][sender.index].ports[message] = {mailbox->index, ++tag, receiver.rank};
-    calls[receiver.rank][receiver.index].ports[message] = {mailbox->index, tag, sender.rank};
+    calls[sender.rank][sender.index].ports[message] = {mailbox->index, 0, receiver.rank};
+    calls[receiver.rank][receiver.index].ports[message] = {mailbox->index, 0, sender.rank};
+  }
+  std::ranges::stable_sort(deliveries, {}, [&](const Delivery& delivery) {
+    const StageCall& call = schedule.ranks[delivery.sender.rank][delivery.sender.index];
+    return std::pair(time_of(delivery.sender).end, call.work == Work::forward ? call.stage : 2 * schedule.stages - call.stage);
+  });
+  uint32_t tag = 0;
+  for (const auto& [sender, receiver, message, bytes] : deliveries) {
+    calls[sender.rank][sender.index].ports[message].tag = calls[receiver.rank][receiver.index].ports[message].tag = ++tag;
   }
   return calls;
 }

@@ -24,6 +24,7 @@ struct Buffer {
 /// How a message travels in one call.
 struct Port {
   int mailbox = 0;
+  /// Numbers a sequence's messages from 1, in an order in which they can be sent.
   uint32_t tag = 0;
   /// The other end's rank in the pipeline.
   int peer = 0;

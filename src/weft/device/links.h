@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -33,14 +34,8 @@ struct BoxMove {
   std::optional<Reduction> reduction;
 };
 
-/// What a device needs from the job's other ranks on the host.
-struct HostContact {
-  int rank = 0;
-  /// Gives the bytes of a group's first member to the others.
-  std::function<void(const std::vector<int>& group, std::span<std::byte> bytes)> share;
-  /// Throws if a peer is lost. It is called while the host waits for the device.
-  std::function<void()> check_peers;
-};
+/// Gives the bytes of a group's first member to the others, by way of the host.
+using ShareInGroup = std::function<void(const std::vector<int>& group, std::span<std::byte> bytes)>;
 
 /// A rank's transfers run one after another, and each may hold up the next until all its members have reached it. So
 /// all ranks must start theirs in the order of one list for the whole job.
@@ -48,8 +43,8 @@ class DeviceLinks {
  public:
   using Parcels = std::span<const std::span<std::byte>>;
 
-  /// Comes first, and once. Each member of a group names it.
-  virtual void connect(HostContact contact, const std::set<std::vector<int>>& groups) = 0;
+  /// Comes before a group's transfers are prepared. Each member of a group names it.
+  virtual void connect(int rank, const std::set<std::vector<int>>& groups, const ShareInGroup& share) = 0;
 
   /// The buffers may be the same only in an all-reduce.
   virtual std::unique_ptr<DeviceTransfer> prepare(const BoxMove& move, const std::byte* source,

@@ -6,6 +6,8 @@
 
 #include "weft/base/error.h"
 #include "weft/compile/stage_ops.h"
+#include "weft/device/links.h"
+#include "weft/runtime/device_mailboxes.h"
 #include "weft/transfer/engine.h"
 #include "weft/transfer/footprint.h"
 
@@ -30,10 +32,20 @@ KernelCall make_call(const Instruction& instruction, std::byte* arena, const Slo
   return call;
 }
 
+std::unique_ptr<Mailboxes> connect_ranks(const Program& program, Device& device, Communicator& communicator) {
+  if (communicator.size() % program.mesh.size() != 0 || program.job_rank() != communicator.rank()) {
+    fail("a program for rank {} on a mesh of {} was given to rank {} of {}", program.job_rank(), program.mesh.size(),
+         communicator.rank(), communicator.size());
+  }
+  if (device.links() == nullptr) return make_host_mailboxes(program, device, communicator);
+  connect_links(*device.links(), program, communicator);
+  return make_device_mailboxes(program, device);
+}
+
 }  // namespace
 
 DeviceMemory allocate_arena(size_t bytes, Device& device, Communicator& communicator) {
-  const bool shared = communicator.engine().segment() != nullptr && shared_pages_are_as_fast();
+  const bool shared = device.links() == nullptr && communicator.engine().segment() != nullptr && shared_pages_are_as_fast();
   return shared ? communicator.allocate(bytes) : device.allocate(bytes);
 }
 
@@ -52,14 +64,10 @@ Executor::Executor(const Program& program, Device& device, Communicator& communi
     : program_(program),
       device_(device),
       communicator_(communicator),
-      mailboxes_(program, device, communicator),
+      mailboxes_(connect_ranks(program, device, communicator)),
       memory_bytes_(program.arena_bytes + workspace_bytes(program, device)),
       memory_(allocate_arena(memory_bytes_, device, communicator)),
       accumulating_(program.accumulators) {
-  if (communicator.size() % program.mesh.size() != 0 || program.job_rank() != communicator.rank()) {
-    fail("a program for rank {} on a mesh of {} was given to rank {} of {}", program.job_rank(), program.mesh.size(),
-         communicator.rank(), communicator.size());
-  }
   std::set<std::string_view> called;
   for (const auto& [name, calls] : program.sequences) {
     for (const ProgramCall& call : calls) bind(*called.insert(call.block).first, call.slots);
@@ -72,14 +80,14 @@ Executor::Executor(const Program& program, Device& device, Communicator& communi
 void Executor::bind(std::string_view block, const Slots& slots) {
   const auto [entry, is_new] = actions_.try_emplace({block, slots});
   if (!is_new) return;
-  std::map<int, Operation*> started;
+  std::map<int, std::function<void()>> started;
   for (const Instruction& instruction : program_.blocks.find(block)->second) {
     if (instruction.as<Await>() != nullptr) {
       entry->second.emplace_back(Awaited{started.at(*instruction.ticket)});
       continue;
     }
     entry->second.push_back(prepare(instruction, slots));
-    if (instruction.ticket) started[*instruction.ticket] = std::get<Transfer>(entry->second.back()).operation.get();
+    if (instruction.ticket) started[*instruction.ticket] = std::get<Transfer>(entry->second.back()).wait;
   }
 }
 
@@ -108,7 +116,7 @@ void Executor::run(std::string_view block) {
 }
 
 void Executor::run(const ProgramCall& call) {
-  mailboxes_.expect(call);
+  mailboxes_->expect(call);
   const std::span actions(actions_.at({call.block, call.slots}));
   perform(call.block, actions.subspan(call.begin, call.end - call.begin), &call);
 }
@@ -143,12 +151,12 @@ void Executor::transfer(const Action& action, const ProgramCall* call) {
   if (const auto* collective = std::get_if<Transfer>(&action)) {
     collective->launch();
   } else if (const auto* awaited = std::get_if<Awaited>(&action)) {
-    awaited->operation->wait();
+    awaited->wait();
   } else {
     const Mail& mail = std::get<Mail>(action);
     if (call == nullptr) fail("a block with messages runs only in a sequence");
     const Port& port = call->port_of(*mail.instruction);
-    mail.sends ? mailboxes_.send(port, mail.data, mail.bytes) : mailboxes_.receive(port, mail.data, mail.bytes);
+    mail.sends ? mailboxes_->send(port, mail.data, mail.bytes) : mailboxes_->receive(port, mail.data, mail.bytes);
   }
   held_up_s_ += clock_s() - begin_s;
 }
@@ -162,8 +170,13 @@ void Executor::launch(const Compute& compute) {
   compute.variants[variant].launch(memory_.get() + program_.arena_bytes);
 }
 
+uint64_t Executor::sent_bytes() const {
+  return communicator_.sent_bytes() + (device_.links() != nullptr ? device_.links()->sent_bytes() : 0);
+}
+
 size_t Executor::transfer_bytes() const {
-  return mailboxes_.bytes() + transfer_footprint(communicator_.size(), memory_bytes_) +
+  if (device_.links() != nullptr) return mailboxes_->bytes() + device_.links()->staging_bytes();
+  return mailboxes_->bytes() + transfer_footprint(communicator_.size(), memory_bytes_) +
          (communicator_.topology().spans_hosts() ? staging_footprint(memory_bytes_) : 0);
 }
 
@@ -195,6 +208,9 @@ void Executor::read(const Operand& buffer, std::span<std::byte> bytes, size_t at
 }
 
 float Executor::read_scalar(const Operand& buffer) {
+  if (whereabouts_ != nullptr && device_.links() != nullptr) {
+    whereabouts_->enter(Whereabouts::Mode::working, "waiting for its GPU, which may wait for another");
+  }
   float value = 0;
   read(buffer, std::as_writable_bytes(std::span(&value, 1)));
   return value;

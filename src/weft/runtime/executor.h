@@ -16,7 +16,7 @@
 
 namespace weft {
 
-/// Peers read an arena in place, unless sharing it would cost the kernels their huge pages.
+/// Peers on a CPU read an arena in place, unless sharing it would cost the kernels their huge pages.
 DeviceMemory allocate_arena(size_t bytes, Device& device, Communicator& communicator);
 
 /// The scratch memory that a program's kernels need beside its arena.
@@ -46,6 +46,8 @@ class Executor {
   size_t memory_bytes() const { return memory_bytes_; }
   /// The mailboxes, and roughly what the routes need.
   size_t transfer_bytes() const;
+  /// So far, by the routes and by the device's own links.
+  uint64_t sent_bytes() const;
 
   /// This rank's part of a buffer.
   const Operand& buffer(const std::string& name) const;
@@ -67,7 +69,7 @@ class Executor {
     std::vector<Kernel> variants;
   };
   struct Awaited {
-    Operation* operation;
+    std::function<void()> wait;
   };
   struct Mail {
     const Instruction* instruction;
@@ -88,7 +90,7 @@ class Executor {
   Device& device_;
   Communicator& communicator_;
   Whereabouts* whereabouts_ = nullptr;
-  Mailboxes mailboxes_;
+  std::unique_ptr<Mailboxes> mailboxes_;
   size_t memory_bytes_;
   /// The arena, then the workspace.
   DeviceMemory memory_;

@@ -1,5 +1,6 @@
 #include "weft/runtime/mailboxes.h"
 
+#include <map>
 #include <set>
 #include <utility>
 
@@ -12,9 +13,34 @@ namespace {
 
 uint64_t mailbox_tag(int mailbox) { return make_tag(TagSpace::mailbox, mailbox, 0); }
 
-}  // namespace
+class HostMailboxes final : public Mailboxes {
+ public:
+  HostMailboxes(const Program& program, Device& device, Communicator& communicator);
 
-Mailboxes::Mailboxes(const Program& program, Device& device, Communicator& communicator)
+  void expect(const ProgramCall& call) override;
+  void send(const Port& port, const std::byte* data, size_t bytes) override;
+  void receive(const Port& port, std::byte* data, size_t bytes) override;
+  size_t bytes() const override { return bytes_; }
+
+ private:
+  struct Mailbox {
+    int peer = 0;
+    size_t bytes = 0;
+    /// Null at a receiver that fetches from the sender's.
+    std::byte* content = nullptr;
+    std::unique_ptr<Transmission> transmission;
+  };
+
+  Device& device_;
+  int rank_;
+  size_t bytes_ = 0;
+  Memory memory_;
+  std::map<int, Mailbox> mailboxes_;
+  /// The mailboxes that are empty from a call on, and that a later one will want a message from.
+  std::map<const ProgramCall*, std::vector<int>> expected_;
+};
+
+HostMailboxes::HostMailboxes(const Program& program, Device& device, Communicator& communicator)
     : device_(device), rank_(communicator.rank()) {
   const std::vector<int>& hosts = communicator.topology().hosts;
   std::set<int> held;
@@ -46,9 +72,7 @@ Mailboxes::Mailboxes(const Program& program, Device& device, Communicator& commu
   }
 }
 
-Mailboxes::~Mailboxes() = default;
-
-void Mailboxes::expect(const ProgramCall& call) {
+void HostMailboxes::expect(const ProgramCall& call) {
   const auto due = expected_.find(&call);
   if (due == expected_.end()) return;
   for (const int index : due->second) {
@@ -57,7 +81,7 @@ void Mailboxes::expect(const ProgramCall& call) {
   }
 }
 
-void Mailboxes::send(const Port& port, const std::byte* data, size_t bytes) {
+void HostMailboxes::send(const Port& port, const std::byte* data, size_t bytes) {
   const Mailbox& mailbox = mailboxes_.at(port.mailbox);
   mailbox.transmission->wait();
   device_.download({mailbox.content, bytes}, data);
@@ -65,7 +89,7 @@ void Mailboxes::send(const Port& port, const std::byte* data, size_t bytes) {
   mailbox.transmission->send(mailbox.peer, mailbox_tag(port.mailbox), {mailbox.content, bytes});
 }
 
-void Mailboxes::receive(const Port& port, std::byte* data, size_t bytes) {
+void HostMailboxes::receive(const Port& port, std::byte* data, size_t bytes) {
   const Mailbox& mailbox = mailboxes_.at(port.mailbox);
   if (mailbox.content == nullptr) {
     device_.synchronize();
@@ -73,6 +97,12 @@ void Mailboxes::receive(const Port& port, std::byte* data, size_t bytes) {
   }
   mailbox.transmission->wait();
   if (mailbox.content != nullptr) device_.upload(data, {mailbox.content, bytes});
+}
+
+}  // namespace
+
+std::unique_ptr<Mailboxes> make_host_mailboxes(const Program& program, Device& device, Communicator& communicator) {
+  return std::make_unique<HostMailboxes>(program, device, communicator);
 }
 
 }  // namespace weft

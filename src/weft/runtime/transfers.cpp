@@ -1,9 +1,12 @@
 #include "weft/runtime/transfers.h"
 
 #include "weft/compile/overlap/chunks.h"
+#include "weft/device/links.h"
+#include "weft/runtime/device_mailboxes.h"
 #include "weft/sharding/reshard.h"
 #include "weft/transfer/all_to_all.h"
 #include "weft/transfer/exchange.h"
+#include "weft/transfer/group.h"
 
 namespace weft {
 namespace {
@@ -45,42 +48,113 @@ ExchangeSpec exchange_of(const Instruction& instruction, const Program& program)
   return spec;
 }
 
-/// Both buffers have a slot of one size for each member. The second input, i32[2, members], says how many of a slot's
-/// rows go to the member, and then how many come from it.
-Transfer prepare_routed(const Instruction& instruction, std::vector<int> group, const AddressOf& at, Device& device,
-                        Communicator& communicator) {
-  const size_t members = group.size();
-  const Operand& rows = instruction.inputs[0];
-  const size_t slot_bytes = rows.bytes() / members;
-  const size_t row_bytes = rows.box.shape.back() * byte_size(rows.global.dtype);
-  auto operation = std::make_unique<AllToAll>(communicator, std::move(group));
-  auto launch = [=, &device, &all = *operation, counts = std::vector<int32_t>(2 * members), source = at(rows),
-                 destination = at(instruction.outputs[0]), counts_at = at(instruction.inputs[1]),
-                 waits = !instruction.ticket]() mutable {
-    device.download(std::as_writable_bytes(std::span(counts)), counts_at);
-    for (size_t member = 0; member < members; ++member) {
-      all.sending(member) = {source + member * slot_bytes, counts[member] * row_bytes};
-      all.receiving(member) = {destination + member * slot_bytes, counts[members + member] * row_bytes};
+/// The rows that an all-to-all of routed tokens moves. Both its buffers have a slot of one size for each member. Its
+/// second input, i32[2, members], says how many of a slot's rows go to the member, and then how many come from it.
+class RoutedRows {
+ public:
+  RoutedRows(const Instruction& instruction, size_t members, const AddressOf& at)
+      : sent(members),
+        received(members),
+        source_(at(instruction.inputs[0])),
+        destination_(at(instruction.outputs[0])),
+        counts_on_device_(at(instruction.inputs[1])),
+        slot_bytes_(instruction.inputs[0].bytes() / members),
+        row_bytes_(instruction.inputs[0].box.shape.back() * byte_size(instruction.inputs[0].global.dtype)),
+        counts_(2 * members) {}
+
+  void count(Device& device) {
+    device.download(std::as_writable_bytes(std::span(counts_)), counts_on_device_);
+    for (size_t member = 0; member < sent.size(); ++member) {
+      sent[member] = {source_ + member * slot_bytes_, counts_[member] * row_bytes_};
+      received[member] = {destination_ + member * slot_bytes_, counts_[sent.size() + member] * row_bytes_};
     }
-    waits ? all.run() : all.start();
+  }
+
+  std::vector<std::span<std::byte>> sent;
+  std::vector<std::span<std::byte>> received;
+
+ private:
+  std::byte* source_;
+  std::byte* destination_;
+  const std::byte* counts_on_device_;
+  size_t slot_bytes_;
+  size_t row_bytes_;
+  std::vector<int32_t> counts_;
+};
+
+bool is_routed(const Instruction& instruction) { return instruction.inputs.size() == 2; }
+
+Transfer prepare_on_routes(const Instruction& instruction, const Program& program, const AddressOf& at, Device& device,
+                           Communicator& communicator) {
+  const bool waits = !instruction.ticket;
+  if (is_routed(instruction)) {
+    const std::vector<int> group = program.group_of(instruction);
+    const auto all = std::make_shared<AllToAll>(communicator, group);
+    auto launch = [&device, all, waits, rows = RoutedRows(instruction, group.size(), at)]() mutable {
+      rows.count(device);
+      for (size_t member = 0; member < rows.sent.size(); ++member) {
+        all->sending(member) = rows.sent[member];
+        all->receiving(member) = rows.received[member];
+      }
+      waits ? all->run() : all->start();
+    };
+    return {std::move(launch), [all] { all->wait(); }};
+  }
+  const auto exchange = std::make_shared<Exchange>(communicator, exchange_of(instruction, program));
+  const auto launch = [&device, exchange, waits, source = at(instruction.inputs[0]),
+                       destination = at(instruction.outputs[0])] {
+    device.synchronize();
+    waits ? exchange->run(source, destination) : exchange->start(source, destination);
   };
-  return {std::move(operation), std::move(launch)};
+  return {launch, [exchange] { exchange->wait(); }};
+}
+
+Transfer prepare_on_links(const Instruction& instruction, const Program& program, const AddressOf& at, Device& device) {
+  std::shared_ptr<RoutedRows> rows;
+  std::shared_ptr<DeviceTransfer> transfer;
+  if (is_routed(instruction)) {
+    const std::vector<int> group = program.group_of(instruction);
+    rows = std::make_shared<RoutedRows>(instruction, group.size(), at);
+    transfer = device.links()->prepare(group, rows->sent, rows->received);
+  } else {
+    const ExchangeSpec spec = exchange_of(instruction, program);
+    transfer = device.links()->prepare({spec.ranks, spec.sources, spec.destinations, spec.dtype, spec.reduction},
+                                       at(instruction.inputs[0]), at(instruction.outputs[0]));
+  }
+  const auto launch = [&device, rows, transfer, waits = !instruction.ticket] {
+    if (rows) rows->count(device);
+    transfer->start();
+    if (waits) transfer->wait();
+  };
+  return {launch, [transfer] { transfer->wait(); }};
 }
 
 }  // namespace
 
+void connect_links(DeviceLinks& links, const Program& program, Communicator& communicator) {
+  links.connect(communicator.rank(), linked_groups(program), [&](const std::vector<int>& group, std::span<std::byte> bytes) {
+    Group(communicator, group).broadcast(bytes.data(), std::ssize(bytes), 0).wait();
+  });
+}
+
+std::set<std::vector<int>> linked_groups(const Program& program) {
+  std::set<std::vector<int>> groups;
+  for (const auto& [name, instructions] : program.blocks) {
+    for (const Instruction& instruction : instructions) groups.insert(program.group_of(instruction));
+  }
+  for (const auto& [name, calls] : program.sequences) {
+    for (const ProgramCall& call : calls) {
+      for (const auto& [message, port] : call.ports) groups.insert(message_group(program, port));
+    }
+  }
+  std::erase_if(groups, [](const std::vector<int>& group) { return group.empty(); });
+  return groups;
+}
+
 Transfer prepare_transfer(const Instruction& instruction, const Program& program, const AddressOf& at, Device& device,
                           Communicator& communicator) {
-  if (instruction.inputs.size() == 2) {
-    return prepare_routed(instruction, program.group_of(instruction), at, device, communicator);
-  }
-  auto operation = std::make_unique<Exchange>(communicator, exchange_of(instruction, program));
-  auto launch = [&device, &exchange = *operation, source = at(instruction.inputs[0]),
-                 destination = at(instruction.outputs[0]), waits = !instruction.ticket] {
-    device.synchronize();
-    waits ? exchange.run(source, destination) : exchange.start(source, destination);
-  };
-  return {std::move(operation), launch};
+  return device.links() != nullptr ? prepare_on_links(instruction, program, at, device)
+                                   : prepare_on_routes(instruction, program, at, device, communicator);
 }
 
 }  // namespace weft

@@ -1,23 +1,28 @@
 #pragma once
 
 #include <functional>
-#include <memory>
+#include <set>
+#include <vector>
 
 #include "weft/compile/program.h"
 #include "weft/device/device.h"
 #include "weft/transfer/communicator.h"
-#include "weft/transfer/operation.h"
 
 namespace weft {
 
 /// A collective instruction, bound to its memory.
 struct Transfer {
-  std::unique_ptr<Operation> operation;
-  /// Starts the operation, and waits for it unless the instruction has a ticket.
+  /// Starts it, and waits for it unless the instruction has a ticket.
   std::function<void()> launch;
+  std::function<void()> wait;
 };
 
 using AddressOf = std::function<std::byte*(const Operand&)>;
+
+/// The groups that a rank has transfers in, counting a pair for each rank that it has messages with.
+std::set<std::vector<int>> linked_groups(const Program& program);
+/// Comes first for a device that has links of its own. All ranks call it.
+void connect_links(DeviceLinks& links, const Program& program, Communicator& communicator);
 
 /// For an instruction that has a group.
 Transfer prepare_transfer(const Instruction& instruction, const Program& program, const AddressOf& at, Device& device,

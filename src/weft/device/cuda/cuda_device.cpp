@@ -72,9 +72,9 @@ void check_gpu(int index) {
       index, gpu.name.data(), gpu.capability / 10, gpu.capability % 10);
 }
 
-std::unique_ptr<Device> make_cuda_device(int index) {
+std::unique_ptr<Device> make_cuda_device(int index, DType products) {
   check_gpu(index);
-  return load_cuda_module().open(index);
+  return load_cuda_module().open(index, products);
 }
 
 }  // namespace weft

@@ -28,7 +28,7 @@ struct CudaModule {
   const char* version;
   /// Refuses unless there is a driver and a GPU.
   std::vector<GpuInfo> (*list_gpus)();
-  std::unique_ptr<Device> (*open)(int gpu);
+  std::unique_ptr<Device> (*open)(int index, DType products);
 };
 
 /// From the file in WEFT_CUDA_MODULE, or else from beside the program. Refuses one of another build.

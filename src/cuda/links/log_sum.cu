@@ -1,0 +1,30 @@
+#include <cmath>
+
+#include "cuda/kernels/floats.cuh"
+#include "cuda/links/log_sum.h"
+
+namespace weft::cuda {
+namespace {
+
+constexpr int log_sum_threads = 256;
+
+__global__ void log_sum_kernel(LogSum sum) {
+  const int64_t at = static_cast<int64_t>(blockIdx.x) * log_sum_threads + threadIdx.x;
+  if (at >= sum.size) return;
+  float total = load(sum.terms, at);
+  for (int term = 1; term < sum.count; ++term) {
+    const float next = load(sum.terms, term * sum.size + at);
+    // The difference of two equal infinities would be NaN.
+    const float gap = total == next ? 0 : fabsf(total - next);
+    total = fmaxf(total, next) + log1pf(expf(-gap));
+  }
+  store(sum.terms, at, total);
+}
+
+}  // namespace
+
+void run(const LogSum& sum, cudaStream_t stream) {
+  launch(log_sum_kernel, {blocks_for(sum.size, log_sum_threads), log_sum_threads}, stream, sum);
+}
+
+}  // namespace weft::cuda
