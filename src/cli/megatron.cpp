@@ -16,7 +16,7 @@ Command megatron_command() {
     std::vector<std::string> flags;
   };
   const auto config = std::make_shared<MegatronConfig>();
-  Options options = input_options(*config, {"threads"});
+  Options options = input_options(*config, {"threads", "device"});
   options.push_back({"ranks", "N", &config->ranks,
                      "The size of the job. Default: torchrun's or another launcher's, else the least that fits.", 1,
                      1 << 20});
@@ -27,6 +27,7 @@ Command megatron_command() {
     MegatronRun translated = translate_megatron(config->flags, launch && !config->ranks ? launch->size : config->ranks);
     if (config->print) {
       if (config->threads) translated.run_file += fmt::format("threads = {}\n", *config->threads);
+      if (config->on_gpu()) translated.run_file += "device = \"cuda\"\n";
       const Json result = {{"run_file", translated.run_file}, {"notes", translated.notes}};
       if (leads) fmt::print("{}", json ? dump_json(result) + "\n" : translated.run_file);
       return;
@@ -35,6 +36,7 @@ Command megatron_command() {
       if (leads) fmt::print(stderr, "note: {}\n", note);
     }
     translated.config.threads = config->threads;
+    translated.config.device = config->device;
     print_training_result(train(translated.config), json);
   };
   return {.name = "megatron",

@@ -30,7 +30,8 @@ class KernelContext final : public Context {
 
 class GpuDevice final : public Device {
  public:
-  GpuDevice(int index, DType products) : index_(index), products_(products), context_(queue_, downloads_, gpu_limits(index)) {}
+  GpuDevice(int index, DType products)
+      : index_(index), products_(products), context_(queue_, downloads_, gpu_limits(index)) {}
   ~GpuDevice() override { settle(); }
 
   DeviceMemory allocate(size_t bytes) override {

@@ -19,6 +19,14 @@ target_link_libraries(cuda_tests PRIVATE weft_device weft_op_table emulated_weft
 target_compile_definitions(cuda_tests PRIVATE WEFT_EMULATED_MODULE="$<TARGET_FILE:weft_cuda_emulated>")
 add_dependencies(cuda_tests weft_cuda_emulated)
 
+# Those that start ranks or the whole program.
+file(GLOB sources CONFIGURE_DEPENDS jobs/*.cpp)
+weft_test_program(cuda_job_tests ${sources})
+target_link_libraries(cuda_job_tests PRIVATE weft_runtime weft_checkpoint)
+target_compile_definitions(cuda_job_tests PRIVATE WEFT_EMULATED_MODULE="$<TARGET_FILE:weft_cuda_emulated>"
+                                                  WEFT_BINARY="$<TARGET_FILE:weft>")
+add_dependencies(cuda_job_tests weft weft_cuda_emulated)
+
 # With the kernels' own options, ptxas must object to a spill, and so stop a build whose warnings are errors.
 if(TARGET weft_cuda_kernels)
   add_test(NAME CudaBuild.ObjectsToASpill COMMAND_EXPAND_LISTS COMMAND ${CMAKE_CUDA_COMPILER} -arch=sm_80 -cubin -o spilling.cubin

@@ -84,8 +84,9 @@ class MovePlanner {
 
   void copy(std::vector<MovePlan::Step>& steps, const Box& part, const Buffer& from, const Buffer& to) const {
     if (part.size() == 0) return;
-    steps.emplace_back([copy = BoxCopy(part, from.box, to.box, byte_size(move_.dtype)), from = from.spot, to = to.spot](
-                           std::byte* staging, cudaStream_t stream) { copy.run(from.in(staging), to.in(staging), stream); });
+    steps.emplace_back(
+        [copy = BoxCopy(part, from.box, to.box, byte_size(move_.dtype)), from = from.spot, to = to.spot](
+            std::byte* staging, cudaStream_t stream) { copy.run(from.in(staging), to.in(staging), stream); });
   }
 
   /// Where the parts lie in the buffer, if each is one run and follows the last.
@@ -151,10 +152,11 @@ class MovePlanner {
     for (int root = 0; root < members_; ++root) {
       const Box& part = move_.destinations[root];
       if (part.size() == 0) continue;
-      add_call("ncclReduce", readable({&part, 1}), destination_,
-               [root, own = own_, count = part.size(), type = nccl_type(move_.dtype)](auto from, auto to, auto... where) {
-                 return ncclReduce(from, root == own ? to : nullptr, count, type, ncclSum, root, where...);
-               });
+      add_call(
+          "ncclReduce", readable({&part, 1}), destination_,
+          [root, own = own_, count = part.size(), type = nccl_type(move_.dtype)](auto from, auto to, auto... where) {
+            return ncclReduce(from, root == own ? to : nullptr, count, type, ncclSum, root, where...);
+          });
       plan_.sent_bytes += root == own_ ? 0 : bytes_of(part);
     }
   }

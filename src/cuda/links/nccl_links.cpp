@@ -14,7 +14,8 @@ class NcclLinks::Transfer final : public DeviceTransfer {
 
   void start() override {
     check(cudaEventRecord(links_.kernels_done_.get(), links_.kernels_.flush()), "cudaEventRecord");
-    check(cudaStreamWaitEvent(links_.stream(), links_.kernels_done_.get(), cudaEventWaitDefault), "cudaStreamWaitEvent");
+    check(cudaStreamWaitEvent(links_.stream(), links_.kernels_done_.get(), cudaEventWaitDefault),
+          "cudaStreamWaitEvent");
     issue_();
     check(cudaEventRecord(done_.get(), links_.stream()), "cudaEventRecord");
   }
@@ -80,8 +81,8 @@ std::unique_ptr<DeviceTransfer> NcclLinks::prepare(const BoxMove& move, const st
 }
 
 std::unique_ptr<DeviceTransfer> NcclLinks::prepare(const std::vector<int>& ranks, Parcels sent, Parcels received) {
-  return std::make_unique<Transfer>(*this,
-                                    [this, group = group_of(ranks), sent, received] { exchange(group, sent, received); });
+  return std::make_unique<Transfer>(
+      *this, [this, group = group_of(ranks), sent, received] { exchange(group, sent, received); });
 }
 
 void NcclLinks::exchange(NcclGroup group, Parcels sent, Parcels received) {

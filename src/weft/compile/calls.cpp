@@ -80,11 +80,13 @@ std::vector<std::vector<Call>> derive_calls(const Schedule& schedule, const Time
   }
   std::ranges::stable_sort(deliveries, {}, [&](const Delivery& delivery) {
     const StageCall& call = schedule.ranks[delivery.sender.rank][delivery.sender.index];
-    return std::pair(time_of(delivery.sender).end, call.work == Work::forward ? call.stage : 2 * schedule.stages - call.stage);
+    return std::pair(time_of(delivery.sender).end,
+                     call.work == Work::forward ? call.stage : 2 * schedule.stages - call.stage);
   });
   uint32_t tag = 0;
   for (const auto& [sender, receiver, message, bytes] : deliveries) {
-    calls[sender.rank][sender.index].ports[message].tag = calls[receiver.rank][receiver.index].ports[message].tag = ++tag;
+    calls[sender.rank][sender.index].ports[message].tag = calls[receiver.rank][receiver.index].ports[message].tag =
+        ++tag;
   }
   return calls;
 }

@@ -45,7 +45,8 @@ std::unique_ptr<Mailboxes> connect_ranks(const Program& program, Device& device,
 }  // namespace
 
 DeviceMemory allocate_arena(size_t bytes, Device& device, Communicator& communicator) {
-  const bool shared = device.links() == nullptr && communicator.engine().segment() != nullptr && shared_pages_are_as_fast();
+  const bool shared =
+      device.links() == nullptr && communicator.engine().segment() != nullptr && shared_pages_are_as_fast();
   return shared ? communicator.allocate(bytes) : device.allocate(bytes);
 }
 

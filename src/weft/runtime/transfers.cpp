@@ -132,9 +132,10 @@ Transfer prepare_on_links(const Instruction& instruction, const Program& program
 }  // namespace
 
 void connect_links(DeviceLinks& links, const Program& program, Communicator& communicator) {
-  links.connect(communicator.rank(), linked_groups(program), [&](const std::vector<int>& group, std::span<std::byte> bytes) {
-    Group(communicator, group).broadcast(bytes.data(), std::ssize(bytes), 0).wait();
-  });
+  links.connect(communicator.rank(), linked_groups(program),
+                [&](const std::vector<int>& group, std::span<std::byte> bytes) {
+                  Group(communicator, group).broadcast(bytes.data(), std::ssize(bytes), 0).wait();
+                });
 }
 
 std::set<std::vector<int>> linked_groups(const Program& program) {

@@ -36,6 +36,8 @@ TrainConfig for_checking(TrainConfig config) {
 
 TrainConfig on_one_rank(TrainConfig config) {
   config.ranks = config.dp = config.tp = config.pp = config.cp = config.ep = 1;
+  config.device = TrainConfig().device;
+  config.machine = TrainConfig().machine;
   config.cp_mode = TrainConfig().cp_mode;
   config.pipeline = TrainConfig().pipeline;
   config.max_activations = std::nullopt;

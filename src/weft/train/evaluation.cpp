@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "weft/base/error.h"
+#include "weft/device/cpu/cpu_device.h"
 #include "weft/train/dataset.h"
+#include "weft/train/gpus.h"
 #include "weft/train/memory.h"
 #include "weft/train/plan.h"
 #include "weft/train/rank.h"
@@ -45,10 +47,11 @@ Evaluation evaluate(const InputConfig& config) {
 
   const int64_t seq = std::min(longest, tokens - 1);
   const Samples samples = dataset.samples(0, dataset.size(), seq);
-  const Pipeline pipeline = compile_evaluation(source.model, default_micro_batch(samples.count, seq), seq);
+  const Pipeline pipeline = compile_evaluation(
+      source.model, default_micro_batch(samples.count, seq, 1, config.on_gpu() ? gpu_row_factor : 1), seq);
   check_fit(config, source, pipeline, "try a lower --seq or a smaller model");
   Communicator alone;
-  Rank rank(pipeline, threads, alone);
+  Rank rank(pipeline, open_device(config, alone), alone);
   load_pretrained(rank.executor, source);
   const Evaluation result = evaluate_samples(rank.executor, alone, samples, {});
   if (!std::isfinite(result.loss)) {

@@ -59,6 +59,9 @@ class Fitter {
 
   [[noreturn]] void refuse_limit() const {
     const std::string cure = fmt::format("try {}", fmt::join(cures(), ", "));
+    if (config_.memory.empty() && config_.on_gpu()) {
+      refuse_gpu_size(config_.model_name(), leanest_->fullest_rank, limit_.each_rank, cure);
+    }
     if (config_.memory.empty()) refuse_size(config_.model_name(), leanest_->job, limit_.job, cure);
     refuse(
         "--memory {}: is too little; the least that would do is --memory {}MiB, with --recompute {} and "
@@ -68,7 +71,8 @@ class Fitter {
   }
 
  private:
-  uint64_t size_of(const Trial& trial) const { return config_.memory.empty() ? trial.job : trial.fullest_rank; }
+  bool limits_each_rank() const { return limit_.each_rank != MemoryLimit::none; }
+  uint64_t size_of(const Trial& trial) const { return limits_each_rank() ? trial.fullest_rank : trial.job; }
 
   Trial attempt(const TrainingCompiler& compiler, const RecomputePlan& plan, std::string_view mode = {}) const {
     Trial trial{{micro_batch_, compiler.compile(plan)}, mode};
@@ -112,7 +116,7 @@ class Fitter {
     if (config_.overlap == "on" && layout_.mesh().size() > 1) cures.emplace_back("--overlap off");
     if (config_.tp > 1 && !config_.sp) cures.emplace_back("--sp");
     if (config_.pp > 1 && lower_case(config_.pipeline) != "1f1b") cures.emplace_back("--pipeline 1f1b");
-    if (!config_.memory.empty()) cures.emplace_back("more ranks (with --tp, --pp or --zero 3)");
+    if (limits_each_rank()) cures.emplace_back("more ranks (with --tp, --pp or --zero 3)");
     cures.emplace_back("a lower --seq or a smaller model");
     return cures;
   }

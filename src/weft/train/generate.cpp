@@ -11,6 +11,7 @@
 #include "weft/base/utf8.h"
 #include "weft/compile/generation.h"
 #include "weft/data/chat/chat_template.h"
+#include "weft/train/gpus.h"
 #include "weft/train/memory.h"
 #include "weft/train/model_source.h"
 #include "weft/train/rank.h"
@@ -127,7 +128,7 @@ Generation generate(const GenerateConfig& config, const std::function<void(std::
   const Pipeline pipeline{{compile_generation(source.model, chunk, known + config.tokens - 1)}};
   check_fit(config, source, pipeline, "try fewer --tokens or a smaller model");
   Communicator alone;
-  Rank rank(pipeline, config.threads.value_or(default_cpu_threads(1)), alone);
+  Rank rank(pipeline, open_device(config, alone), alone);
   load_pretrained(rank.executor, source);
   result.load_s = lap();
   for (int64_t next = 0; next < known; next += chunk) {

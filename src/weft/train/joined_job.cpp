@@ -1,12 +1,14 @@
 #include "weft/train/joined_job.h"
 
 #include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <thread>
 
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/runtime/launcher.h"
+#include "weft/train/gpus.h"
 #include "weft/train/memory.h"
 #include "weft/train/planning.h"
 #include "weft/transfer/gather.h"
@@ -30,6 +32,23 @@ Json options_without_paths(TrainConfig config) {
 [[noreturn]] void refuse_together(Communicator& peers, const std::string& reason) {
   peers.close();
   throw InputError(reason);
+}
+
+/// Returns its memory.
+uint64_t claim_own_gpu(Communicator& peers) {
+  GpuInfo own;
+  on_all_ranks(peers, [&] { own = gpu_of_rank(peers); });
+  const std::vector<std::string>& hosts = peers.topology().host_names;
+  std::map<std::pair<std::string, decltype(own.uuid)>, int> owners;
+  for (int rank = 0; const auto& uuid : gather_values(own.uuid, peers)) {
+    if (const auto [owner, is_new] = owners.emplace(std::pair(hosts[rank], uuid), rank); !is_new) {
+      refuse_together(peers, fmt::format("--device cuda: ranks {} and {} would share a GPU of {}; start at most one "
+                                         "rank for each GPU that a host shows",
+                                         owner->second, rank, hosts[rank]));
+    }
+    ++rank;
+  }
+  return own.memory_bytes;
 }
 
 /// Hosts measure themselves differently, so one rank chooses for all.
@@ -71,6 +90,7 @@ Communicator join_job(TrainConfig& config) {
   const std::optional<Launch> launch = find_launch();
   if (!launch || launch->size == 1) {
     TrainConfig resolved = config;
+    if (config.on_gpu()) claim_local_gpus(resolved);
     resolve_options(resolved);
     restart_under_mpirun_if_needed(static_cast<int>(*resolved.ranks), config.transfer.options());
     return {};
@@ -87,12 +107,13 @@ Communicator join_job(TrainConfig& config) {
   const Topology& topology = peers.topology();
   const uint64_t neighbours = std::ranges::count(topology.host_names, topology.host_names[peers.rank()]);
   config.transfer.spans_hosts = topology.spans_hosts();
-  config.joined_free_bytes = std::ranges::min(gather_values(available_memory() / neighbours, peers)) * peers.size();
+  const uint64_t memory = config.on_gpu() ? claim_own_gpu(peers) : available_memory() / neighbours;
+  config.joined_free_bytes = std::ranges::min(gather_values(memory, peers)) * peers.size();
   const int threads = std::ranges::min(gather_values(default_cpu_threads(topology.core_sharers), peers));
   config.threads = config.threads.value_or(threads);
   config.joined_neighbours = std::ranges::max(gather_values(neighbours, peers));
   if (config.layout == "auto") agree_on_layout(config, peers);
-  if (config.overlap == "on" && config.tp > 1 && peers.size() % config.tp == 0) {
+  if (config.overlap == "on" && !config.on_gpu() && config.tp > 1 && peers.size() % config.tp == 0) {
     config.transfer.tp_byte_s = time_tp_byte(peers, static_cast<int>(config.tp));
   }
   return peers;

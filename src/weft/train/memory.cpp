@@ -15,6 +15,7 @@
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/runtime/executor.h"
 #include "weft/runtime/tracer.h"
+#include "weft/train/gpus.h"
 #include "weft/transfer/footprint.h"
 
 namespace weft {
@@ -82,13 +83,17 @@ uint64_t peak_resident_bytes() { return read_number("/proc/self/status", "VmHWM:
 
 std::vector<MemoryUse> process_memories(const Pipeline& pipeline, std::span<const Program> programs,
                                         const ProcessOptions& options, const ModelSource& source) {
+  std::vector<MemoryUse> memories;
+  if (options.on_gpu) {
+    for (const Program& program : programs) memories.push_back(gpu_memory_use(pipeline, program));
+    return memories;
+  }
   // A rank that a launcher has started may hold an MPI library.
   const uint64_t libraries = options.is_joined ? 14 << 20 : 0;
   const std::unique_ptr<Device> device = make_cpu_device({static_cast<int>(options.threads)});
   // A larger job spans hosts, and its ranks have no rings to each other.
   constexpr int most_on_a_host = 256;
   const int ranks = std::min(most_on_a_host, pipeline.mesh_size() * static_cast<int>(pipeline.modules.size()));
-  std::vector<MemoryUse> memories;
   for (const Program& program : programs) {
     MemoryUse& use = memories.emplace_back(arena_use(pipeline.modules[program.pipeline_rank], program));
     const uint64_t workspace = workspace_bytes(program, *device);
@@ -117,7 +122,17 @@ void refuse_size(const std::string& model, uint64_t needed, uint64_t available, 
          format_bytes(available), cure);
 }
 
+void refuse_gpu_size(const std::string& model, uint64_t needed, uint64_t available, std::string_view cure) {
+  refuse("--model {}: too little device memory: a rank needs {}, but its GPU has {}; {}", model, format_bytes(needed),
+         format_bytes(available), cure);
+}
+
 void check_fit(const InputConfig& config, const ModelSource& source, const Pipeline& pipeline, std::string_view cure) {
+  if (config.on_gpu()) {
+    const uint64_t needed = gpu_memory_use(pipeline, first_programs(pipeline)[0]).total();
+    if (needed > local_gpu_bytes(1)) refuse_gpu_size(config.model_name(), needed, local_gpu_bytes(1), cure);
+    return;
+  }
   const uint64_t needed =
       process_memories(pipeline, first_programs(pipeline), {config.threads.value_or(default_cpu_threads(1))}, source)[0]
           .total();

@@ -21,9 +21,11 @@ struct ProcessOptions {
   int64_t threads = 1;
   bool is_joined = false;
   bool is_traced = false;
+  /// Then it is the GPU's memory that counts.
+  bool on_gpu = false;
 
   static ProcessOptions of(const TrainConfig& config, int64_t threads) {
-    return {threads, config.joins_a_job(), config.trace};
+    return {threads, config.joins_a_job(), config.trace, config.on_gpu()};
   }
 };
 
@@ -40,6 +42,7 @@ void release_free_memory();
 
 /// Refuses a job that needs more than is available.
 [[noreturn]] void refuse_size(const std::string& model, uint64_t needed, uint64_t available, std::string_view cure);
+[[noreturn]] void refuse_gpu_size(const std::string& model, uint64_t needed, uint64_t available, std::string_view cure);
 /// For a job of one rank.
 void check_fit(const InputConfig& config, const ModelSource& source, const Pipeline& pipeline, std::string_view cure);
 

@@ -8,6 +8,7 @@
 #include "weft/compile/verifier.h"
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/train/fit.h"
+#include "weft/train/gpus.h"
 #include "weft/train/memory.h"
 #include "weft/train/planning.h"
 
@@ -21,6 +22,8 @@ int64_t tokens_per_expert_row(const Model& model, int64_t ep) {
 
 Overlap overlap_of(const TrainConfig& config) {
   if (config.overlap == "off") return Overlap::off;
+  // Chunks pay on a network that is slow beside the kernels, not on a GPU's own links.
+  if (config.on_gpu()) return Overlap::reordered;
   return config.transfer.spans_hosts || config.transfer.transport == "net" ? Overlap::chunked : Overlap::reordered;
 }
 
@@ -46,12 +49,20 @@ uint64_t free_bytes(const TrainConfig& config) { return config.joined_free_bytes
 
 /// A plan to look at may be for any machine, so only --memory limits it.
 MemoryLimit memory_limit(const TrainConfig& config, Purpose purpose) {
+  if (config.on_gpu() && purpose == Purpose::run_here) {
+    const uint64_t available = gpu_bytes(config);
+    if (config.memory.empty()) return {.each_rank = available};
+    if (memory_bytes(config) > available) {
+      refuse("--memory {}: a GPU here has only {}; lower it, or leave it out", config.memory, format_bytes(available));
+    }
+  }
   if (!config.memory.empty()) return {.each_rank = memory_bytes(config)};
   return purpose == Purpose::run_here ? MemoryLimit{.job = free_bytes(config)} : MemoryLimit{};
 }
 
 /// --memory holds for each rank, and does not make the machine any larger.
 void check_machine(const TrainingPlan& plan) {
+  if (plan.config.on_gpu()) return;
   const Pipeline& pipeline = plan.training.pipeline;
   const uint64_t available = free_bytes(plan.config);
   if (plan.config.memory.empty() || memory_bytes(plan.config) <= available / *plan.config.ranks) return;
@@ -96,9 +107,9 @@ LayoutOptions layout_options(const TrainConfig& config) {
 TrainingSettings training_settings(const TrainConfig& config, const Model& model) {
   return {.batch = config.batch,
           .seq = *config.seq,
-          .micro_batch = config.micro_batch.value_or(default_micro_batch(ceil_div(config.batch, *config.dp),
-                                                                         ceil_div(*config.seq, config.cp), config.pp,
-                                                                         tokens_per_expert_row(model, config.ep))),
+          .micro_batch = config.micro_batch.value_or(
+              default_micro_batch(ceil_div(config.batch, *config.dp), ceil_div(*config.seq, config.cp), config.pp,
+                                  config.on_gpu() ? gpu_row_factor : tokens_per_expert_row(model, config.ep))),
           .seed = static_cast<uint64_t>(config.seed),
           .adamw = {config.betas[0], config.betas[1], config.eps, config.weight_decay, config.clip},
           .evaluates = config.validates(),
@@ -130,6 +141,7 @@ ModelSource open_planned_model(TrainConfig& config, Purpose purpose) {
 }
 
 TrainingPlan plan_training(TrainConfig config, Purpose purpose) {
+  if (config.on_gpu() && purpose == Purpose::run_here && !config.joined_free_bytes) claim_local_gpus(config);
   if (config.layout == "auto") apply_layout(choose_layout(config), config);
   ModelSource source = open_planned_model(config, purpose);
   if (!config.threads) config.threads = default_cpu_threads(static_cast<int>(*config.ranks));

@@ -48,5 +48,7 @@ void promise_whole_samples(TrainingPlan& plan, bool are_whole);
 /// Samples that a rank takes at once when the user does not say. It depends on the shapes alone, because it changes the
 /// order of sums. `tokens_per_row` is above 1 if each weight meets only some of the tokens, as an expert does.
 int64_t default_micro_batch(int64_t rank_samples, int64_t seq, int64_t pp = 1, int64_t tokens_per_row = 1);
+/// In place of `tokens_per_row`: it takes that many more rows to fill a GPU.
+inline constexpr int64_t gpu_row_factor = 32;
 
 }  // namespace weft

@@ -11,6 +11,7 @@
 #include "weft/plan/machine_file.h"
 #include "weft/plan/search.h"
 #include "weft/train/command_line.h"
+#include "weft/train/gpus.h"
 #include "weft/train/local_machine.h"
 #include "weft/train/memory.h"
 #include "weft/train/plan.h"
@@ -50,6 +51,13 @@ Machine read_machine_option(const std::string& name) {
       nearest.empty() ? fmt::format("the profiles are {}", fmt::join(names, ", ")) : "did you mean " + nearest + "?");
 }
 
+MemoryModel process_memory_model(const TrainConfig& config, int64_t threads, const ModelSource& source) {
+  return [options = ProcessOptions::of(config, threads), &source](const Pipeline& pipeline,
+                                                                  std::span<const Program> programs) {
+    return process_memories(pipeline, programs, options, source);
+  };
+}
+
 OpenChoices open_choices(const TrainConfig& config) {
   const auto is_open = [&](const char* name) { return !config.given.contains(name); };
   return {.dp = is_open("dp"),
@@ -70,7 +78,8 @@ OpenChoices open_choices(const TrainConfig& config) {
 }  // namespace
 
 Machine open_machine(const TrainConfig& config, bool may_be_rough) {
-  if (lower_case(config.machine) == "local") return this_machine(config, may_be_rough);
+  if (lower_case(config.machine) == "local")
+    return config.on_gpu() ? gpu_machine(config) : this_machine(config, may_be_rough);
   Machine machine = read_machine_option(config.machine);
   if (config.ranks > machine.ranks_per_host && !machine.between_hosts) {
     refuse("--machine {}: has hosts of {} ranks and no [links.between_hosts], but --ranks is {}; add that section",
@@ -106,10 +115,7 @@ PlanRequest plan_request(const TrainConfig& config, const ModelSource& source, M
     request.memory_model = device_memory_model(machine);
   } else {
     if (settings.overlap != Overlap::off && request.ranks > machine.ranks_per_host) settings.overlap = Overlap::chunked;
-    request.memory_model = [options = ProcessOptions::of(config, machine.threads), &source](
-                               const Pipeline& pipeline, std::span<const Program> programs) {
-      return process_memories(pipeline, programs, options, source);
-    };
+    request.memory_model = process_memory_model(config, machine.threads, source);
   }
   request.machine = std::move(machine);
   return request;
@@ -144,8 +150,14 @@ void apply_layout(const Json& layout, TrainConfig& config) {
 Json choose_layout(TrainConfig config) {
   const ModelSource source = open_planned_model(config, Purpose::look_at);
   Machine machine = open_machine(config, false);
-  check_is_cpu(machine, config);
-  const Prediction best = search_layouts(plan_request(config, source, std::move(machine)), 3).front();
+  check_machine_kind(machine, config);
+  PlanRequest request = plan_request(config, source, std::move(machine));
+  if (config.on_gpu()) {
+    // This run has a precision of its own, and must fit by the rules that it will be fitted by.
+    request.settings = training_settings(config, source.model);
+    request.memory_model = process_memory_model(config, 1, source);
+  }
+  const Prediction best = search_layouts(request, 3).front();
   Json layout = layout_json(best.candidate);
   // Fitting the run may find that only some layers need to recompute.
   layout.erase("recompute");
@@ -153,9 +165,10 @@ Json choose_layout(TrainConfig config) {
   return layout;
 }
 
-void check_is_cpu(const Machine& machine, const TrainConfig& config) {
-  if (!machine.is_gpu()) return;
-  refuse("--machine {}: is a profile of GPUs, and this version runs on CPUs; `weft plan` takes it", config.machine);
+void check_machine_kind(const Machine& machine, const TrainConfig& config) {
+  if (machine.is_gpu() == config.on_gpu()) return;
+  refuse("--machine {}: is a profile of {}, but --device is {}; change one of them, or try the profile in `weft plan`",
+         config.machine, machine.is_gpu() ? "GPUs" : "CPUs", config.device);
 }
 
 }  // namespace weft

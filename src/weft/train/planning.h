@@ -11,7 +11,7 @@ namespace weft {
 Machine open_machine(const TrainConfig& config, bool may_be_rough);
 
 /// For the commands that run, or explain a run.
-void check_is_cpu(const Machine& machine, const TrainConfig& config);
+void check_machine_kind(const Machine& machine, const TrainConfig& config);
 
 /// The options that were not given are open. `config` is as open_planned_model has left it, and it and `source` must
 /// outlive the request.

@@ -10,7 +10,7 @@ namespace weft {
 
 RunPrediction predict_run(const TrainingPlan& plan) {
   const Machine machine = open_machine(plan.config, true);
-  check_is_cpu(machine, plan.config);
+  check_machine_kind(machine, plan.config);
   return {machine, simulate_step(step_workload(plan.programs, machine.ranks_per_host), machine).step_s};
 }
 
@@ -30,7 +30,9 @@ std::string prediction_note(const TrainingPlan& plan) {
   return fmt::format("predicted: {} a step, {:.0f} tokens/s, {} for {} steps{}", short_duration(step_s),
                      static_cast<double>(plan.config.batch * *plan.config.seq) / step_s,
                      short_duration(step_s * static_cast<double>(plan.config.steps)), plan.config.steps,
-                     machine.measured ? "" : " (rough: not all of this machine was measured; see `weft bench`)");
+                     machine.measured   ? ""
+                     : machine.is_gpu() ? " (rough: from a profile that was not measured on this GPU)"
+                                        : " (rough: not all of this machine was measured; see `weft bench`)");
 }
 
 void write_simulated_trace(std::span<const Program> programs, const Machine& machine, const fs::path& path) {

@@ -4,6 +4,7 @@
 
 #include "weft/base/error.h"
 #include "weft/base/text.h"
+#include "weft/train/gpus.h"
 #include "weft/train/memory.h"
 #include "weft/train/prediction.h"
 #include "weft/transfer/link_json.h"
@@ -15,7 +16,8 @@ namespace {
 uint64_t planned_bytes(const TrainingPlan& plan, const Rank& rank) {
   const TrainConfig& config = plan.config;
   // The arena is not resident until it is written.
-  const uint64_t program = resident_bytes() + (config.no_save ? 0 : Saver::memory_bytes);
+  const uint64_t program =
+      config.on_gpu() ? gpu_library_bytes(rank.program) : resident_bytes() + (config.no_save ? 0 : Saver::memory_bytes);
   const uint64_t total = program + rank.executor.memory_bytes() + rank.executor.transfer_bytes();
   if (!config.memory.empty() && total > memory_bytes(config)) {
     refuse("--memory {}: this process needs {}, more than was planned, since {} of it is not tensors; give more",
@@ -45,8 +47,11 @@ void RunRecord::announce() const {
   for (const Parameter& parameter : run_.plan.source.model.parameters()) parameters += element_count(parameter.shape());
   progress.note(fmt::format("{}: {:.1f}M parameters, {}", config.model_name(), static_cast<double>(parameters) / 1e6,
                             run_.data.summary));
-  progress.note(fmt::format("ranks {}, threads {}, micro-batch {}, {} a rank", *config.ranks, *config.threads,
-                            *config.micro_batch, format_bytes(usage_.planned_bytes)));
+  const std::string workers = config.on_gpu()
+                                  ? fmt::format("each on its {}", gpu_of_rank(run_.communicator).name.data())
+                                  : fmt::format("threads {}", *config.threads);
+  progress.note(fmt::format("ranks {}, {}, micro-batch {}, {} a rank", *config.ranks, workers, *config.micro_batch,
+                            format_bytes(usage_.planned_bytes)));
   if (const size_t layers = run_.plan.training.replays.size(); layers > 0) {
     progress.note(fmt::format("recomputing in {} layers to save memory; `weft explain` lists what", layers));
   }
@@ -55,14 +60,14 @@ void RunRecord::announce() const {
 
 void RunRecord::begin_step(int64_t step) {
   begin_s_ = Executor::clock_s();
-  sent_before_ = run_.communicator.sent_bytes();
+  sent_before_ = run_.rank.executor.sent_bytes();
   held_up_before_ = run_.rank.executor.held_up_s();
   if (tracer_) tracer_->begin_step(step);
 }
 
 double RunRecord::end_step(int64_t step) {
   const double seconds = Executor::clock_s() - begin_s_;
-  usage_.sent_bytes_per_step = static_cast<int64_t>(run_.communicator.sent_bytes() - sent_before_);
+  usage_.sent_bytes_per_step = static_cast<int64_t>(run_.rank.executor.sent_bytes() - sent_before_);
   const double compute_s = seconds - (run_.rank.executor.held_up_s() - held_up_before_);
   usage_.compute_s_per_step += (compute_s - usage_.compute_s_per_step) / static_cast<double>(step - run_.done);
   if (tracer_) tracer_->end_step(step);

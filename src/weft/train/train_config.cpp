@@ -80,6 +80,11 @@ Options input_options(InputConfig& config, const std::vector<std::string>& names
       {"doc-mask", "", &config.doc_mask, "Keep attention inside each document, and restart positions with it."},
       {"seq", "N", &config.seq, "Tokens in a sample. Default: the model's context, up to 1024.", 1, most_samples},
       {"threads", "N", &config.threads, "Threads of each rank. Default: its share of the cores.", 1, 1024},
+      {.name = "device",
+       .placeholder = "NAME",
+       .target = &config.device,
+       .help = "Where kernels run. cuda, for NVIDIA's GPUs, is tested under emulation and has not yet run on a GPU.",
+       .choices = {"cpu", "cuda"}},
   };
   Options chosen;
   for (const std::string& name : names) chosen.push_back(*std::ranges::find(all, name, &Option::name));
@@ -147,10 +152,11 @@ Options train_options(TrainConfig& config) {
       choice("precision", config.precision,
              "The type of activations and of the factors of products. Master weights, gradients and sums stay fp32.",
              {"fp32", "bf16"}),
-      choice("device", config.device, "Where kernels run.", {"cpu"}),
+      input_options(config, {"device"})[0],
       {"ranks", "N", &config.ranks,
-       "Processes to start. Default: those of mpirun, srun or torchrun, else --dp times --tp times --pp times --cp.", 1,
-       most_ranks},
+       "Processes to start. Default: those of mpirun, srun or torchrun, else --dp times --tp times --pp times --cp, or "
+       "with --device cuda the visible GPUs.",
+       1, most_ranks},
       choice("layout", config.layout, "auto has the planner choose the options below that are not given.",
              {"given", "auto"}),
       {"machine", "NAME|FILE", &config.machine,
@@ -180,7 +186,8 @@ Options train_options(TrainConfig& config) {
              "What the backward pass makes again. selective: what is cheap for its size. auto: as little as fits.",
              {"none", "selective", "full", "auto"}),
       {"memory", "SIZE", &config.memory,
-       "The most that each rank's process may take, such as 2GiB. Default: the ranks share what is free."},
+       "The most that each rank may take, such as 2GiB: on a GPU, of its memory. Default: the ranks share what is "
+       "free."},
 
       {"out", "DIR", &config.out, "The run's folder."},
       {"save-every", "N", &config.save_every, "Save every N steps and after the last. 0 for only the last."},

@@ -23,7 +23,9 @@ struct InputConfig {
   bool doc_mask = false;
   std::optional<int64_t> seq;
   std::optional<int64_t> threads;
+  std::string device = "cpu";
 
+  bool on_gpu() const { return device == "cuda"; }
   /// For messages, where the whole text of a config would be in the way.
   std::string model_name() const { return model.starts_with('{') ? "{...}" : model; }
 };
@@ -69,7 +71,6 @@ struct TrainConfig : InputConfig {
   std::vector<std::string> lora_targets;
 
   std::string precision = "fp32";
-  std::string device = "cpu";
   std::optional<int64_t> ranks;
   std::optional<int64_t> dp;
   int64_t tp = 1;
@@ -86,7 +87,7 @@ struct TrainConfig : InputConfig {
   std::optional<int64_t> zero_group;
   std::vector<std::string> shard;
   TransferConfig transfer;
-  /// No option. In a job that a launcher has started, it stands in for this machine's free memory.
+  /// No option. In a job that a launcher has started, it stands in for this machine's free memory, or its GPUs'.
   std::optional<uint64_t> joined_free_bytes;
   /// No option. In such a job, the most ranks that share a host.
   std::optional<int64_t> joined_neighbours;

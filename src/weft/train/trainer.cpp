@@ -10,6 +10,7 @@
 #include "weft/compile/balance.h"
 #include "weft/compile/optimizer.h"
 #include "weft/runtime/launcher.h"
+#include "weft/train/gpus.h"
 #include "weft/train/rates.h"
 #include "weft/train/tensor_io.h"
 
@@ -35,7 +36,8 @@ Trainer::Trainer(const TrainingPlan& plan, Samples samples, Communicator& commun
     : plan_(plan),
       samples_(std::move(samples)),
       communicator_(communicator),
-      rank_(plan.training.pipeline, *plan.config.threads, communicator, std::move(device)),
+      rank_(plan.training.pipeline,
+            device ? std::move(device) : open_device(plan.config, communicator, plan.config.precision), communicator),
       micro_batch_samples_(micro_batch_block(plan.layout, plan.settings).samples),
       adamw_step_(rank_.executor.buffer(std::string(adamw_step_name))),
       loss_(rank_.executor.buffer(total_name(loss_name))),

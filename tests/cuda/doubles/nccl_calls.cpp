@@ -129,7 +129,8 @@ ncclResult_t copy_into(CallSignature signature, Bytes sent, const BytesFor& room
   return collective(
       signature, [=](int) { return sent; }, room,
       [=](const auto& parts) {
-        for (int member = 0; member < std::ssize(parts); ++member) std::ranges::copy(parts[member], room(member).begin());
+        for (int member = 0; member < std::ssize(parts); ++member)
+          std::ranges::copy(parts[member], room(member).begin());
       });
 }
 
@@ -138,7 +139,8 @@ ncclResult_t point_to_point(bool is_sent, const void* data, size_t count, ncclDa
   const int own = communicator.place;
   require(peer >= 0 && peer < communicator.members && peer != own, "a peer must be another member");
   open_call.messages.emplace_back(is_sent ? communicator.wire(own, peer) : communicator.wire(peer, own), is_sent,
-                                  CallSignature{CallSignature::point_to_point, type, count}, buffer_of(data, count, type));
+                                  CallSignature{CallSignature::point_to_point, type, count},
+                                  buffer_of(data, count, type));
   submit_call();
   return ncclSuccess;
 }

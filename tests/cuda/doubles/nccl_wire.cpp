@@ -73,7 +73,9 @@ ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int members, ncclUniqueI
   auto* const memory = static_cast<std::byte*>(mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
   close(file);
   auto& meeting = *reinterpret_cast<doubles::Meeting*>(memory);
-  const auto claims = [](std::atomic<uint64_t>& taken, int bit) { return (taken.fetch_or(1ULL << bit) >> bit & 1) == 0; };
+  const auto claims = [](std::atomic<uint64_t>& taken, int bit) {
+    return (taken.fetch_or(1ULL << bit) >> bit & 1) == 0;
+  };
   doubles::require(claims(meeting.places, place), "each member needs a rank of its own");
   doubles::require(claims(meeting.gpus, doubles::chosen_gpu()), "each member needs a GPU of its own");
   if (++meeting.arrivals == members) shm_unlink(id.internal);

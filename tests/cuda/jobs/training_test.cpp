@@ -1,0 +1,177 @@
+// Training through the CUDA device's code, beside the same run on the CPU.
+#include <map>
+#include <set>
+
+#include "cli/weft_process.h"
+#include "cuda/test_gpu.h"
+
+namespace weft {
+namespace {
+
+class CudaRun : public WeftTest {
+ protected:
+  CudaRun() { use_test_module(); }
+
+  static std::string training(const std::string& model, const std::string& options) {
+    return fmt::format(
+        "train --model {} --tokenizer bytes --data text.txt --seq 12 --batch 4 --lr 1e-3 --eps 1e-3 --warmup 0 "
+        "--val-fraction 0.1 --eval-batches 1 --threads 1 {}",
+        model, options);
+  }
+
+  /// The CPU runs on one rank.
+  void expect_the_cpus_run(const std::string& model, const std::string& options, const std::string& layout,
+                           double tolerance = 1e-5) const {
+    weft(training(model, options + " --out cpu"));
+    weft(training(model, fmt::format("{} --device cuda {} --out gpu", options, layout)));
+    for (const char* key : {"loss", "grad_norm", "val_loss"}) {
+      const std::vector<Json> expected = metrics("cpu", key);
+      const std::vector<Json> found = metrics("gpu", key);
+      ASSERT_EQ(found.size(), expected.size());
+      ASSERT_FALSE(found.empty());
+      for (size_t i = 0; i < found.size(); ++i) {
+        EXPECT_NEAR(found[i][key].get<double>() / expected[i][key].get<double>(), 1, tolerance) << key << " " << i;
+      }
+    }
+    EXPECT_LT(largest_difference(here / "gpu/model", here / "cpu/model"), tolerance);
+  }
+
+  /// How often the doubles logged each call.
+  std::map<std::string, int> calls_of(const std::string& arguments) const {
+    const Outcome outcome = shell("rm -rf log runs; WEFT_EMULATED_LOG=log weft " + arguments);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    std::map<std::string, int> calls;
+    std::istringstream lines(read_file(here / "log"));
+    for (std::string line; std::getline(lines, line);) ++calls[line];
+    return calls;
+  }
+};
+
+struct RunCase {
+  const char* name;
+  const char* model;
+  const char* layout;
+  const char* options = "--steps 2";
+  double tolerance = 1e-5;
+};
+
+class CudaParity : public CudaRun, public testing::WithParamInterface<RunCase> {};
+
+TEST_P(CudaParity, MatchesTheCpu) {
+  expect_the_cpus_run(GetParam().model, GetParam().options, GetParam().layout, GetParam().tolerance);
+}
+
+std::string name_of_run(const testing::TestParamInfo<RunCase>& info) { return info.param.name; }
+
+// In the later steps graphs are captured and replayed.
+INSTANTIATE_TEST_SUITE_P(GpuAlone, CudaParity,
+                         testing::Values(RunCase{"Llama", "llama", "--ranks 1", "--steps 3"},
+                                         RunCase{"Gpt2", "gpt2", "--ranks 1", "--steps 3 --dropout 0.1"},
+                                         RunCase{"Mixtral", "mixtral", "--ranks 1", "--steps 3 --aux-loss 0.1"},
+                                         RunCase{"LlamaBf16", "llama", "--ranks 1", "--steps 2 --precision bf16",
+                                                 1e-2}),
+                         name_of_run);
+INSTANTIATE_TEST_SUITE_P(
+    GpuPair, CudaParity,
+    testing::Values(RunCase{"LlamaTp", "llama", "--ranks 2 --tp 2"},
+                    RunCase{"Gpt2Tp", "gpt2", "--ranks 2 --tp 2", "--steps 2 --dropout 0.1"},
+                    RunCase{"MixtralTp", "mixtral", "--ranks 2 --tp 2"},
+                    RunCase{"LlamaRing", "llama", "--ranks 2 --cp 2"},
+                    RunCase{"MixtralEp", "mixtral", "--ranks 2 --ep 2"},
+                    RunCase{"Gpt2Interleaved", "gpt2", "--ranks 2 --pp 2 --pipeline interleaved --micro-batch 1"},
+                    RunCase{"LlamaBf16Sp", "llama", "--ranks 2 --tp 2 --sp", "--steps 2 --precision bf16", 1e-2}),
+    name_of_run);
+INSTANTIATE_TEST_SUITE_P(GpuFour, CudaParity,
+                         testing::Values(RunCase{"LlamaZero3", "llama", "--ranks 3 --zero 3"},
+                                         RunCase{"LlamaTpPp", "llama", "--ranks 4 --tp 2 --pp 2 --micro-batch 1"}),
+                         name_of_run);
+
+using GpuAloneRun = CudaRun;
+
+TEST_F(GpuAloneRun, ResumesToTheBitFromASaveMadeDuringAStep) {
+  const std::string run = training("llama", "--device cuda --ranks 1 --steps 3 --save-every 1");
+  weft(run + " --out whole");
+  fs::copy(here / "whole", here / "resumed", fs::copy_options::recursive);
+  fs::remove_all(here / "resumed/model");
+  std::set<fs::path> saved(fs::directory_iterator(here / "resumed/checkpoints"), {});
+  ASSERT_EQ(saved.size(), 3);
+  for (const fs::path& later : std::vector(std::next(saved.begin()), saved.end())) fs::remove_all(later);
+  weft(run + " --out resumed --resume");
+  EXPECT_TRUE(same_weights("whole", "resumed"));
+}
+
+TEST_F(GpuAloneRun, EvaluatesGeneratesAndChecksAsTheCpuDoes) {
+  here.write("short.txt", read_file(here / "text.txt").substr(0, 40));
+  const std::string eval = "eval --model llama --tokenizer bytes --data short.txt --seq 12";
+  EXPECT_NEAR(weft(eval + " --device cuda")["loss"].get<double>(), weft(eval)["loss"].get<double>(), 1e-5);
+  const std::string generate = "generate --model llama --tokenizer bytes --prompt abc --tokens 5 --temperature 0";
+  EXPECT_EQ(weft(generate + " --device cuda")["tokens"], weft(generate)["tokens"]);
+  EXPECT_EQ(shell("weft check --model llama --seq 8 --batch 2 --device cuda --ranks 1").status, 0);
+}
+
+TEST_F(CudaRun, AStaticStepIsGraphsAndTheHostWaitsOnlyForItsTwoResults) {
+  const std::string run = training("llama", "--device cuda --ranks 1 --micro-batch 2 --no-save --eval-every 0");
+  std::map<std::string, int> before = calls_of(run + " --steps 2");
+  std::map<std::string, int> after = calls_of(run + " --steps 3");
+  EXPECT_EQ(after["wait"] - before["wait"], 2);
+  EXPECT_EQ(after["graph"] - before["graph"], 2) << "one for each micro-batch, with the update in the last";
+}
+
+TEST_F(CudaRun, RanksDefaultToTheGpusAndMfuToTheirPeak) {
+  const Outcome outcome =
+      shell("WEFT_EMULATED_GPUS=2 weft " +
+            training("llama", "--device cuda --steps 1 --no-save --eval-every 0 --layout auto --out a"));
+  EXPECT_THAT(outcome.err, testing::HasSubstr("ranks 2, each on its Emulated GPU"));
+  weft(training("llama", "--device cuda --ranks 1 --precision bf16 --steps 1 --no-save --eval-every 0 --out b"));
+  const auto flops_a_peak = [&](const char* run) {
+    return metrics(run)[0]["mfu"].get<double>() * metrics(run)[0]["step_s"].get<double>();
+  };
+  // The double is an H100, whose data sheet gives 67 TFLOP/s in fp32 and 989 in bf16.
+  EXPECT_NEAR(flops_a_peak("a") * 2 * 67 / (flops_a_peak("b") * 989), 1, 0.01);
+}
+
+TEST_F(CudaRun, JoinsAJobThatALauncherStarted) {
+  const std::string rank = "MASTER_ADDR=127.0.0.1 MASTER_PORT=$PORT WORLD_SIZE=2 weft " +
+                           training("llama", "--device cuda --tp 2 --steps 1 --no-save --eval-every 0");
+  const auto job = [&](const std::string& variables) {
+    return shell(fmt::format("export PORT={} {}; RANK=1 {} & RANK=0 {}; status=$?; wait; exit $status",
+                             20000 + getpid() % 10000, variables, rank, rank));
+  };
+  const Outcome shared = job("WEFT_EMULATED_GPUS=1");
+  EXPECT_EQ(shared.status, 2);
+  EXPECT_THAT(shared.err, testing::HasSubstr("ranks 0 and 1 would share a GPU"));
+  const Outcome apart = job("");
+  EXPECT_EQ(apart.status, 0) << apart.err;
+}
+
+TEST_F(CudaRun, SaysWhatIsMissingAndNeverFallsBackToTheCpu) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"WEFT_CUDA_MODULE=absent.so", "run `make cuda`"},
+      {"WEFT_CUDA_MODULE=text.txt", "cannot load the module"},
+      {"WEFT_EMULATED_DRIVER=0", "no NVIDIA driver"},
+      {"WEFT_EMULATED_DRIVER=11040", "the driver supports CUDA 11.4"},
+      {"WEFT_EMULATED_GPUS=0", "no GPU is visible"},
+      {"WEFT_EMULATED_CAPABILITY=75", "compute capability 7.5"},
+      {"WEFT_EMULATED_MEMORY=1000000000", "too little device memory"},
+      {"WEFT_EMULATED_MEMORY=9000000000 WEFT_EMULATED_TAKEN=8999999000", "too little"}};
+  for (const auto& [variables, message] : cases) {
+    for (const std::string& command : {training("llama", "--ranks 1"), training("llama", "--ranks 2"),
+                                       std::string("generate --model llama --tokenizer bytes --prompt a --tokens 1")}) {
+      const Outcome outcome = shell(fmt::format("rm -rf runs; {} weft {} --device cuda", variables, command));
+      EXPECT_EQ(outcome.status, 2) << variables << " " << command;
+      EXPECT_THAT(outcome.err, testing::HasSubstr(message)) << command;
+    }
+  }
+  expect_refusal(training("llama", "--device cuda --ranks 9"), "each of 9 ranks needs a GPU, but this machine shows 8");
+  expect_refusal(training("llama", "--device cuda --memory 81GiB"), "a GPU here has only");
+}
+
+TEST_F(CudaRun, ALostPeerEndsTheJob) {
+  const Outcome outcome =
+      shell("WEFT_EMULATED_LOST_PEER=1 weft " + training("llama", "--device cuda --ranks 2 --tp 2 --steps 3"));
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, testing::HasSubstr("NCCL failed in a transfer"));
+}
+
+}  // namespace
+}  // namespace weft
