@@ -7,12 +7,19 @@ PACKAGERS := $(ENVIRONMENTS)/packaging
 WITH_PYTHON = -DWEFT_PYTHON=ON -DPython_EXECUTABLE=$(TESTERS)/bin/python
 # The Python of `make conformance` and `make bench`. Name your own to spare the download of PyTorch.
 PYTHON ?= $(ENVIRONMENTS)/peers/bin/python
+HAS_CUDA = grep -q "^build weft_cuda:" build/build.ninja
 
 .PHONY: all configure run test test-asan test-tsan fuzz lint conformance bench bench-net reference clean
-.PHONY: python wheel deb test-install
+.PHONY: python wheel deb test-install cuda test-gpu
 
 all: configure
 	cmake --build --preset release -j $(JOBS) --target weft
+# nvcc is slow, so only a machine with NVIDIA's driver waits for it.
+	@if [ -e /dev/nvidiactl ] && $(HAS_CUDA); then cmake --build --preset release -j $(JOBS) --target weft_cuda; fi
+
+cuda: all
+	@$(HAS_CUDA) || { cmake --preset release | grep 'CUDA module' >&2; exit 2; }
+	cmake --build --preset release -j $(JOBS) --target weft_cuda
 
 configure:
 	@scripts/install-packages build
@@ -33,6 +40,10 @@ test: python
 	@scripts/install-packages browser || echo "Without a browser, the report's page is not tested." >&2
 	cmake --build --preset release -j $(JOBS)
 	ctest --preset release -j $(JOBS)
+
+test-gpu: cuda
+	cmake --build --preset release -j $(JOBS) --target cuda_tests cuda_job_tests
+	scripts/test-gpu
 
 # Those that fit into CI's time. Any folder of tests/ may be named; `cli` runs the whole program.
 ASAN_TESTS ?= base checkpoint cuda data device fuzz transfer
@@ -61,7 +72,7 @@ test-neon:
 wheel: $(PACKAGERS)/bin/python
 	@scripts/install-packages build extension
 	rm -rf build-wheel/plain
-	$(PACKAGERS)/bin/python -m build --wheel --outdir build-wheel/plain -Cbuild-dir=build-wheel
+	$(PACKAGERS)/bin/python -m build --wheel --outdir build-wheel/plain -Cbuild-dir=build-wheel -Ccmake.define.WEFT_CUDA=OFF
 	PATH="$(PACKAGERS)/bin:$$PATH" auditwheel repair --exclude 'libmpi.so*' --wheel-dir dist build-wheel/plain/*.whl
 	$(PACKAGERS)/bin/python scripts/add-wheel-licences.py dist/*.whl
 

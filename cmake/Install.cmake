@@ -22,7 +22,7 @@ if(TARGET weft_mpi)
   install(TARGETS weft_mpi LIBRARY DESTINATION lib COMPONENT transfer)
 endif()
 if(TARGET weft_cuda)
-  install(TARGETS weft_cuda LIBRARY DESTINATION lib COMPONENT cuda EXCLUDE_FROM_ALL OPTIONAL)
+  install(TARGETS weft_cuda LIBRARY DESTINATION lib COMPONENT cuda OPTIONAL)
 endif()
 foreach(header base/dtype base/error transfer/communicator transfer/group transfer/options transfer/transfer transfer/window)
   cmake_path(GET header PARENT_PATH folder)
@@ -38,6 +38,8 @@ install(FILES ${PROJECT_BINARY_DIR}/WeftConfig.cmake ${PROJECT_BINARY_DIR}/WeftC
 install(EXPORT WeftTargets NAMESPACE Weft:: DESTINATION lib/cmake/Weft COMPONENT transfer)
 
 set(CPACK_GENERATOR DEB)
+# The CUDA module stays out, since it needs libraries that Debian does not have.
+set(CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} Weft Unspecified / ${PROJECT_BINARY_DIR} Weft transfer /)
 set(CPACK_PACKAGE_NAME weft)
 set(CPACK_PACKAGE_CONTACT "The Weft authors")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Trains language models on one process or many")

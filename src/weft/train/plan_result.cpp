@@ -43,6 +43,10 @@ void check_device_options(PlanConfig& config, const Machine& machine) {
     config.given.insert("precision");
   }
   check("device", config.device, machine.is_gpu() ? "cuda" : "cpu");
+  if (machine.is_gpu()) {
+    config.device = "cuda";
+    config.given.insert("device");
+  }
 }
 
 std::string command_for(TrainConfig config, const Candidate& candidate, const Machine& machine) {
@@ -101,9 +105,9 @@ Options plan_options(PlanConfig& config) {
   Options options = train_options(config);
   const auto row = [&](const char* name) -> Option& { return *std::ranges::find(options, name, &Option::name); };
   row("data").required = false;
-  row("device").choices = {"cpu", "cuda"};
   row("precision").help += " A profile of GPUs implies bf16.";
-  row("device").help = "Only checked: the machine implies it.";
+  row("device").help =
+      "With --machine local, cuda plans for this machine's GPUs. Any other profile implies the device.";
   options.push_back(
       {"trace-file", "FILE", &config.trace_file, "Write a Perfetto trace of the best layout's simulated step."});
   row("layout").choices = {"auto"};
@@ -114,6 +118,7 @@ Options plan_options(PlanConfig& config) {
 }
 
 Json plan_layouts(PlanConfig config) {
+  if (config.on_gpu() && !config.given.contains("precision")) config.precision = "bf16";
   const ModelSource source = open_planned_model(config, Purpose::look_at);
   resolve_token_count(config);
   PlanRequest request = plan_request(config, source, open_machine(config, false));

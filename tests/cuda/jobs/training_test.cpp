@@ -166,6 +166,17 @@ TEST_F(CudaRun, SaysWhatIsMissingAndNeverFallsBackToTheCpu) {
   expect_refusal(training("llama", "--device cuda --memory 81GiB"), "a GPU here has only");
 }
 
+TEST_F(CudaRun, RefusesTheModuleOfAnotherBuild) {
+  std::string module = read_file(WEFT_EMULATED_MODULE);
+  const std::string printed = shell("weft --version").out;
+  const std::string version = printed.substr(printed.find_first_of("0123456789"), 5) + "-";
+  for (size_t at = 0; (at = module.find(version, at)) != std::string::npos;) module[at] = 'x';
+  here.write("other.so", module);
+  const Outcome outcome = shell("WEFT_CUDA_MODULE=other.so weft " + training("llama", "--device cuda"));
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, testing::HasSubstr("belongs to Weft x"));
+}
+
 TEST_F(CudaRun, ALostPeerEndsTheJob) {
   const Outcome outcome =
       shell("WEFT_EMULATED_LOST_PEER=1 weft " + training("llama", "--device cuda --ranks 2 --tp 2 --steps 3"));
