@@ -55,41 +55,41 @@ struct RunCase {
   double tolerance = 1e-5;
 };
 
+std::ostream& operator<<(std::ostream& out, const RunCase& run) { return out << run.name; }
+
 class CudaParity : public CudaRun, public testing::WithParamInterface<RunCase> {};
 
 TEST_P(CudaParity, MatchesTheCpu) {
   expect_the_cpus_run(GetParam().model, GetParam().options, GetParam().layout, GetParam().tolerance);
 }
 
-std::string name_of_run(const testing::TestParamInfo<RunCase>& info) { return info.param.name; }
-
 // In the later steps graphs are captured and replayed.
 INSTANTIATE_TEST_SUITE_P(GpuAlone, CudaParity,
-                         testing::Values(RunCase{"Llama", "llama", "--ranks 1", "--steps 3"},
+                         testing::Values(RunCase{"Llama", "llama3", "--ranks 1", "--steps 3"},
                                          RunCase{"Gpt2", "gpt2", "--ranks 1", "--steps 3 --dropout 0.1"},
                                          RunCase{"Mixtral", "mixtral", "--ranks 1", "--steps 3 --aux-loss 0.1"},
-                                         RunCase{"LlamaBf16", "llama", "--ranks 1", "--steps 2 --precision bf16",
+                                         RunCase{"LlamaBf16", "llama3", "--ranks 1", "--steps 2 --precision bf16",
                                                  1e-2}),
-                         name_of_run);
+                         testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(
     GpuPair, CudaParity,
-    testing::Values(RunCase{"LlamaTp", "llama", "--ranks 2 --tp 2"},
+    testing::Values(RunCase{"LlamaTp", "llama3", "--ranks 2 --tp 2"},
                     RunCase{"Gpt2Tp", "gpt2", "--ranks 2 --tp 2", "--steps 2 --dropout 0.1"},
                     RunCase{"MixtralTp", "mixtral", "--ranks 2 --tp 2"},
-                    RunCase{"LlamaRing", "llama", "--ranks 2 --cp 2"},
+                    RunCase{"LlamaRing", "llama3", "--ranks 2 --cp 2"},
                     RunCase{"MixtralEp", "mixtral", "--ranks 2 --ep 2"},
                     RunCase{"Gpt2Interleaved", "gpt2", "--ranks 2 --pp 2 --pipeline interleaved --micro-batch 1"},
-                    RunCase{"LlamaBf16Sp", "llama", "--ranks 2 --tp 2 --sp", "--steps 2 --precision bf16", 1e-2}),
-    name_of_run);
+                    RunCase{"LlamaBf16Sp", "llama3", "--ranks 2 --tp 2 --sp", "--steps 2 --precision bf16", 1e-2}),
+    testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(GpuFour, CudaParity,
-                         testing::Values(RunCase{"LlamaZero3", "llama", "--ranks 3 --zero 3"},
-                                         RunCase{"LlamaTpPp", "llama", "--ranks 4 --tp 2 --pp 2 --micro-batch 1"}),
-                         name_of_run);
+                         testing::Values(RunCase{"LlamaZero3", "llama3", "--ranks 3 --zero 3"},
+                                         RunCase{"LlamaTpPp", "llama3", "--ranks 4 --tp 2 --pp 2 --micro-batch 1"}),
+                         testing::PrintToStringParamName());
 
 using GpuAloneRun = CudaRun;
 
 TEST_F(GpuAloneRun, ResumesToTheBitFromASaveMadeDuringAStep) {
-  const std::string run = training("llama", "--device cuda --ranks 1 --steps 3 --save-every 1");
+  const std::string run = training("llama3", "--device cuda --ranks 1 --steps 3 --save-every 1");
   weft(run + " --out whole");
   fs::copy(here / "whole", here / "resumed", fs::copy_options::recursive);
   fs::remove_all(here / "resumed/model");
@@ -102,15 +102,15 @@ TEST_F(GpuAloneRun, ResumesToTheBitFromASaveMadeDuringAStep) {
 
 TEST_F(GpuAloneRun, EvaluatesGeneratesAndChecksAsTheCpuDoes) {
   here.write("short.txt", read_file(here / "text.txt").substr(0, 40));
-  const std::string eval = "eval --model llama --tokenizer bytes --data short.txt --seq 12";
+  const std::string eval = "eval --model llama3 --tokenizer bytes --data short.txt --seq 12";
   EXPECT_NEAR(weft(eval + " --device cuda")["loss"].get<double>(), weft(eval)["loss"].get<double>(), 1e-5);
-  const std::string generate = "generate --model llama --tokenizer bytes --prompt abc --tokens 5 --temperature 0";
+  const std::string generate = "generate --model llama3 --tokenizer bytes --prompt abc --tokens 5 --temperature 0";
   EXPECT_EQ(weft(generate + " --device cuda")["tokens"], weft(generate)["tokens"]);
-  EXPECT_EQ(shell("weft check --model llama --seq 8 --batch 2 --device cuda --ranks 1").status, 0);
+  EXPECT_EQ(shell("weft check --model llama3 --seq 8 --batch 2 --device cuda --ranks 1").status, 0);
 }
 
 TEST_F(CudaRun, AStaticStepIsGraphsAndTheHostWaitsOnlyForItsTwoResults) {
-  const std::string run = training("llama", "--device cuda --ranks 1 --micro-batch 2 --no-save --eval-every 0");
+  const std::string run = training("llama3", "--device cuda --ranks 1 --micro-batch 2 --no-save --eval-every 0");
   std::map<std::string, int> before = calls_of(run + " --steps 2");
   std::map<std::string, int> after = calls_of(run + " --steps 3");
   EXPECT_EQ(after["wait"] - before["wait"], 2);
@@ -120,9 +120,9 @@ TEST_F(CudaRun, AStaticStepIsGraphsAndTheHostWaitsOnlyForItsTwoResults) {
 TEST_F(CudaRun, RanksDefaultToTheGpusAndMfuToTheirPeak) {
   const Outcome outcome =
       shell("WEFT_EMULATED_GPUS=2 weft " +
-            training("llama", "--device cuda --steps 1 --no-save --eval-every 0 --layout auto --out a"));
+            training("llama3", "--device cuda --steps 1 --no-save --eval-every 0 --layout auto --out a"));
   EXPECT_THAT(outcome.err, testing::HasSubstr("ranks 2, each on its Emulated GPU"));
-  weft(training("llama", "--device cuda --ranks 1 --precision bf16 --steps 1 --no-save --eval-every 0 --out b"));
+  weft(training("llama3", "--device cuda --ranks 1 --precision bf16 --steps 1 --no-save --eval-every 0 --out b"));
   const auto flops_a_peak = [&](const char* run) {
     return metrics(run)[0]["mfu"].get<double>() * metrics(run)[0]["step_s"].get<double>();
   };
@@ -132,7 +132,7 @@ TEST_F(CudaRun, RanksDefaultToTheGpusAndMfuToTheirPeak) {
 
 TEST_F(CudaRun, JoinsAJobThatALauncherStarted) {
   const std::string rank = "MASTER_ADDR=127.0.0.1 MASTER_PORT=$PORT WORLD_SIZE=2 weft " +
-                           training("llama", "--device cuda --tp 2 --steps 1 --no-save --eval-every 0");
+                           training("llama3", "--device cuda --tp 2 --steps 1 --no-save --eval-every 0");
   const auto job = [&](const std::string& variables) {
     return shell(fmt::format("export PORT={} {}; RANK=1 {} & RANK=0 {}; status=$?; wait; exit $status",
                              20000 + getpid() % 10000, variables, rank, rank));
@@ -155,15 +155,17 @@ TEST_F(CudaRun, SaysWhatIsMissingAndNeverFallsBackToTheCpu) {
       {"WEFT_EMULATED_MEMORY=1000000000", "too little device memory"},
       {"WEFT_EMULATED_MEMORY=9000000000 WEFT_EMULATED_TAKEN=8999999000", "too little"}};
   for (const auto& [variables, message] : cases) {
-    for (const std::string& command : {training("llama", "--ranks 1"), training("llama", "--ranks 2"),
-                                       std::string("generate --model llama --tokenizer bytes --prompt a --tokens 1")}) {
+    for (const std::string& command :
+         {training("llama3", "--ranks 1"), training("llama3", "--ranks 2"),
+          std::string("generate --model llama3 --tokenizer bytes --prompt a --tokens 1")}) {
       const Outcome outcome = shell(fmt::format("rm -rf runs; {} weft {} --device cuda", variables, command));
       EXPECT_EQ(outcome.status, 2) << variables << " " << command;
       EXPECT_THAT(outcome.err, testing::HasSubstr(message)) << command;
     }
   }
-  expect_refusal(training("llama", "--device cuda --ranks 9"), "each of 9 ranks needs a GPU, but this machine shows 8");
-  expect_refusal(training("llama", "--device cuda --memory 81GiB"), "a GPU here has only");
+  expect_refusal(training("llama3", "--device cuda --ranks 9"),
+                 "each of 9 ranks needs a GPU, but this machine shows 8");
+  expect_refusal(training("llama3", "--device cuda --memory 81GiB"), "a GPU here has only");
 }
 
 TEST_F(CudaRun, RefusesTheModuleOfAnotherBuild) {
@@ -172,14 +174,14 @@ TEST_F(CudaRun, RefusesTheModuleOfAnotherBuild) {
   const std::string version = printed.substr(printed.find_first_of("0123456789"), 5) + "-";
   for (size_t at = 0; (at = module.find(version, at)) != std::string::npos;) module[at] = 'x';
   here.write("other.so", module);
-  const Outcome outcome = shell("WEFT_CUDA_MODULE=other.so weft " + training("llama", "--device cuda"));
+  const Outcome outcome = shell("WEFT_CUDA_MODULE=other.so weft " + training("llama3", "--device cuda"));
   EXPECT_EQ(outcome.status, 2);
   EXPECT_THAT(outcome.err, testing::HasSubstr("belongs to Weft x"));
 }
 
 TEST_F(CudaRun, ALostPeerEndsTheJob) {
   const Outcome outcome =
-      shell("WEFT_EMULATED_LOST_PEER=1 weft " + training("llama", "--device cuda --ranks 2 --tp 2 --steps 3"));
+      shell("WEFT_EMULATED_LOST_PEER=1 weft " + training("llama3", "--device cuda --ranks 2 --tp 2 --steps 3"));
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.err, testing::HasSubstr("NCCL failed in a transfer"));
 }
