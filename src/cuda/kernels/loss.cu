@@ -75,7 +75,7 @@ __device__ int64_t target_index(int64_t start, int64_t width, int64_t column) {
   return column >= 0 && column < width ? start + column : -1;
 }
 
-__global__ void __launch_bounds__(max_logit_threads) logit_rows_kernel(const __grid_constant__ LogitRows work) {
+__global__ void __launch_bounds__(max_logit_threads, 1) logit_rows_kernel(const __grid_constant__ LogitRows work) {
   const int64_t row = blockIdx.x, start = row * work.stride;
   const int64_t target = target_index(start, work.vocabulary, work.targets[row]);
   const float weight = load(work.weights, row);
