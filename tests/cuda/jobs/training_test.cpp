@@ -117,6 +117,26 @@ TEST_F(CudaRun, AStaticStepIsGraphsAndTheHostWaitsOnlyForItsTwoResults) {
   EXPECT_EQ(after["graph"] - before["graph"], 2) << "one for each micro-batch, with the update in the last";
 }
 
+TEST_F(CudaRun, EachStepOfARingInBf16GoesThroughCudnn) {
+  std::string run = training("llama3", "--precision bf16 --steps 1 --eval-every 0 --no-save");
+  run.replace(run.find("--seq 12"), 8, "--seq 16");
+  weft(run + " --out cpu");
+  auto calls = calls_of(run + " --device cuda --ranks 2 --cp 2 --out gpu");
+  // Two layers, two ranks and two steps of the ring.
+  EXPECT_EQ(calls["cudnnBackendExecute forward"], 8);
+  EXPECT_EQ(calls["cudnnBackendExecute backward"], 8);
+  for (const char* key : {"loss", "grad_norm"})
+    EXPECT_NEAR(metrics("gpu", key).at(0)[key].get<double>() / metrics("cpu", key).at(0)[key].get<double>(), 1, 1e-2);
+}
+
+TEST_F(GpuAloneRun, RecomputeChangesNoBitThoughBiasesAreEpilogues) {
+  for (const std::string mode : {"none", "selective", "full"})
+    weft(training("gpt2",
+                  fmt::format("--device cuda --ranks 1 --precision bf16 --steps 2 --recompute {0} --out {0}", mode)));
+  EXPECT_TRUE(same_weights("none", "selective"));
+  EXPECT_TRUE(same_weights("none", "full"));
+}
+
 TEST_F(CudaRun, RanksDefaultToTheGpusAndMfuToTheirPeak) {
   const Outcome outcome =
       shell("WEFT_EMULATED_GPUS=2 weft " +
