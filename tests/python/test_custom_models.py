@@ -83,6 +83,16 @@ def test_any_model_has_one_ranks_gradients_on_any_layout(seed: int) -> None:
     assert command_json("check", "--model", config, "--batch", 8, "--seq", 11, *LAYOUTS[seed].split())["same"]
 
 
+def test_a_model_without_attention_takes_tensor_ranks() -> None:
+    m = weft.Model(CONTEXT)
+    table = m.matrix("table", VOCAB, EMBED)
+    hidden = m.linear(m.embedding(m.tokens, table), m.matrix("up", {"mlp": 5}, EMBED))
+    m.logits(m.linear(m.activate(hidden, "gelu"), m.matrix("down", EMBED, {"mlp": 5})), table)
+    check = ["check", "--model", m.save("model"), "--batch", 2, "--seq", 8, "--tp", 2]
+    assert command_json(*check)["same"]
+    assert "the model has none" in command(*check, "--cp", 2, "--cp-mode", "ulysses").stderr
+
+
 def with_dropout(probability: float) -> weft.Model:
     m = weft.Model(CONTEXT)
     table = m.matrix("table", VOCAB, EMBED, std=0.5)

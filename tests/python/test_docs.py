@@ -2,7 +2,9 @@ import re
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, TEXT
+
+import weft
 
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
 
@@ -27,6 +29,13 @@ def test_every_link_leads_somewhere(page: Path) -> None:
         target = page.parent / file if file else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+def test_the_python_guides_model_trains() -> None:
+    blocks = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text())
+    code = next(block for block in blocks if "weft.Model(" in block)
+    exec(code.replace('data="docs"', f"data={str(TEXT)!r}, steps=1, batch=2, seq=8, threads=1"), {"weft": weft})
+    assert Path("runs/mine/model/model.safetensors").exists()
 
 
 def test_the_index_lists_every_page() -> None:

@@ -51,7 +51,10 @@ ModelUnits count_units(std::span<const Parameter> parameters) {
   ModelUnits units;
   for (const Parameter& parameter : parameters) {
     for (size_t dim = 0; dim < parameter.dim_names.size(); ++dim) {
-      if (parameter.dim_names[dim] == "heads") units.kv_heads = parameter.shape()[dim];
+      if (parameter.dim_names[dim] == "heads") {
+        units.kv_heads = parameter.shape()[dim];
+        units.has_heads = true;
+      }
       if (parameter.dim_names[dim] == "group") units.group = parameter.shape()[dim];
       if (parameter.dim_names[dim] == "expert") units.experts = parameter.shape()[dim];
     }
@@ -60,7 +63,11 @@ ModelUnits count_units(std::span<const Parameter> parameters) {
 }
 
 void check_layout_options(const LayoutOptions& options, ModelUnits units) {
-  check_heads(options, units.kv_heads * units.group);
+  if (units.has_heads) {
+    check_heads(options, units.kv_heads * units.group);
+  } else if (options.cp_mode == ContextMode::ulysses) {
+    refuse("--cp-mode ulysses: splits attention heads, and the model has none; drop --cp-mode");
+  }
   check_experts(options, units.experts);
   if (options.sequence_parallel && options.tp == 1) {
     refuse("--sp: splits the sequence over tensor ranks, but --tp is 1; add --ranks 2 --tp 2, or drop --sp");

@@ -10,6 +10,7 @@ struct ModelUnits {
   /// Query heads for each KV head.
   int64_t group = 1;
   int64_t experts = 0;
+  bool has_heads = false;
 };
 
 ModelUnits count_units(std::span<const Parameter> parameters);
