@@ -11,8 +11,8 @@ import training
 WEFT = os.environ.get("WEFT", "build/weft")
 BATCH, SEQ = 8, 24
 # With no first beta and a huge epsilon, one step moves each weight by its gradient.
-FLAGS = f"""--steps 1 --batch {BATCH} --seq {SEQ} --no-shuffle --val-fraction 0 --schedule constant --warmup 0 --betas 0 0.9
-    --lr 1e4 --eps 1e4 --weight-decay 0 --clip 0 --precision bf16""".split()
+FLAGS = f"""--steps 1 --batch {BATCH} --seq {SEQ} --no-shuffle --val-fraction 0 --schedule constant --warmup 0
+    --betas 0 0.9 --lr 1e4 --eps 1e4 --weight-decay 0 --clip 0 --precision bf16""".split()
 IDS = torch.tensor(list(training.TEXT.encode()))
 
 
@@ -44,7 +44,9 @@ def test_bf16_is_about_as_exact_as_autocast(name, layout, tmp_path):
     exact_loss, exact = loss_and_gradient(start, torch.float64)
     autocast_loss, autocast = loss_and_gradient(start, torch.float32, autocast=True)
     _, all_bf16 = loss_and_gradient(start, torch.bfloat16)
-    ours, of_autocast, of_all_bf16 = (float((each - exact).norm() / exact.norm()) for each in (gradient, autocast, all_bf16))
+    ours, of_autocast, of_all_bf16 = (
+        float((each - exact).norm() / exact.norm()) for each in (gradient, autocast, all_bf16)
+    )
     print(f"{name} {layout}: gradient error {ours:.4f}; autocast {of_autocast:.4f}; a bf16 model {of_all_bf16:.4f}")
     assert loss == pytest.approx(exact_loss, rel=2**-8)
     assert loss == pytest.approx(autocast_loss, rel=2**-8)
