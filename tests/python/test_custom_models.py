@@ -77,10 +77,12 @@ LAYOUTS = [
 ]
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("seed", range(len(LAYOUTS)))
-def test_any_model_has_one_ranks_gradients_on_any_layout(seed: int) -> None:
+def test_any_model_has_one_ranks_gradients_on_any_layout(seed: int, precision: str) -> None:
     config = build_random(weft.Model(CONTEXT), seed).save("model")
-    assert command_json("check", "--model", config, "--batch", 8, "--seq", 11, *LAYOUTS[seed].split())["same"]
+    flags = ["--batch", 8, "--seq", 11, "--precision", precision, *LAYOUTS[seed].split()]
+    assert command_json("check", "--model", config, *flags)["same"]
 
 
 def test_a_model_without_attention_takes_tensor_ranks() -> None:
