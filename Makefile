@@ -112,6 +112,8 @@ bench: $(filter $(ENVIRONMENTS)/%,$(PYTHON))
 	$(PYTHON) bench/fusion.py
 	$(PYTHON) bench/transfer.py
 	$(PYTHON) bench/train.py tiny long moe smol gpt2
+	$(PYTHON) bench/start.py
+	$(PYTHON) bench/generate.py
 
 bench-net:
 	@scripts/install-packages bench
