@@ -19,14 +19,40 @@ double dot(In<T> a, In<T> b, int64_t n) {
   });
 }
 
-/// For a transposed B, whose columns are contiguous.
+/// The elements of one row of C in `count` columns that lie `spacing` apart. Each is summed as in sum_chunks.
+template <int count>
+HWY_INLINE void multiply_columns(const Product& p, int64_t row, int64_t column, int64_t spacing) {
+  constexpr int64_t run = 64 * lanes;
+  const float *const a = p.a.from(row, 0).data, *const b = p.b.from(0, column).data;
+  const int64_t stride = spacing * p.b.column_stride;
+  double totals[count] = {};
+  for (int64_t begin = 0; begin < p.k; begin += run) {
+    Vec sums[count];
+    WEFT_UNROLLED for (Vec& sum : sums) sum = zero();
+    for_chunks(begin, std::min(p.k, begin + run), [&](Chunk at) WEFT_LAMBDA {
+      const Vec factor = at(a);
+      WEFT_UNROLLED for (int i = 0; i < count; ++i) {
+        at.fetch_ahead(b + i * stride);
+        sums[i] = hn::MulAdd(factor, at(b + i * stride), sums[i]);
+      }
+    });
+    WEFT_UNROLLED for (int i = 0; i < count; ++i) totals[i] += hn::GetLane(hn::SumOfLanes(Floats(), sums[i]));
+  }
+  for (int i = 0; i < count; ++i) {
+    const int64_t at = row * p.c_stride + column + i * spacing;
+    p.c[at] = static_cast<float>(totals[i]) + (p.addend ? p.addend[at] : 0);
+  }
+}
+
+/// For a transposed B, whose columns are contiguous. One core gets more from memory in several streams than in one.
 inline void multiply_by_dots(const Product& p) {
-  for (int64_t column = 0; column < p.n; ++column) {
-    for (int64_t row = 0; row < p.m; ++row) {
-      const int64_t at = row * p.c_stride + column;
-      const auto sum = static_cast<float>(dot<OnlyF32>(p.a.from(row, 0).data, p.b.from(0, column).data, p.k));
-      p.c[at] = p.addend ? p.addend[at] + sum : sum;
-    }
+  constexpr int streams = 4;
+  const int64_t spacing = p.n / streams;
+  for (int64_t column = 0; column < spacing; ++column) {
+    for (int64_t row = 0; row < p.m; ++row) multiply_columns<streams>(p, row, column, spacing);
+  }
+  for (int64_t column = streams * spacing; column < p.n; ++column) {
+    for (int64_t row = 0; row < p.m; ++row) multiply_columns<1>(p, row, column, 0);
   }
 }
 
