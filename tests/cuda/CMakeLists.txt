@@ -19,6 +19,10 @@ target_link_libraries(cuda_tests PRIVATE weft_device weft_op_table emulated_weft
 target_compile_definitions(cuda_tests PRIVATE WEFT_EMULATED_MODULE="$<TARGET_FILE:weft_cuda_emulated>")
 add_dependencies(cuda_tests weft_cuda_emulated)
 
+# The launch that nvcc compiles, which the emulation replaces everywhere else.
+weft_test_program(cuda_launch_tests launch/launch_test.cpp)
+target_link_libraries(cuda_launch_tests PRIVATE weft_base weft_cuda_headers)
+
 # Those that start ranks or the whole program.
 file(GLOB sources CONFIGURE_DEPENDS jobs/*.cpp)
 weft_test_program(cuda_job_tests ${sources})

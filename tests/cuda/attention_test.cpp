@@ -139,6 +139,25 @@ TEST_F(EmulatedAttention, UsesOurKernelWhereCudnnHasNoEngineOrAKnownFault) {
   unsetenv("WEFT_EMULATED_CUDNN");
 }
 
+TEST_F(EmulatedAttention, KeepsFromAnOlderCudnnWhatNvidiaRulesOutForTheGpu) {
+  const auto emulate = [&](const char* capability, const char* version) {
+    setenv("WEFT_EMULATED_CAPABILITY", capability, 1);
+    setenv("WEFT_EMULATED_CUDNN", version, 1);
+    gpu_ = make_test_gpu();
+  };
+  const AttentionCase narrow{1, 128, 1, 1, 8}, wide{1, 128, 1, 1, 136};
+  emulate("80", "90900");
+  check<Attention>(wide, 0);
+  emulate("80", "91002");
+  check<Attention>(wide, 1);
+  emulate("100", "91700");
+  check_both_ways(narrow, 1, 0);
+  emulate("100", "91800");
+  check<AttentionGrad>(narrow, 1);
+  unsetenv("WEFT_EMULATED_CAPABILITY");
+  unsetenv("WEFT_EMULATED_CUDNN");
+}
+
 // Each head counts as at least 128 × 128 scores, so this many are more than cuDNN may store at once.
 TEST_F(GpuAttention, CutsALargeBackwardPassBySamplesAndHeads) {
   check<AttentionGrad>({.samples = 2, .tokens = 4, .kv_heads = 12290, .group = 2, .dim = 8}, 4);

@@ -22,10 +22,16 @@ bool suits_cudnn(const AttentionOp& op, const KernelCall& call, const AttentionS
          sizes.dim % 8 == 0;
 }
 
-/// NVIDIA reports wrong attention from 9.10.0 and 9.10.1, and up to 9.15.0 from a last tile that the keys do not fill.
-bool is_reliable_for(int64_t keys) {
+/// Whether NVIDIA's own front end would let this version of cuDNN run the problem as we pose it.
+bool is_reliable_for(const CudnnProblem& problem, const Gpu& gpu) {
   const size_t version = cudnnGetVersion();
-  return version > 91500 || (keys % 128 == 0 && version != 91000 && version != 91001);
+  const int generation = gpu.capability / 10;
+  if (version == 91000 || version == 91001) return false;
+  if (version <= 90900 && problem.dim > (generation == 9 ? 256 : 128)) return false;
+  // Blackwell has had a deterministic backward pass only since 9.18.
+  if (version < 91800 && generation == 10 && problem.backward) return false;
+  // Older versions mishandle a last tile that the keys do not fill.
+  return version > 91500 || problem.keys % 128 == 0;
 }
 
 /// The deterministic backward pass stores a bf16 for each score. This takes the most samples at once, or else the most
@@ -214,7 +220,7 @@ std::optional<Kernel> bind_cudnn_attention(Context& context, const AttentionOp& 
                            .causal = mask == KnownMask::causal,
                            .backward = call.inputs.size() > attention_input::dout};
   const bool statistics_align = whole.queries * statistic_bytes % CudnnGraph::alignment == 0;
-  if (!statistics_align || seen_keys < 2 || !is_reliable_for(seen_keys)) return std::nullopt;
+  if (!statistics_align || seen_keys < 2 || !is_reliable_for(whole, context.gpu)) return std::nullopt;
   const std::optional<CudnnProblem> slice = slice_of(whole);
   const CudnnPlan* const plan = slice ? context.shared<CudnnPlans>().find(*slice) : nullptr;
   if (!slice || plan == nullptr) return std::nullopt;

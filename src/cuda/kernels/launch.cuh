@@ -36,16 +36,21 @@ namespace weft::cuda {
 
 void check(cudaError_t status, const char* what);
 
+/// Without this a block has 48 KiB, static memory included. The limit belongs to the kernel and not to one launch, so
+/// it must never fall: a graph may hold a larger launch.
+inline void allow_shared_bytes(const void* kernel, int bytes) {
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), "reading a kernel's limits");
+  if (bytes <= attributes.maxDynamicSharedSizeBytes) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+        "reserving a kernel's shared memory");
+}
+
 template <typename... Parameters>
 void launch(void (*kernel)(Parameters...), const LaunchShape& shape, cudaStream_t stream,
             std::type_identity_t<Parameters>... arguments) {
   const auto* const function = reinterpret_cast<const void*>(kernel);
-  // Without this a block has 48 KiB, static memory included.
-  if (shape.shared_bytes > 0) {
-    check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(shape.shared_bytes)),
-          "reserving a kernel's shared memory");
-  }
+  if (shape.shared_bytes > 0) allow_shared_bytes(function, static_cast<int>(shape.shared_bytes));
   void* addresses[] = {&arguments...};
   check(cudaLaunchKernel(function, shape.blocks, shape.threads, addresses, shape.shared_bytes, stream),
         "launching a kernel");
