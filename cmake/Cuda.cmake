@@ -45,8 +45,9 @@ if(NOT EXISTS ${CUDNN_INCLUDE_DIR}/cudnn_version.h OR NOT CUDNN_LIBRARY OR NOT E
 endif()
 weft_header_version(cudnn_version ${CUDNN_INCLUDE_DIR}/cudnn_version.h CUDNN)
 weft_header_version(nccl_version ${NCCL_INCLUDE_DIR}/nccl.h NCCL)
-if(cudnn_version VERSION_LESS 9.8 OR nccl_version VERSION_LESS 2.18)
-  weft_without_cuda("it needs cuDNN 9.8 and NCCL 2.18 or newer, and found ${cudnn_version} and ${nccl_version}")
+# An older NCCL cannot abort several communicators as one.
+if(cudnn_version VERSION_LESS 9.8 OR nccl_version VERSION_LESS 2.22)
+  weft_without_cuda("it needs cuDNN 9.8 and NCCL 2.22 or newer, and found ${cudnn_version} and ${nccl_version}")
 endif()
 
 add_library(weft_cuda_headers INTERFACE)

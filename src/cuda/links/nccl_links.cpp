@@ -36,10 +36,14 @@ NcclLinks::~NcclLinks() {
   }
 }
 
+// An abort waits for the whole GPU, so one by one, the first would wait forever for a stuck transfer of the second.
 void NcclLinks::abort() noexcept {
+  if (groups_.empty()) return;
+  ncclGroupStart();
   for (const auto& [ranks, group] : groups_) {
     if (group.communicator != nullptr) ncclCommAbort(group.communicator);
   }
+  ncclGroupEnd();
   groups_.clear();
 }
 

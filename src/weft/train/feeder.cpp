@@ -19,8 +19,7 @@ Feeder::Feeder(Executor& executor, std::string_view block, const LayoutOptions& 
       positions_(executor.buffer(fmt::format("{}.positions", block))),
       keys_(executor.buffer(fmt::format("{}.keys", block))),
       order_(token_order(layout, seq())),
-      sample_(seq()),
-      words_(seq()) {}
+      sample_(seq()) {}
 
 void Feeder::feed_row(const Samples& samples, float weight, int64_t row, FedRow fed) {
   if (fed.index < samples.count) {
@@ -30,10 +29,9 @@ void Feeder::feed_row(const Samples& samples, float weight, int64_t row, FedRow 
   }
   if (fed.next < samples.count) samples.prefetch(fed.next);
 
-  const auto write = [&](const Operand& buffer, auto value_of) {
-    std::ranges::transform(order_, words_.begin(), [&](int32_t at) { return std::bit_cast<uint32_t>(value_of(at)); });
-    const auto bytes = std::as_bytes(std::span(words_));
-    executor_.write(buffer, bytes, row * bytes.size());
+  const auto write = [&](Input& input, auto value_of) {
+    std::ranges::transform(order_, input.words.begin() + row * std::ssize(order_),
+                           [&](int32_t at) { return std::bit_cast<uint32_t>(value_of(at)); });
   };
   write(tokens_, [&](int32_t at) { return sample_.inputs[at]; });
   write(targets_, [&](int32_t at) { return sample_.targets[at]; });

@@ -26,31 +26,41 @@ class Feeder {
   Feeder(Executor& executor, std::string_view block, const LayoutOptions& layout);
 
   /// Over all ranks.
-  int64_t samples() const { return tokens_.global.shape[0]; }
-  int64_t seq() const { return tokens_.global.shape[1]; }
+  int64_t samples() const { return tokens_.buffer.global.shape[0]; }
+  int64_t seq() const { return tokens_.buffer.global.shape[1]; }
 
   /// `row_of` says what is in each of the block's rows. Each target that counts weighs `weight`.
   template <typename RowOf>
   void feed(const Samples& samples, float weight, RowOf row_of) {
-    for (int64_t row = 0; row < tokens_.box.shape[0]; ++row) {
-      feed_row(samples, weight, row, row_of(tokens_.box.origin[0] + row));
+    for (int64_t row = 0; row < tokens_.buffer.box.shape[0]; ++row) {
+      feed_row(samples, weight, row, row_of(tokens_.buffer.box.origin[0] + row));
+    }
+    // Whole, since each copy to a GPU has a fixed cost and holds up its kernels.
+    for (const Input* input : {&tokens_, &targets_, &weights_, &ordinals_, &positions_, &keys_}) {
+      executor_.write(input->buffer, std::as_bytes(std::span(input->words)));
     }
   }
 
  private:
+  struct Input {
+    explicit Input(const Operand& buffer) : buffer(buffer), words(buffer.box.size()) {}
+
+    const Operand& buffer;
+    std::vector<uint32_t> words;
+  };
+
   void feed_row(const Samples& samples, float weight, int64_t row, FedRow fed);
 
   Executor& executor_;
-  const Operand& tokens_;
-  const Operand& targets_;
-  const Operand& weights_;
-  const Operand& ordinals_;
-  const Operand& positions_;
-  const Operand& keys_;
+  Input tokens_;
+  Input targets_;
+  Input weights_;
+  Input ordinals_;
+  Input positions_;
+  Input keys_;
   /// The token at each place of a row.
   std::vector<int32_t> order_;
   Sample sample_;
-  std::vector<uint32_t> words_;
 };
 
 }  // namespace weft

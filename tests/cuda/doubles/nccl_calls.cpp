@@ -35,6 +35,17 @@ struct FusedCall {
 
 thread_local int open_groups = 0;
 thread_local FusedCall open_call;
+thread_local bool owes_free = false;
+std::vector<std::pair<ncclComm_t, cudaStream_t>> users;
+
+void free_if_due() {
+  if (open_groups > 0 || !std::exchange(owes_free, false)) return;
+  const auto lock = lock_gpu();
+  for (const auto& [communicator, stream] : users) {
+    require(communicator->is_ended || communicator->calls_under_way == 0,
+            "an abort waits for the whole GPU, so busy communicators must be aborted in one group");
+  }
+}
 
 void submit_call() {
   if (open_groups > 0 || open_call.communicator == nullptr) return;
@@ -50,7 +61,6 @@ void submit_call() {
 }
 
 void begin_call(const char* name, ncclComm_t communicator, cudaStream_t stream) {
-  static std::vector<std::pair<ncclComm_t, cudaStream_t>> users;
   log_call(name);
   require(communicator != nullptr && !communicator->is_ended, "a call needs a live communicator");
   require(!is_capturing(stream), "NCCL's calls stay out of graphs");
@@ -146,6 +156,12 @@ ncclResult_t point_to_point(bool is_sent, const void* data, size_t count, ncclDa
 }
 
 }  // namespace
+
+void free_aborted_communicator() {
+  owes_free = true;
+  free_if_due();
+}
+
 }  // namespace weft::cuda::doubles
 
 namespace doubles = weft::cuda::doubles;
@@ -159,6 +175,7 @@ ncclResult_t ncclGroupStart() {
 
 ncclResult_t ncclGroupEnd() {
   doubles::require(doubles::open_groups-- > 0, "ncclGroupEnd needs an ncclGroupStart");
+  doubles::free_if_due();
   doubles::submit_call();
   return ncclSuccess;
 }

@@ -91,7 +91,11 @@ ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
   return doubles::end_communicator(communicator);
 }
 
-ncclResult_t ncclCommAbort(ncclComm_t communicator) { return doubles::end_communicator(communicator); }
+ncclResult_t ncclCommAbort(ncclComm_t communicator) {
+  const ncclResult_t status = doubles::end_communicator(communicator);
+  doubles::free_aborted_communicator();
+  return status;
+}
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* trouble) {
   doubles::require(!communicator->is_ended, "a communicator is of no use after its end");

@@ -49,6 +49,9 @@ class WireMessage {
   bool is_done_ = false;
 };
 
+/// An aborted communicator's memory is freed when the open group ends, or at once if there is none.
+void free_aborted_communicator();
+
 }  // namespace weft::cuda::doubles
 
 struct ncclComm {

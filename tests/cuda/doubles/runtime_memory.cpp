@@ -152,6 +152,7 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_
   doubles::require_copy_end(from, from_bytes, kind != cudaMemcpyHostToDevice);
   doubles::require(target + to_bytes <= source || source + from_bytes <= target, "a copy's ends must not overlap");
   if (kind == cudaMemcpyDeviceToHost) doubles::log_call("download");
+  if (kind == cudaMemcpyHostToDevice) doubles::log_call("upload");
   doubles::enqueue(stream, [=] {
     for (size_t row = 0; row < height; ++row) std::memcpy(target + row * to_pitch, source + row * from_pitch, width);
   });

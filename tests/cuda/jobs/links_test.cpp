@@ -115,6 +115,41 @@ TEST(GpuLinksOfThree, EveryMoveBetweenEvenUnevenAndEmptyPartsArrives) {
   }
 }
 
+/// Rank 0 fails while its GPU waits, in the second of two groups, for a message that never comes.
+void fail_during_a_transfer(Communicator& communicator) {
+  const std::set<std::vector<int>> groups = {{0, 1}, {1, 0}};
+  const auto device = make_test_gpu(communicator.rank());
+  device->links()->connect(communicator.rank(), groups, [&](const auto& group, std::span<std::byte> bytes) {
+    Group(communicator, group).broadcast(bytes.data(), std::ssize(bytes), 0).wait();
+  });
+  const DeviceMemory memory = device->allocate(sizeof(float));
+  const std::vector<Box> whole(2, Box::whole({1}));
+  std::unique_ptr<DeviceTransfer> sum;
+  for (const std::vector<int>& group : groups) {
+    sum = device->links()->prepare({group, whole, whole, DType::f32, Reduction::sum}, memory.get(), memory.get());
+    sum->start();
+    sum->wait();
+  }
+  device->synchronize();
+  communicator.barrier();
+  if (communicator.rank() == 1) return communicator.barrier();
+  sum->start();
+  fail("the true cause");
+}
+
+TEST(GpuPairLinks, ARankThatFailsDuringATransferSaysWhy) {
+  EXPECT_THAT([] { run_ranks(2, fail_during_a_transfer); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("rank 0: the true cause")));
+}
+
+TEST(GpuPairLinks, RanksFindTheirGpusAfterAnotherLibraryHasStartedTheDriver) {
+  use_test_module();
+  EXPECT_NO_THROW(run_ranks(2, [](Communicator& communicator) {
+    load_cuda_module().list_gpus();
+    make_test_gpu(communicator.rank());
+  }));
+}
+
 // The second move makes the third and the fourth wait: the transfer's for the upload, and the download's for it.
 TEST(StreamOrder, ADroppedWaitForAnEventIsNoticed) {
   const Shape whole = {6};

@@ -115,6 +115,7 @@ TEST_F(CudaRun, AStaticStepIsGraphsAndTheHostWaitsOnlyForItsTwoResults) {
   std::map<std::string, int> after = calls_of(run + " --steps 3");
   EXPECT_EQ(after["wait"] - before["wait"], 2);
   EXPECT_EQ(after["graph"] - before["graph"], 2) << "one for each micro-batch, with the update in the last";
+  EXPECT_EQ(after["upload"] - before["upload"], 1 + 2 * 6) << "the update's scalars, and each input of a micro-batch";
 }
 
 TEST_F(CudaRun, EachStepOfARingInBf16GoesThroughCudnn) {

@@ -47,8 +47,10 @@ std::string ask_child_about_gpus() {
 }
 
 std::vector<GpuInfo> survey_gpus() {
-  const std::string answer = ask_child_about_gpus();
+  std::string answer = ask_child_about_gpus();
   if (answer.empty()) refuse("--device cuda: the driver crashed when asked for its GPUs; see what nvidia-smi says");
+  // No child gets a driver once this process has started it, as an MPI that is built for CUDA does.
+  if (answer[0] == answer_has_reason) answer = answer_about_gpus();
   if (answer[0] == answer_has_reason) throw InputError(answer.substr(1));
   std::vector<GpuInfo> gpus((answer.size() - 1) / sizeof(GpuInfo));
   std::memcpy(gpus.data(), answer.data() + 1, std::span(gpus).size_bytes());
