@@ -1,8 +1,5 @@
 // Jobs that mpirun starts, or that meet through a launcher's variables. All of them stay on loopback.
-#include <netinet/in.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
+#include "support/launcher_variables.h"
 #include "weft_process.h"
 
 namespace weft {
@@ -16,23 +13,10 @@ class Joined : public WeftTest {
   static constexpr const char* training = "train --model llama_tied --data text.txt --seq 32 --batch 4 --eval-every 2";
   static constexpr const char* mpirun = "mpirun --allow-run-as-root --oversubscribe --bind-to none";
 
-  /// Stays bound, without listening, so that no other test is given the same port.
-  Joined() {
-    // Open MPI leaks, which would fail these tests under AddressSanitizer.
-    setenv("LSAN_OPTIONS", "detect_leaks=0", 1);
-    const int on = 1;
-    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t size = sizeof address;
-    EXPECT_EQ(bind(socket_, reinterpret_cast<sockaddr*>(&address), size), 0);
-    setsockopt(socket_, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-    getsockname(socket_, reinterpret_cast<sockaddr*>(&address), &size);
-    port_ = ntohs(address.sin_port);
-  }
-  ~Joined() override { close(socket_); }
+  // Open MPI leaks, which would fail these tests under AddressSanitizer.
+  Joined() { setenv("LSAN_OPTIONS", "detect_leaks=0", 1); }
 
-  std::string variables() const {
-    return fmt::format("export MASTER_ADDR=127.0.0.1 MASTER_PORT={} WORLD_SIZE=2;", port_);
-  }
+  std::string variables() const { return variables_.exports(); }
 
   /// Two ranks under torchrun's variables. The last line of `out` has their exit codes.
   Outcome run_pair(const std::string& both, const std::string& second = "") const {
@@ -57,8 +41,7 @@ class Joined : public WeftTest {
   }
 
  private:
-  int socket_ = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  uint16_t port_;
+  LauncherVariables variables_;
 };
 
 TEST_F(Joined, AllRoutesGiveTheSameWeights) {

@@ -4,6 +4,7 @@
 
 #include "cli/weft_process.h"
 #include "cuda/test_gpu.h"
+#include "support/launcher_variables.h"
 
 namespace weft {
 namespace {
@@ -33,7 +34,8 @@ class CudaRun : public WeftTest {
         EXPECT_NEAR(found[i][key].get<double>() / expected[i][key].get<double>(), 1, tolerance) << key << " " << i;
       }
     }
-    EXPECT_LT(largest_difference(here / "gpu/model", here / "cpu/model"), tolerance);
+    // A step moves a weight by up to 1e-3.
+    EXPECT_LT(largest_difference(here / "gpu/model", here / "cpu/model"), std::min(tolerance, 5e-4));
   }
 
   /// How often the doubles logged each call.
@@ -152,11 +154,11 @@ TEST_F(CudaRun, RanksDefaultToTheGpusAndMfuToTheirPeak) {
 }
 
 TEST_F(CudaRun, JoinsAJobThatALauncherStarted) {
-  const std::string rank = "MASTER_ADDR=127.0.0.1 MASTER_PORT=$PORT WORLD_SIZE=2 weft " +
-                           training("llama3", "--device cuda --tp 2 --steps 1 --no-save --eval-every 0");
-  const auto job = [&](const std::string& variables) {
-    return shell(fmt::format("export PORT={} {}; RANK=1 {} & RANK=0 {}; status=$?; wait; exit $status",
-                             20000 + getpid() % 10000, variables, rank, rank));
+  const std::string run = training("llama3", "--device cuda --tp 2 --steps 1 --no-save --eval-every 0");
+  const auto job = [&](const std::string& machine) {
+    const LauncherVariables variables;
+    return shell(fmt::format("{0} {1} RANK=1 weft {2} & {1} RANK=0 weft {2}; status=$?; wait; exit $status",
+                             variables.exports(), machine, run));
   };
   const Outcome shared = job("WEFT_EMULATED_GPUS=1");
   EXPECT_EQ(shared.status, 2);
