@@ -105,7 +105,7 @@ TEST_F(Plan, RefusesWhatItCannotPlan) {
   expect_refusal(plan + "h100 --threads 2", "is a profile of GPUs");
   expect_refusal(plan + "h100 --tokens 1e9 --steps 5", "give only one");
   expect_refusal(plan + "h100 --trace-file absent/trace.json", "cannot write the trace");
-  expect_refusal("train --model tiny --data text.txt --machine h100", "this version runs on CPUs");
+  expect_refusal("train --model tiny --data text.txt --machine h100", "but --device is cpu");
 }
 
 }  // namespace

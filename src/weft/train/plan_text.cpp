@@ -63,7 +63,7 @@ std::string plan_text(const Json& result) {
                   machine["name"].get<std::string>(), format_bytes(result["limit_bytes"]),
                   machine["measured"] == true ? "Predicted from measurements of this machine."
                                               : "All figures are simulated: the machine was not measured.");
-  if (is_gpu) text += "They are for bf16 on GPUs, which this version plans but does not run.\n";
+  if (is_gpu) text += "They are for bf16 on GPUs, and --device cuda has not yet run on one.\n";
   size_t place = 0;
   for (const Json& candidate : result["candidates"]) text += candidate_text(candidate, ++place, result["tokens"]);
   return result.contains("shortfall") ? text + shortfall_text(result["shortfall"], is_gpu) : text;
