@@ -95,12 +95,12 @@ class TrainOptions(TypedDict, total=False):
     r"""Adapters are scaled by X / RANK. Default: twice the rank. """
     lora_targets: Text | Sequence[Text]
     r"""The projections to adapt, such as q_proj. Default: all in attention and, without experts, in the MLP. """
-    precision: Literal["fp32"]
-    r"""The type of activations. One of: fp32. Default: fp32. """
-    device: Literal["cpu"]
-    r"""Where kernels run. One of: cpu. Default: cpu. """
+    precision: Literal["fp32", "bf16"]
+    r"""The type of activations and of the factors of products. Master weights, gradients and sums stay fp32. One of: fp32, bf16. Default: fp32. """
+    device: Literal["cpu", "cuda"]
+    r"""Where kernels run. cuda, for NVIDIA's GPUs, is tested under emulation and has not yet run on a GPU. One of: cpu, cuda. Default: cpu. """
     ranks: int | None
-    r"""Processes to start. Default: those of mpirun, srun or torchrun, else --dp times --tp times --pp times --cp. """
+    r"""Processes to start. Default: those of mpirun, srun or torchrun, else --dp times --tp times --pp times --cp, or with --device cuda the visible GPUs. """
     layout: Literal["given", "auto"]
     r"""auto has the planner choose the options below that are not given. One of: given, auto. Default: given. """
     machine: Text
@@ -138,7 +138,7 @@ class TrainOptions(TypedDict, total=False):
     recompute: Literal["none", "selective", "full", "auto"]
     r"""What the backward pass makes again. selective: what is cheap for its size. auto: as little as fits. One of: none, selective, full, auto. Default: auto. """
     memory: Text
-    r"""The most that each rank's process may take, such as 2GiB. Default: the ranks share what is free. """
+    r"""The most that each rank may take, such as 2GiB: on a GPU, of its memory. Default: the ranks share what is free. """
     transport: Literal["auto", "shm", "mpi", "net"]
     r"""The route between all ranks. auto is shm within a host, and between hosts mpi if MPI started the job, else net. One of: auto, shm, mpi, net. Default: auto. """
     transfer_policy: Literal["latency", "balanced", "bandwidth"]
@@ -198,6 +198,8 @@ class EvalOptions(TypedDict, total=False):
     r"""Tokens in a sample. Default: the model's context, up to 1024. """
     threads: int | None
     r"""Threads of each rank. Default: its share of the cores. """
+    device: Literal["cpu", "cuda"]
+    r"""Where kernels run. cuda, for NVIDIA's GPUs, is tested under emulation and has not yet run on a GPU. One of: cpu, cuda. Default: cpu. """
 
 
 class GenerateOptions(TypedDict, total=False):
@@ -211,6 +213,8 @@ class GenerateOptions(TypedDict, total=False):
     r"""A Jinja chat template, in place of the tokenizer's own. """
     threads: int | None
     r"""Threads of each rank. Default: its share of the cores. """
+    device: Literal["cpu", "cuda"]
+    r"""Where kernels run. cuda, for NVIDIA's GPUs, is tested under emulation and has not yet run on a GPU. One of: cpu, cuda. Default: cpu. """
     prompt: Text
     r"""The text to continue, or the message to answer. """
     chat: bool
@@ -318,11 +322,11 @@ class PlanOptions(TypedDict, total=False):
     lora_targets: Text | Sequence[Text]
     r"""The projections to adapt, such as q_proj. Default: all in attention and, without experts, in the MLP. """
     precision: Literal["fp32", "bf16"]
-    r"""Only checked: the machine implies it. One of: fp32, bf16. Default: fp32. """
+    r"""The type of activations and of the factors of products. Master weights, gradients and sums stay fp32. A profile of GPUs implies bf16. One of: fp32, bf16. Default: fp32. """
     device: Literal["cpu", "cuda"]
-    r"""Only checked: the machine implies it. One of: cpu, cuda. Default: cpu. """
+    r"""With --machine local, cuda plans for this machine's GPUs. Any other profile implies the device. One of: cpu, cuda. Default: cpu. """
     ranks: int | None
-    r"""Processes to start. Default: those of mpirun, srun or torchrun, else --dp times --tp times --pp times --cp. """
+    r"""Processes to start. Default: those of mpirun, srun or torchrun, else --dp times --tp times --pp times --cp, or with --device cuda the visible GPUs. """
     layout: Literal["auto"]
     r"""auto has the planner choose the options below that are not given. One of: auto. Default: auto. """
     machine: Text
@@ -360,7 +364,7 @@ class PlanOptions(TypedDict, total=False):
     recompute: Literal["none", "selective", "full", "auto"]
     r"""What the backward pass makes again. selective: what is cheap for its size. auto: as little as fits. One of: none, selective, full, auto. Default: auto. """
     memory: Text
-    r"""The most that each rank's process may take, such as 2GiB. Default: the ranks share what is free. """
+    r"""The most that each rank may take, such as 2GiB: on a GPU, of its memory. Default: the ranks share what is free. """
     transport: Literal["auto", "shm", "mpi", "net"]
     r"""The route between all ranks. auto is shm within a host, and between hosts mpi if MPI started the job, else net. One of: auto, shm, mpi, net. Default: auto. """
     transfer_policy: Literal["latency", "balanced", "bandwidth"]
