@@ -1,4 +1,4 @@
-// Limits on input that several readers share, each far above real use. docs/limits.md lists these and the others.
+// Limits on input that several readers share, each far above real use. docs/formats.md lists these and the others.
 #pragma once
 
 #include <cstddef>

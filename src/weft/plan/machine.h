@@ -1,4 +1,4 @@
-// What the simulator knows of a machine, as one rank sees it while the others are busy too. docs/planning.md describes
+// What the simulator knows of a machine, as one rank sees it while the others are busy too. docs/formats.md describes
 // the file.
 #pragma once
 

@@ -157,7 +157,7 @@ class ProfileReader {
   }
 
   [[noreturn]] void refuse_missing(std::string_view key) const {
-    refuse("{}: {}{} is missing; docs/planning.md describes a whole profile", source_, prefix_, key);
+    refuse("{}: {}{} is missing; docs/formats.md describes a whole profile", source_, prefix_, key);
   }
 
   const toml::table& table_;

@@ -1,4 +1,4 @@
-// Timelines of steps, measured or simulated, as Trace Event JSON, which Perfetto opens. docs/report.md has the format.
+// Timelines of steps, measured or simulated, as Trace Event JSON, which Perfetto opens. docs/formats.md has the format.
 #pragma once
 
 #include <cstdint>

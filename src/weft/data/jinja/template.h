@@ -1,5 +1,5 @@
 // The part of Jinja that chat templates use, set up as transformers does: trim_blocks, lstrip_blocks, loop controls and
-// {% generation %}. docs/chat.md lists it. Templates come with models from anywhere, so time and memory are bounded.
+// {% generation %}. docs/formats.md lists it. Templates come with models from anywhere, so time and memory are bounded.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,4 @@
-// The route over plain IP networks, which docs/network.md describes. The ranks first hold a Meeting, where they learn
+// The route over plain IP networks, which docs/transfers.md describes. The ranks first hold a Meeting, where they learn
 // about each other, and then open the route to the peers that they choose.
 #pragma once
 

@@ -1,4 +1,4 @@
-// Everything that crosses the network, as docs/network.md describes it. A change here needs a new `wire_version`.
+// Everything that crosses the network, as docs/transfers.md describes it. A change here needs a new `wire_version`.
 #pragma once
 
 #include <array>
