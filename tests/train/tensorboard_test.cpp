@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "support/scratch.h"
-#include "weft/train/run_folder.h"
+#include "weft/train/metrics_log.h"
 
 namespace weft {
 namespace {

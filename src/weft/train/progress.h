@@ -3,7 +3,7 @@
 #include <chrono>
 #include <string_view>
 
-#include "weft/train/run_folder.h"
+#include "weft/train/metrics_log.h"
 
 namespace weft {
 

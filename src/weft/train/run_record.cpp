@@ -7,6 +7,7 @@
 #include "weft/train/gpus.h"
 #include "weft/train/memory.h"
 #include "weft/train/prediction.h"
+#include "weft/train/run_json.h"
 #include "weft/transfer/link_json.h"
 
 namespace weft {

@@ -5,6 +5,7 @@
 
 #include "weft/runtime/tracer.h"
 #include "weft/train/observer.h"
+#include "weft/train/run_json.h"
 #include "weft/train/saver.h"
 
 namespace weft {

@@ -9,9 +9,10 @@
 #include "weft/train/export_run.h"
 #include "weft/train/joined_job.h"
 #include "weft/train/loop.h"
+#include "weft/train/metrics_log.h"
 #include "weft/train/prediction.h"
 #include "weft/train/resume.h"
-#include "weft/train/run_folder.h"
+#include "weft/train/run_lock.h"
 
 namespace weft {
 namespace {

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "weft/train/feeder.h"
+#include "weft/train/metrics_log.h"
 #include "weft/train/plan.h"
 #include "weft/train/rank.h"
-#include "weft/train/run_folder.h"
 #include "weft/train/run_state.h"
 
 namespace weft {

@@ -1,31 +1,13 @@
-// The files that a run keeps under --out, other than checkpoints and the model.
 #pragma once
 
 #include <optional>
-#include <span>
+#include <string>
+#include <vector>
 
 #include "weft/base/file.h"
 #include "weft/train/tensorboard.h"
-#include "weft/train/train_config.h"
 
 namespace weft {
-
-struct TrainingPlan;
-
-/// Refuses a folder that exists and cannot be written.
-void check_writable(const fs::path& folder);
-
-/// Creates the folder, and keeps other jobs out of it while it lives. Refuses one that holds a run, unless resuming.
-class RunLock {
- public:
-  RunLock(const fs::path& out, bool resume);
-  RunLock(const RunLock&) = delete;
-  RunLock& operator=(const RunLock&) = delete;
-  ~RunLock();
-
- private:
-  int descriptor_;
-};
 
 /// Empty for a model without experts.
 struct ExpertMetrics {
@@ -52,6 +34,7 @@ struct StepMetrics {
   std::vector<std::string> skipped_samples;
 };
 
+fs::path metrics_path(const fs::path& out);
 /// A step's line of metrics.jsonl.
 Json metrics_record(const StepMetrics& metrics);
 
@@ -75,19 +58,5 @@ class MetricsLog {
   File file_;
   EventLog events_;
 };
-
-struct RankUsage {
-  int64_t planned_bytes = 0;
-  int64_t peak_rss_bytes = 0;
-  int64_t arena_bytes = 0;
-  int64_t live_bytes = 0;
-  int64_t sent_bytes_per_step = 0;
-  /// The mean time of a step in which the rank neither transferred nor waited.
-  double compute_s_per_step = 0;
-};
-
-/// `links` has more fields for each rank.
-void write_run_json(const TrainingPlan& plan, double predicted_step_s, std::span<const RankUsage> ranks,
-                    const Json& links, const Json& saves);
 
 }  // namespace weft
