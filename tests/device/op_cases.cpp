@@ -229,6 +229,7 @@ std::vector<OpCase> make_cases() {
       {"combine", of(Combine{}), {expert_rows({7, 2, 9, 19}, 3), choices(2, 9, 3, 6)}},
       {"grouped_linear", of(GroupedLinear(out_in)), grouped(5, 3, 47, 2, 4, 19, {53, 19})},
       {"grouped_linear/one_busy", of(GroupedLinear(in_out)), grouped(3, 1, 211, 1, 1, 7, {7, 5})},
+      {"grouped_linear/in_pieces", of(GroupedLinear(out_in)), grouped(6, 1, 151, 1, 2, 7, {101, 7})},
       {"grouped_linear/one_token", of(GroupedLinear(out_in)), grouped(4, 1, 1, 2, 4, 37, {21, 37})},
       {"grouped_linear/mixtral", of(GroupedLinear(out_in)), grouped(8, 8, 256, 2, 8, 256, {512, 256}), model_sized},
       {"routed_gated", of(RoutedGated(silu)), gated_rows(4, 3, 41, 2, 83)},

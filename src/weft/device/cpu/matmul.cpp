@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <mutex>
 #include <utility>
 
 #include "weft/device/cpu/pairs/pair_unit.h"
@@ -255,6 +256,15 @@ void finish_borders(Processor& cpu, const AnyProduct& p, const Blocks& blocks, c
   });
 }
 
+/// Packs a block, whose rectangle keeps its sums in `sums`.
+void begin_block(const Simd& simd, const Blocks& blocks, int64_t rectangle, int64_t block, float* sums,
+                 MatmulScratch& mine) {
+  mine.block = blocks.at(rectangle, block, sums);
+  mine.next_block = blocks.at(rectangle, block + 1, sums);
+  mine.result = blocks.result_of(rectangle, block);
+  if (mine.block.m > 0) pack_block(simd, blocks, mine.block, mine.buffer);
+}
+
 void multiply_packed(Processor& cpu, const AnyProduct& p, const Epilogue* epilogue) {
   const Blocks blocks(p, cpu.pool.size(), blocking_for(cpu, p));
   for (MatmulScratch& scratch : cpu.matmul_scratch) {
@@ -266,10 +276,7 @@ void multiply_packed(Processor& cpu, const AnyProduct& p, const Epilogue* epilog
     const int64_t rectangle = id / blocks.per_rectangle(), block = id % blocks.per_rectangle();
     MatmulScratch& mine = cpu.matmul_scratch[thread];
     if (std::exchange(mine.block_id, id) != id) {
-      mine.block = blocks.at(rectangle, block, cpu.matmul_scratch[rectangle].sums);
-      mine.next_block = blocks.at(rectangle, block + 1, cpu.matmul_scratch[rectangle].sums);
-      mine.result = blocks.result_of(rectangle, block);
-      if (mine.block.m > 0) pack_block(cpu.simd, blocks, mine.block, mine.buffer);
+      begin_block(cpu.simd, blocks, rectangle, block, cpu.matmul_scratch[rectangle].sums, mine);
     }
     // A strip adds to what the same strip of the block before it wrote. The pool hands a rectangle's strips out in
     // order, so any that this waits for are running.
@@ -289,6 +296,18 @@ void multiply_packed(Processor& cpu, const AnyProduct& p, const Epilogue* epilog
   if (epilogue != nullptr) finish_borders(cpu, p, blocks, epilogue->spans);
 }
 
+void multiply_alone(const Processor& cpu, const AnyProduct& p, MatmulScratch& mine) {
+  const Blocks blocks(p, 1, blocking_for(cpu, p));
+  for (int64_t block = 0; block < blocks.per_rectangle(); ++block) {
+    begin_block(cpu.simd, blocks, 0, block, mine.sums, mine);
+    for (int64_t strip = 0; strip < blocks.strips_in(mine.block); ++strip) {
+      Lookahead ahead;
+      blocks.completes_sums(block) ? finish_strip(cpu.simd, blocks, mine, strip, p, 0, nullptr)
+                                   : multiply_strip(cpu.simd, blocks, mine, strip, ahead);
+    }
+  }
+}
+
 void multiply_unpacked(Processor& cpu, const AnyProduct& p) {
   cpu.pool.for_each(cpu.pool.size(), [&](int64_t task, int) {
     cpu.simd.multiply_few_rows(as_f32(rectangle_of(p, 1, cpu.pool.size(), task)));
@@ -303,15 +322,52 @@ void write_empty_sums(Processor& cpu, const AnyProduct& p) {
   });
 }
 
+bool is_packed(const AnyProduct& p) {
+  const bool has_bf16 = p.a.data.is_bf16() || p.b.data.is_bf16() || p.c.is_bf16();
+  const bool has_few_rows = !has_bf16 && p.m <= few_rows && (p.a.row_major() || p.b.row_major());
+  return p.m > 0 && p.n > 0 && p.k > 0 && !has_few_rows;
+}
+
 }  // namespace
 
 void matmul(Processor& cpu, const AnyProduct& p, const Epilogue* epilogue) {
   if (p.m == 0 || p.n == 0) return;
-  const bool has_bf16 = p.a.data.is_bf16() || p.b.data.is_bf16() || p.c.is_bf16();
-  const bool has_few_rows = !has_bf16 && p.m <= few_rows && (p.a.row_major() || p.b.row_major());
-  if (p.k > 0 && !has_few_rows) return multiply_packed(cpu, p, epilogue);
+  if (is_packed(p)) return multiply_packed(cpu, p, epilogue);
   p.k == 0 ? write_empty_sums(cpu, p) : multiply_unpacked(cpu, p);
   if (epilogue != nullptr) epilogue->spans.run_all(cpu);
+}
+
+void matmul_each(Processor& cpu, int64_t count, const std::function<AnyProduct(int64_t)>& product_at) {
+  const int64_t threads = cpu.pool.size();
+  const auto goes_alone = [&](const AnyProduct& p) { return count >= 2 * threads && is_packed(p); };
+  int64_t work_left = 0;
+  for (int64_t index = 0; index < count; ++index) {
+    const AnyProduct p = product_at(index);
+    if (goes_alone(p)) work_left += p.m * p.n * p.k;
+    if (!goes_alone(p)) matmul(cpu, p);
+  }
+  if (work_left == 0) return;
+
+  // A thread takes at most its share of what is left, so the last pieces are short and all finish together.
+  std::mutex mutex;
+  int64_t next = 0;
+  AnyProduct rest;
+  const auto take = [&] {
+    const std::scoped_lock lock(mutex);
+    if (work_left == 0) return AnyProduct{};
+    while (rest.m == 0) {
+      if (const AnyProduct p = product_at(next++); goes_alone(p)) rest = p;
+    }
+    const int64_t row_work = rest.n * rest.k;
+    const int64_t rows = std::min(rest.m, round_up(ceil_div(work_left, threads * row_work), strip_rows));
+    work_left -= rows * row_work;
+    const AnyProduct piece = rest.part(0, rows, 0, rest.n);
+    rest = rest.part(rows, rest.m - rows, 0, rest.n);
+    return piece;
+  };
+  cpu.pool.for_each(threads, [&](int64_t, int thread) {
+    for (AnyProduct piece = take(); piece.m > 0; piece = take()) multiply_alone(cpu, piece, cpu.matmul_scratch[thread]);
+  });
 }
 
 }  // namespace weft

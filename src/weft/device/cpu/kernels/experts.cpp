@@ -99,12 +99,14 @@ template <typename ProductOf>
 Kernel grouped_kernel(Processor& cpu, Operands io, ProductOf product_of) {
   const Choices choices(io.call.inputs[2], io.call.inputs[0]);
   return routed_kernel(cpu, choices, [=, &cpu, addend = io.any_addend(), out = io.any_out()](const RoutedRows& rows) {
-    for (int64_t expert = 0; expert < choices.experts; ++expert) {
+    const auto product_at = [&](int64_t expert) {
       const int64_t first = rows.first_row(expert);
       AnyProduct product = product_of(expert, first, rows.first_row(expert + 1) - first);
       product.addend = advance_optional(addend, product.c - out);
-      matmul(cpu, product);
-    }
+      return product;
+    };
+    // A reference spares std::function its allocation.
+    matmul_each(cpu, choices.experts, std::cref(product_at));
   });
 }
 
