@@ -42,7 +42,7 @@ struct ProductOf {
   int64_t c_stride = 0;
 
   /// The part that gives rows × columns elements of C, starting at (row, column).
-  ProductOf part(int64_t row, int64_t rows, int64_t column, int64_t columns) const {
+  [[gnu::always_inline]] ProductOf part(int64_t row, int64_t rows, int64_t column, int64_t columns) const {
     const int64_t offset = row * c_stride + column;
     return {rows,       columns, k, a.from(row, 0), b.from(0, column), addend ? addend + offset : addend,
             c + offset, c_stride};

@@ -49,13 +49,9 @@ class RegionDealer {
   int64_t share_ = 0, run_ = 0;
 };
 
-/// Covers all of a product's rows, which are as many as one tile has.
+/// Covers a product from `column` on. It has as many rows as one tile.
 template <typename F, int rows>
-void multiply_tile_row(const Product& p, RegionDealer& ahead) {
-  int64_t column = 0;
-#if HWY_TARGET == HWY_AVX2
-  column = multiply_whole_panels<F, rows>(p, ahead);
-#endif
+void multiply_tile_row(const Product& p, int64_t column, RegionDealer& ahead) {
   for (const float* b = p.b.data + column * (F::packed ? p.k : 1); column < p.n;) {
     const int64_t width = next_width(p.n - column, F::widest);
     const auto tile = width > 2 * lanes ? multiply_tile<F, rows, F::widest>
@@ -69,12 +65,18 @@ void multiply_tile_row(const Product& p, RegionDealer& ahead) {
 
 /// Covers as many rows from `row` on as tiles of this height can, and the rest with lower ones.
 template <typename F, int rows = tile_rows>
-void multiply_rows(const Product& p, int64_t row, RegionDealer& ahead) {
+void multiply_rows(const Product& product, int64_t row, RegionDealer& ahead) {
+  const Product p = product;  // No store can change a copy.
   // Tiles of two rows wait for their sums, so eight rows are cut as four and four.
   for (; row + rows <= p.m && (rows != 6 || p.m - row != 8); row += rows) {
-    multiply_tile_row<F, rows>(p.part(row, rows, 0, p.n), ahead);
+    int64_t column = 0;
+#if HWY_TARGET == HWY_AVX2
+    // In line, since attention's rows are only a few short tiles each.
+    column = multiply_whole_panels<F, rows>(p.part(row, rows, 0, p.n), ahead);
+#endif
+    if (column < p.n) multiply_tile_row<F, rows>(product.part(row, rows, 0, p.n), column, ahead);
   }
-  if constexpr (rows > 1) multiply_rows<F, rows == tile_rows ? 4 : rows / 2>(p, row, ahead);
+  if constexpr (rows > 1) multiply_rows<F, rows == tile_rows ? 4 : rows / 2>(product, row, ahead);
 }
 
 template <int64_t b_stride, int widest>
