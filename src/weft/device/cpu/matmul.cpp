@@ -265,6 +265,16 @@ void begin_block(const Simd& simd, const Blocks& blocks, int64_t rectangle, int6
   if (mine.block.m > 0) pack_block(simd, blocks, mine.block, mine.buffer);
 }
 
+/// A strip of the block that `begin_block` has packed.
+void run_strip(const Simd& simd, const Blocks& blocks, int64_t rectangle, int64_t block, int64_t strip,
+               const MatmulScratch& mine, const AnyProduct& whole, const Epilogue* epilogue) {
+  if (blocks.completes_sums(block)) {
+    return finish_strip(simd, blocks, mine, strip, whole, blocks.first_column(rectangle), epilogue);
+  }
+  Lookahead ahead;
+  multiply_strip(simd, blocks, mine, strip, ahead);
+}
+
 void multiply_packed(Processor& cpu, const AnyProduct& p, const Epilogue* epilogue) {
   const Blocks blocks(p, cpu.pool.size(), blocking_for(cpu, p));
   for (MatmulScratch& scratch : cpu.matmul_scratch) {
@@ -283,14 +293,7 @@ void multiply_packed(Processor& cpu, const AnyProduct& p, const Epilogue* epilog
     const int64_t strip = task % blocks.strips(), counters = std::ssize(mine.strips_done);
     std::atomic<int32_t>& done = cpu.matmul_scratch[rectangle].strips_done[strip % counters];
     while (done < block * ceil_div(blocks.strips() - strip % counters, counters)) std::this_thread::yield();
-    if (strip < blocks.strips_in(mine.block)) {
-      if (blocks.completes_sums(block)) {
-        finish_strip(cpu.simd, blocks, mine, strip, p, blocks.first_column(rectangle), epilogue);
-      } else {
-        Lookahead ahead;
-        multiply_strip(cpu.simd, blocks, mine, strip, ahead);
-      }
-    }
+    if (strip < blocks.strips_in(mine.block)) run_strip(cpu.simd, blocks, rectangle, block, strip, mine, p, epilogue);
     ++done;
   });
   if (epilogue != nullptr) finish_borders(cpu, p, blocks, epilogue->spans);
@@ -301,9 +304,7 @@ void multiply_alone(const Processor& cpu, const AnyProduct& p, MatmulScratch& mi
   for (int64_t block = 0; block < blocks.per_rectangle(); ++block) {
     begin_block(cpu.simd, blocks, 0, block, mine.sums, mine);
     for (int64_t strip = 0; strip < blocks.strips_in(mine.block); ++strip) {
-      Lookahead ahead;
-      blocks.completes_sums(block) ? finish_strip(cpu.simd, blocks, mine, strip, p, 0, nullptr)
-                                   : multiply_strip(cpu.simd, blocks, mine, strip, ahead);
+      run_strip(cpu.simd, blocks, 0, block, strip, mine, p, nullptr);
     }
   }
 }
@@ -343,8 +344,11 @@ void matmul_each(Processor& cpu, int64_t count, const std::function<AnyProduct(i
   int64_t work_left = 0;
   for (int64_t index = 0; index < count; ++index) {
     const AnyProduct p = product_at(index);
-    if (goes_alone(p)) work_left += p.m * p.n * p.k;
-    if (!goes_alone(p)) matmul(cpu, p);
+    if (goes_alone(p)) {
+      work_left += p.m * p.n * p.k;
+    } else {
+      matmul(cpu, p);
+    }
   }
   if (work_left == 0) return;
 

@@ -1,8 +1,8 @@
 #include "weft/device/cuda/module.h"
 
-#include <cstdlib>
 #include <string_view>
 
+#include "weft/base/environment.h"
 #include "weft/base/error.h"
 #include "weft/base/file.h"
 #include "weft/base/loaded_module.h"
@@ -10,8 +10,8 @@
 namespace weft {
 
 const CudaModule& load_cuda_module() {
-  const char* named = std::getenv("WEFT_CUDA_MODULE");
-  const fs::path file = named != nullptr && *named != '\0' ? fs::absolute(named) : find_module("libweft_cuda.so");
+  const std::string named = environment_variable("WEFT_CUDA_MODULE");
+  const fs::path file = named.empty() ? find_module("libweft_cuda.so") : fs::absolute(named);
   std::error_code error;
   const char* cure = fs::exists(file, error)
                          ? "install the libraries of CUDA, cuDNN and NCCL, or add their folders to LD_LIBRARY_PATH"
