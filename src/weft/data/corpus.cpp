@@ -11,6 +11,7 @@
 #include "weft/data/readers/document_reader.h"
 #include "weft/data/token_cache.h"
 #include "weft/data/tokenize.h"
+#include "weft/data/tokenizer/parts.h"
 
 namespace weft {
 namespace {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "weft/graph/rewrite.h"
+#include "weft/sharding/axes.h"
 
 namespace weft {
 

@@ -7,6 +7,7 @@
 #include "weft/ops/elementwise.h"
 #include "weft/ops/reduce.h"
 #include "weft/ops/slice.h"
+#include "weft/sharding/axes.h"
 #include "weft/sharding/expand.h"
 
 namespace weft {
