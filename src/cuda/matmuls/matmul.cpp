@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "weft/base/error.h"
+#include "weft/base/shape.h"
 
 namespace weft::cuda {
 namespace {
