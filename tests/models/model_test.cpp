@@ -29,6 +29,26 @@ TEST(Presets, HaveThePublishedNumberOfParameters) {
   EXPECT_EQ(parameter_count(make_model(*find_preset("qwen3-30b-a3b"))), 30'532'122'624);
 }
 
+TEST(Builder, APassWithoutAdaptersReadsOnlyTheFrozenWeights) {
+  const Model model = with_lora(make_model(llama_config(R"("attention_dropout": 0.5)")),
+                                {.rank = 2, .targets = {"q_proj"}, .tokens = {1}});
+  Graph graph;
+  ModelBuilder builder(graph, "batch", 1, 4, true);
+  model.forward(builder);
+  const size_t inputs = graph.inputs().size(), nodes = graph.nodes().size();
+  builder.adapts = false;
+  const ModelOutput base = model.forward(builder);
+  base.logits_of(base.hidden);
+  EXPECT_EQ(graph.inputs().size(), inputs);
+  EXPECT_EQ(builder.parameters().size(), model.parameters().size());
+  std::set<std::string> read;
+  for (const Node& node : std::span(graph.nodes()).subspan(nodes)) {
+    for (const ValueId id : node.inputs) read.insert(graph.value(id).name);
+  }
+  for (const Parameter& parameter : model.parameters())
+    EXPECT_EQ(read.contains(parameter.name()), parameter.frozen) << parameter.name();
+}
+
 TEST(Config, AMissingTieMeansTiedForGpt2AndUntiedForLlama) {
   EXPECT_TRUE(make_model(Config::parse(R"({"model_type": "gpt2"})", "")).tied);
   EXPECT_FALSE(make_model(llama_config(R"("head_dim": null)")).tied);

@@ -54,12 +54,12 @@ Tensor ModelBuilder::project(const std::string& module, Tensor x, Tensor weight,
                              WeightOrder order, const FusedPart& part) {
   Projection projection{module, graph().value(weight.id).name, order};
   Parameter& matrix = *std::ranges::find(parameters_.rbegin(), parameters_.rend(), projection.weight, &Parameter::name);
-  const bool is_new = !std::exchange(matrix.is_projection, true), adapts = lora_ && lora_->adapts(module);
+  const bool is_new = !std::exchange(matrix.is_projection, true), is_adapted = has_adapter(module);
   // The large matmul comes last, so that the sum and the ops after it are fused into that one.
-  const Tensor term = adapts ? adapter_term(projection, x, in, out, part) : Tensor();
+  const Tensor term = is_adapted ? adapter_term(projection, x, in, out, part) : Tensor();
   if (is_new) projections_.push_back(projection);
   const Tensor y = linear(x, weight, in.size(), order);
-  return adapts ? term + y : y;
+  return is_adapted ? term + y : y;
 }
 
 Tensor ModelBuilder::narrowed(const std::string& down, Tensor x, const Dims& rows, const Dims& in,
@@ -91,7 +91,7 @@ Tensor ModelBuilder::project_experts(const std::string& module, Tensor rows, Ten
   mark_as_stack();
   const Parameter weight = newest();
   Projection& projection = projections_.emplace_back(Projection{module, weight.name(), order});
-  if (!lora_ || !lora_->adapts(module)) return grouped_linear(rows, matrices, ids, order);
+  if (!has_adapter(module)) return grouped_linear(rows, matrices, ids, order);
 
   const auto dim = [&](size_t index) { return Dim{weight.dim_names[index], weight.shape()[index]}; };
   const Dim experts = dim(0), out = dim(order == WeightOrder::out_in ? 1 : 2),
@@ -123,9 +123,7 @@ Tensor ModelBuilder::project_experts(const std::string& module, Tensor rows, Ten
 
 Tensor ModelBuilder::adapter_matrix(const std::string& name, const Dims& rows, const Dims& columns, float init_std,
                                     const FusedPart& part) {
-  Tensor& tensor = adapter_tensors_[name + part.name];
-  if (tensor.graph != nullptr) return tensor;
-  tensor = declare(name, {rows, columns}, {.init_std = init_std}, part);
+  const Tensor tensor = declare(name, {rows, columns}, {.init_std = init_std}, part);
   newest().frozen = false;
   newest().is_adapter = true;
   newest().is_projection = rows[0].name != "token";
@@ -134,7 +132,7 @@ Tensor ModelBuilder::adapter_matrix(const std::string& name, const Dims& rows, c
 }
 
 Tensor ModelBuilder::with_trained_rows(Tensor table) {
-  if (!lora_ || lora_->tokens.empty()) return table;
+  if (!adapts || !lora_ || lora_->tokens.empty()) return table;
   const int64_t vocab = table.shape()[0], count = std::ssize(lora_->tokens);
   const Tensor rows = adapter_matrix(trained_rows_name(graph().value(table.id).name), {{"token", count}},
                                      {{"embed", table.shape()[1]}}, 0, {});
@@ -160,6 +158,7 @@ Tensor ModelBuilder::rope_angles(std::vector<double> frequencies, RopeGain gain)
 }
 
 void ModelBuilder::note_routing(Tensor logits, const Routing& chosen) {
+  if (!adapts) return;
   if (on_routing) on_routing(logits, chosen);
   ++routers_;
 }
@@ -195,8 +194,11 @@ Tensor ModelBuilder::declare(const std::string& name, const std::vector<Dims>& g
       parameter.dim_names.push_back(groups[index][dim].name);
     }
   }
+  Tensor& tensor = declared_[stored.name];
+  repeated_ = tensor.graph != nullptr ? std::optional(parameter) : std::nullopt;
+  if (repeated_) return tensor;
   parameters_.push_back(parameter);
-  return graph().input(stored.name, {DType::f32, stored.shape}, parameter.dim_names);
+  return tensor = graph().input(stored.name, {DType::f32, stored.shape}, parameter.dim_names);
 }
 
 }  // namespace weft

@@ -135,11 +135,14 @@ class ModelBuilder {
   int64_t context;
   /// Whether a model that can predict several tokens ahead does so.
   bool predicts_further = false;
+  /// A forward pass with this off is the frozen base model's: it has no adapters and no dropout, and notes no routing.
+  /// Passes on one builder share their parameters.
+  bool adapts = true;
 
   const std::vector<Parameter>& parameters() const { return parameters_; }
   const std::vector<Projection>& projections() const { return projections_; }
   /// To be amended, as where files lay it out in a way of their own.
-  Parameter& newest() { return parameters_.back(); }
+  Parameter& newest() { return repeated_ ? *repeated_ : parameters_.back(); }
 
  private:
   /// The adapter's scale · A · x, which the parts of a fused module share.
@@ -149,7 +152,8 @@ class ModelBuilder {
   Tensor adapter_matrix(const std::string& name, const Dims& rows, const Dims& columns, float init_std,
                         const FusedPart& part);
   /// A mask unlike all earlier ones.
-  DropoutMask mask(float probability) { return {training_ ? probability : 0, masks_++}; }
+  DropoutMask mask(float probability) { return {training_ && adapts ? probability : 0, adapts ? masks_++ : 0}; }
+  bool has_adapter(std::string_view module) const { return adapts && lora_ && lora_->adapts(module); }
 
   std::string prefix_;
   Tensor tokens_;
@@ -163,8 +167,9 @@ class ModelBuilder {
   std::vector<Projection> projections_;
   std::optional<Lora> lora_;
   std::map<std::string, Tensor> kept_;
-  /// Those of the adapters, which a model may use twice.
-  std::map<std::string, Tensor> adapter_tensors_;
+  std::map<std::string, Tensor> declared_;
+  /// The newest parameter if it was declared before, and so needs no amending.
+  std::optional<Parameter> repeated_;
   std::map<std::vector<double>, Tensor> angles_;
 };
 
