@@ -114,6 +114,15 @@ std::string Option::description() const {
   return fmt::format("{} Default: {}.", text, fmt::join(value_words(value()), " "));
 }
 
+Option choice_option(const char* name, std::string& target, const char* help, std::vector<std::string> choices) {
+  return {.name = name, .placeholder = "NAME", .target = &target, .help = help, .choices = std::move(choices)};
+}
+
+Option per_launch(Option option) {
+  option.inherited = false;
+  return option;
+}
+
 std::string option_name(std::string_view spelling) {
   std::string name = lower_case(spelling);
   std::ranges::replace(name, '_', '-');

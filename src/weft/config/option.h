@@ -29,6 +29,8 @@ struct Option {
   std::vector<std::string> choices;
   bool required = false;
   bool positional = false;
+  /// Whether a checkpoint keeps it, and a resume that is not given it takes it from there.
+  bool inherited = true;
   /// Gets the name when the option is set, be it to its default.
   std::set<std::string>* given = nullptr;
 
@@ -47,6 +49,14 @@ struct Option {
 };
 
 using Options = std::vector<Option>;
+
+/// A `most` for numbers that only have to fit a float.
+constexpr double any_float = 1e38;
+
+Option choice_option(const char* name, std::string& target, const char* help, std::vector<std::string> choices);
+
+/// Marks an option that holds for one launch only, so that a resume does not inherit it.
+Option per_launch(Option option);
 
 /// In lower case and with dashes, however it was spelled.
 std::string option_name(std::string_view spelling);

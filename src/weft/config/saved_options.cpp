@@ -9,56 +9,6 @@
 namespace weft {
 namespace {
 
-constexpr const char* inherited_names[] = {"adapter",
-                                           "tokenizer",
-                                           "field",
-                                           "prompt-field",
-                                           "response-field",
-                                           "may-drop",
-                                           "doc-mask",
-                                           "seq",
-                                           "weights",
-                                           "val-data",
-                                           "val-fraction",
-                                           "test-fraction",
-                                           "eval-every",
-                                           "eval-batches",
-                                           "steps",
-                                           "epochs",
-                                           "batch",
-                                           "batch-ramp",
-                                           "seed",
-                                           "no-shuffle",
-                                           "optimizer",
-                                           "lr",
-                                           "min-lr",
-                                           "warmup",
-                                           "schedule",
-                                           "decay-steps",
-                                           "wsd-steps",
-                                           "embedding-lr",
-                                           "embedding-min-lr",
-                                           "betas",
-                                           "eps",
-                                           "weight-decay",
-                                           "clip",
-                                           "dropout",
-                                           "aux-loss",
-                                           "router-bias-rate",
-                                           "mtp-loss",
-                                           "lora",
-                                           "lora-alpha",
-                                           "lora-targets",
-                                           "lora-tokens",
-                                           "precision",
-                                           "base-dtype",
-                                           "optimizer-dtype",
-                                           "save-every",
-                                           "keep-checkpoints",
-                                           "keep-every",
-                                           "max-skips",
-                                           "export-dtype"};
-
 Json member_or_empty(const Json& object, const char* key) {
   return object.contains(key) && object[key].is_object() ? object[key] : Json::object();
 }
@@ -104,7 +54,7 @@ std::set<std::string> outdated_options(const Json& saved, const TrainConfig& con
 
 Json options_to_save(TrainConfig config) {
   Options options = train_options(config);
-  std::erase_if(options, [](const Option& option) { return std::ranges::count(inherited_names, option.name) == 0; });
+  std::erase_if(options, [](const Option& option) { return !option.inherited; });
   Json saved = options_to_json(options);
   saved.erase("tokenizer");
   saved["data_version"] = config.data_version;
@@ -143,7 +93,7 @@ void inherit_options(const Json& saved, TrainConfig& config) {
   const std::set<std::string> outdated = outdated_options(saved, config);
   for (const Option& option : train_options(config)) {
     const Json value = saved.value(option.key(), Json());
-    const bool applies = std::ranges::count(inherited_names, option.name) > 0 && !outdated.contains(option.name);
+    const bool applies = option.inherited && !outdated.contains(option.name);
     if (!applies || value.is_null() || (option.name == "base-dtype" && value == Json("")) ||
         !config.is_open(option.name))
       continue;
