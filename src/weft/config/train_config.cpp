@@ -31,8 +31,9 @@ Options train_options(TrainConfig& config) {
   Options options =
       input_options(config, {"model", "adapter", "tokenizer", "data", "field", "prompt-field", "response-field",
                              "chat-template", "may-drop", "token-cache", "doc-mask", "seq", "threads"});
-  for (const Options& rows : {data_rows(config), batch_rows(config), optimizer_rows(config), objective_rows(config),
-                              adapter_rows(config), device_rows(config), layout_rows(config), run_rows(config)}) {
+  for (const Options& rows :
+       {data_rows(config), batch_rows(config), optimizer_rows(config), objective_rows(config), adapter_rows(config),
+        device_rows(config), layout_rows(config), run_rows(config), tracker_rows(config)}) {
     options.insert(options.end(), rows.begin(), rows.end());
   }
   for (Option& option : options) option.given = &config.given;

@@ -11,6 +11,7 @@
 #include "weft/config/options/objective.h"
 #include "weft/config/options/optimizer.h"
 #include "weft/config/options/run.h"
+#include "weft/config/options/trackers.h"
 
 namespace weft {
 
@@ -22,7 +23,8 @@ struct TrainConfig : InputConfig,
                      ObjectiveConfig,
                      AdapterConfig,
                      LayoutConfig,
-                     RunConfig {
+                     RunConfig,
+                     TrackerConfig {
   TrainConfig() { precision = "auto"; }
 
   /// No option. The names of those that were set.

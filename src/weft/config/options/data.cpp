@@ -6,7 +6,10 @@ Options data_rows(DataConfig& config) {
   return {
       {"weights", "W...", &config.weights, "Blend --data: for each path, its share of the samples, in any unit.", 0,
        any_float},
-      {"val-data", "PATH...", &config.val_data, "Data to validate on, in place of a part of --data."},
+      {"no-packing", "", &config.no_packing, "Give each chat example a sample of its own, so --batch counts examples."},
+      {"val-data", "PATH...", &config.val_data,
+       "Data to validate on, in place of a part of --data. Default: `@splits`, the validation splits of --data, if it "
+       "has some."},
       {"val-fraction", "X", &config.val_fraction,
        "The share of --data, at its end, to validate on. 0 for none. Few chats get more.", 0, 0.99},
       {"test-fraction", "X", &config.test_fraction, "A further share, at the very end, that nothing reads.", 0, 0.99},

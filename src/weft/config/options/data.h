@@ -8,9 +8,13 @@
 
 namespace weft {
 
-/// How the data is blended, and what is validated on.
+/// As --val-data, it stands for the validation splits of --data, wherever that lies when the run is resumed.
+inline constexpr const char* own_validation_splits = "@splits";
+
+/// How the data is blended and packed, and what is validated on.
 struct DataConfig {
   std::vector<double> weights;
+  bool no_packing = false;
   std::vector<std::string> val_data;
   double val_fraction = 0.01;
   double test_fraction = 0;
