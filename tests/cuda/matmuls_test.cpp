@@ -125,17 +125,18 @@ TEST(GpuMatmuls, PadLargeMatricesWithOddRows) {
 
 HostCall loss_gradient_call(const Op& op, DType type, int64_t rows, int64_t width, int64_t vocabulary) {
   const TensorType x{type, {rows, width}}, scalar{DType::f32, {}};
+  const HostTensor score = HostTensor::zeros({DType::f32, {rows}});
   return {&op,
           {random_tensor({x}, 0), random_tensor({{type, {vocabulary, width}}}, 1),
            random_tensor({{DType::i32, {rows}}, 0, static_cast<double>(vocabulary)}, 2),
            random_tensor({{DType::f32, {rows}}, 0, 1}, 3), random_tensor({scalar, 1, 2}, 4)},
           {HostTensors{HostTensor::zeros(x), HostTensor::zeros({DType::f32, {vocabulary, width}}),
-                       HostTensor::zeros(scalar)}}};
+                       HostTensor::zeros(scalar), score, score, score}}};
 }
 
 /// Against the CPU in f32, with the op table's bounds. Returns the calls of cuBLASLt.
 std::vector<std::string> check_loss_gradient(DType type, int64_t rows, int64_t width, int64_t vocabulary) {
-  const LinearCrossEntropyGrad op;
+  const LinearCrossEntropyGrad op({.makes = HeadOp::Makes::dx_and_dhead});
   HostCall call = loss_gradient_call(op, type, rows, width, vocabulary);
   const LibraryLog log;
   const HostTensors actual = run_call(*make_test_gpu(), call, Placement::accum_input_apart);

@@ -35,6 +35,11 @@ Build of(OpType op) {
   return of_op(std::make_shared<OpType>(std::move(op)));
 }
 Tensor split_loss(Graph& /*graph*/, const std::vector<Tensor>& in) { return cross_entropy(in[0], in[1], in[2]); }
+/// Each token's gradient differs, and so do those of its two results.
+Tensor scored_tokens(Graph& /*graph*/, const std::vector<Tensor>& in) {
+  const TokenLogProbs tokens = token_log_probs(in[0], in[1], in[2], in[3]);
+  return tokens.log_probs + tokens.lse * 0.3;
+}
 
 /// A variable is differentiated for, and a constant is not.
 CaseInput var(Shape shape, double low = -1, double high = 1) {
@@ -100,6 +105,10 @@ std::vector<double> counting(double first, size_t count) {
 CaseInputs head(int64_t rows, int64_t width, int64_t vocabulary, double spread = 1) {
   return {var({rows, width}, -spread, spread), var({vocabulary, width}), ids({rows}, static_cast<double>(vocabulary)),
           constant({rows}, 0, 1)};
+}
+CaseInputs with_masked_rows(CaseInputs inputs) {
+  for (int64_t row = 0; row < inputs[3].type.shape[0]; ++row) inputs[3].listed.push_back(row % 3 == 1 ? 0 : 0.5);
+  return inputs;
 }
 CaseInputs frozen_head(CaseInputs inputs) {
   inputs[1].differentiated = false;
@@ -257,6 +266,10 @@ std::vector<OpCase> make_cases() {
       {"fused_loss/chunks", of(LinearCrossEntropy{}), head(1031, 5, 19)},
       {"fused_loss/frozen_head", of(LinearCrossEntropy{}), frozen_head(head(531, 7, 33))},
       {"fused_loss/large_logits", of(LinearCrossEntropy{}), head(9, 8, 1100, 40)},
+      {"fused_loss/z", of(LinearCrossEntropy(0.1F)), with_masked_rows(head(23, 19, 70))},
+      {"fused_loss/log_probs", scored_tokens, with_masked_rows(head(23, 19, 257))},
+      {"fused_loss/log_probs_in_chunks", scored_tokens, frozen_head(head(531, 7, 33))},
+      {"fused_loss/large_log_probs", scored_tokens, with_masked_rows(head(9, 8, 130, 40))},
       {"fused_loss/tiny", of(LinearCrossEntropy{}), head(1024, 256, 4096, 0.1), model_sized},
       {"fused_loss/smol", of(LinearCrossEntropy{}), head(512, 576, 49152, 0.1), model_sized},
       {"split_loss", split_loss, {var({3, 7, 1100}, -9, 9), ids({3, 7}, 1100), constant({3, 7}, 0, 1)}},

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "device/reference.h"
+#include "weft/ops/loss.h"
 
 namespace weft {
 namespace {
@@ -92,12 +93,14 @@ HostTensors cut_along(HostTensors tensors, const std::vector<TensorFactors>& fac
   return tensors;
 }
 
+double log_add(double a, double b) { return std::max(a, b) + std::log1p(a == b ? 1 : std::exp(-std::abs(a - b))); }
+
 /// The call's results, put together from those of three ranks that split a factor. The second rank has none of it.
 HostTensors run_in_parts(Device& device, const HostCall& whole, const FactorRule& rule, int factor, bool cut_inputs,
                          bool cut_outputs) {
   const bool logarithmic = rule.reduction == Reduction::log_sum_exp;
   HostTensors sums = whole.outputs;
-  for (HostTensor& sum : sums) sum.values.assign(sum.values.size(), 0);
+  for (HostTensor& sum : sums) sum.values.assign(sum.values.size(), logarithmic ? -INFINITY : 0);
   for (const auto& [first, end] : {std::pair{0, 1}, {1, 1}, {1, 3}}) {
     HostCall part = whole;
     if (cut_inputs) part.inputs = cut_along(whole.inputs, rule.operands, factor, first, end);
@@ -105,11 +108,12 @@ HostTensors run_in_parts(Device& device, const HostCall& whole, const FactorRule
     const HostTensors results = run_call(device, part);
     for (size_t r = 0; r < results.size(); ++r) {
       auto value = results[r].values.begin();
-      for (const int64_t index : global_indices(results[r]))
-        sums[r].values[index] += logarithmic ? std::exp(*value++) : *value++;
+      for (const int64_t index : global_indices(results[r])) {
+        double& sum = sums[r].values[index];
+        sum = logarithmic ? log_add(sum, *value++) : sum + *value++;
+      }
     }
   }
-  for (double& value : sums[0].values) value = logarithmic ? std::log(value) : value;
   return sums;
 }
 
@@ -130,10 +134,10 @@ void expect_close(const HostTensors& actual, const HostTensors& expected, double
 // a sum by at most one rounding, and the sum by about that much of the largest, or of 0.1 if all terms cancel.
 void expect_mixed_close(const HostCall& call, const HostTensors& actual, const HostTensors& exact) {
   const std::string_view op = call.op->name();
-  const bool rounds_factors = op.starts_with("attention") || op.starts_with("linear_cross_entropy");
+  const bool rounds_factors = op.starts_with("attention") || dynamic_cast<const HeadOp*>(call.op) != nullptr;
   for (size_t i = 0; i < exact.size(); ++i) {
     SCOPED_TRACE("result " + std::to_string(i));
-    const bool is_statistic = op.starts_with("attention") ? actual[i].dtype == DType::f32 : exact[i].shape().empty();
+    const bool is_statistic = op.starts_with("attention") ? actual[i].dtype == DType::f32 : exact[i].shape().size() < 2;
     if (!rounds_factors || is_statistic) {
       expect_close(actual[i], exact[i]);
     } else {
@@ -274,7 +278,9 @@ TEST_P(MixedOpTable, GivesTheSameBitsInPlaceAndOnItsTwins) {
 
 TEST_P(MixedOpTable, AddsTheAccumInputBeforeItRounds) {
   for_each_call({Mix::all, Mix::inputs}, [&](const MixedCall& call) {
-    if (!call.op->can_accumulate(0) && !call.op->can_accumulate(call.outputs.size() - 1)) return;
+    bool accumulates = false;
+    for (size_t r = 0; r < call.outputs.size(); ++r) accumulates |= call.op->can_accumulate(r);
+    if (!accumulates) return;
     const HostTensors apart = run_call(*device_, call, Placement::accum_input_apart);
     expect_mixed_close(call, apart, with_accum_inputs(*call.op, exact_results(call)));
     expect_close(run_call(*device_, call, Placement::accum_input_in_place), apart, 0);

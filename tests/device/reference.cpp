@@ -252,25 +252,35 @@ void compute(const CachedAttention& op, Arrays a) {
   }
 }
 
-void compute(const LinearCrossEntropy& /*op*/, Arrays a) {
+/// Into the last three results.
+void score_row(Arrays a, int64_t row, std::span<const double> logits, int64_t target) {
+  const size_t first = a.outputs.size() - 3;
+  a.out(first)[row] = log_sum_exp(logits);
+  a.out(first + 1)[row] = logits[target];
+  a.out(first + 2)[row] = *std::max_element(logits.begin(), logits.end()) * peak_scale;
+}
+
+void compute(const LinearScores& /*op*/, Arrays a) {
   const int64_t width = a.shape(1)[1];
   std::vector<double> logits(a.shape(1)[0]);
   for (int64_t row = 0; row < a.size(2); ++row) {
     for (size_t id = 0; id < logits.size(); ++id)
       logits[id] = strided_dot(a.in(0) + row * width, a.in(1) + id * width, width);
-    *a.out() += a.in(3)[row] * (log_sum_exp(logits) - logits[a.id(2, row)]);
+    if (a.in(3)[row] != 0) score_row(a, row, logits, a.id(2, row));
   }
 }
 
-void compute(const LogSumExp& /*op*/, Arrays a) {
+void compute(const LinearCrossEntropy& op, Arrays a) {
+  compute(LinearScores(), a);
+  for (int64_t row = 0; row < a.size(2); ++row) {
+    const double lse = a.out(1)[row];
+    *a.out() += a.in(3)[row] * (lse - a.out(2)[row] + op.settings.z_weight * lse * lse);
+  }
+}
+
+void compute(const Scores& /*op*/, Arrays a) {
   const size_t n = a.shape(0).back();
-  a.each([&](int64_t row) { return log_sum_exp({a.in(0) + row * n, n}); });
-}
-
-void compute(const CrossEntropy& /*op*/, Arrays a) {
-  for (int64_t row = 0; row < a.size(1); ++row) {
-    *a.out() += a.in(3)[row] * (a.in(1)[row] - a.in(0)[row * a.shape(0).back() + a.id(2, row)]);
-  }
+  for (int64_t row = 0; row < a.size(1); ++row) score_row(a, row, {a.in(0) + row * n, n}, a.id(1, row));
 }
 
 void compute(const Embedding& /*op*/, Arrays a) {
@@ -572,11 +582,11 @@ HostTensors run_reference(const HostCall& call) {
   for (const HostTensor& output : call.outputs) outputs.push_back(HostTensor::zeros({output.dtype, output.shape()}));
   const bool known =
       compute_one_of<Activate, AdamW, Add, AddBias, Attention, AttentionResumed, Broadcast, CachedAttention, Copy,
-                     CrossEntropy, Dropout, Embedding, EmbeddingGrad, Fill, Gated, LayerNorm, Linear,
-                     LinearCrossEntropy, LogSumExp, Map, BatchedMatmul, RandomNormal, RmsNorm, Rope, RopeAngles, Slice,
-                     Sum, SumSquares, ChooseExperts, CountRoutes, ExpertLoad, BalanceLoss, Dispatch, Combine,
-                     GroupedLinear, RoutedGated, PackTokens, UnpackTokens, SelectRound, Transpose, ChooseByScore,
-                     Convolution, PickTokens, Recurrence>(*call.op, {call.inputs, outputs});
+                     Dropout, Embedding, EmbeddingGrad, Fill, Gated, LayerNorm, Linear, LinearCrossEntropy,
+                     LinearScores, Scores, Map, BatchedMatmul, RandomNormal, RmsNorm, Rope, RopeAngles, Slice, Sum,
+                     SumSquares, ChooseExperts, CountRoutes, ExpertLoad, BalanceLoss, Dispatch, Combine, GroupedLinear,
+                     RoutedGated, PackTokens, UnpackTokens, SelectRound, Transpose, ChooseByScore, Convolution,
+                     PickTokens, Recurrence>(*call.op, {call.inputs, outputs});
   if (!known) fail("{} has no float64 version", call.op->name());
   return outputs;
 }

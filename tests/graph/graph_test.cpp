@@ -7,8 +7,8 @@
 #include "weft/ops/activation.h"
 #include "weft/ops/elementwise.h"
 #include "weft/ops/linear.h"
-#include "weft/ops/loss.h"
 #include "weft/ops/map.h"
+#include "weft/ops/reduce.h"
 
 namespace weft {
 namespace {
@@ -79,12 +79,12 @@ dw += %9
 TEST(Autodiff, NamesAnOpThatHasNoGradient) {
   Graph graph;
   const Tensor logits = floats(graph, "logits", {2, 3});
-  const Tensor result = apply_op(LogSumExp{}, {logits})[0];
+  const Tensor result = sum_squares(logits);
   EXPECT_THAT(
       [&] {
-        differentiate({result}, floats(graph, "seed", {2}), {&logits, 1}, add);
+        differentiate({result}, floats(graph, "seed", {}), {&logits, 1}, add);
       },
-      ThrowsMessage<Error>("log_sum_exp has no gradient"));
+      ThrowsMessage<Error>("sum_squares has no gradient"));
 }
 
 struct Forgetful final : ElementwiseOp {

@@ -143,6 +143,15 @@ class RandomTrial {
     const Tensor head = input({size() + 2, x.shape().back()});
     const Tensor targets = input(leading(x), DType::i32);
     const Tensor weights = fill(trial_.graph, leading(x), 0.5F);
+    if (dice_.one_in(3)) {
+      const TokenLogProbs tokens = token_log_probs(x, head, targets, weights);
+      return sum(tokens.log_probs * tokens.lse + tokens.is_likeliest, 0, x.rank() - 1);
+    }
+    if (dice_.one_in(3)) {
+      const ScoredLoss scored = scored_cross_entropy(x, head, targets, weights, 0.1);
+      trial_.graph.output("metric", sum(scored.tokens.log_probs + scored.tokens.is_likeliest, 0, x.rank() - 1), true);
+      return scored.loss;
+    }
     return dice_.one_in(2) ? linear_cross_entropy(x, head, targets, weights)
                            : cross_entropy(linear(x, head), targets, weights);
   }

@@ -162,13 +162,15 @@ ColumnSum work_of(const NormWeightGrad& op, CallOperands io) {
   return {io.in(0), io.accum_input(), io.out(), 1, io.size(2), io.out_size(), io.in(1), io.f32s(2), means};
 }
 
-SplitLogits split_logits(CallOperands io) {
-  return {io.in(0), io.in(1), io.ints(2), io.in(3), io.rows(0), io.width(0), io.call.inputs[0].origin.back()};
+LogitRows logit_rows(CallOperands io, Floats gradient) {
+  return {io.in(0), gradient, io.rows(0), io.width(0), io.width(0), io.call.inputs[0].origin.back(), io.ints(1)};
 }
-Lse work_of(const LogSumExp& /*op*/, CallOperands io) { return {io.in(0), io.out(), io.rows(0), io.width(0)}; }
-SplitLoss work_of(const CrossEntropy& /*op*/, CallOperands io) { return {split_logits(io), io.out()}; }
-SplitLossGrad work_of(const CrossEntropyGrad& /*op*/, CallOperands io) {
-  return {split_logits(io), io.in(4), io.out()};
+ScoreRows work_of(const Scores& /*op*/, CallOperands io) {
+  const auto& scores = io.call.outputs;
+  return {logit_rows(io, {}), scores[0].as<float>(), scores[1].as<float>(), scores[2].as<float>(), peak_scale};
+}
+ScoreRowsGrad work_of(const ScoresGrad& /*op*/, CallOperands io) {
+  return {logit_rows(io, io.out()), io.f32s(2), io.f32s(3), io.f32s(4)};
 }
 
 /// The ids index the first dimension of `indexed`.
@@ -352,10 +354,10 @@ std::optional<Kernel> bind_kernel(Context& context, const KernelCall& call) {
   }
   return bind_among<Fill, Copy, Add, Map, AddBias, Dropout, Activate, ActivateGrad, Gated, GatedGrad, Rope, RopeAngles,
                     AdamW, Slice, Broadcast, RandomNormal, SumSquares, Sum, RmsNorm, LayerNorm, NormInputGrad,
-                    NormWeightGrad, LogSumExp, CrossEntropy, CrossEntropyGrad, Embedding, EmbeddingGrad, Dispatch,
-                    Combine, RoutedGated, RoutedGatedGrad, ChooseExperts, ChooseExpertsGrad, ChooseByScore,
-                    ChooseByScoreGrad, Transpose, BalanceLoss, BalanceLossGrad, CountRoutes, ExpertLoad, PackTokens,
-                    UnpackTokens, SelectRound>(context, call);
+                    NormWeightGrad, Scores, ScoresGrad, Embedding, EmbeddingGrad, Dispatch, Combine, RoutedGated,
+                    RoutedGatedGrad, ChooseExperts, ChooseExpertsGrad, ChooseByScore, ChooseByScoreGrad, Transpose,
+                    BalanceLoss, BalanceLossGrad, CountRoutes, ExpertLoad, PackTokens, UnpackTokens, SelectRound>(
+      context, call);
 }
 
 }  // namespace weft::cuda

@@ -2,11 +2,11 @@
 // that it finds as much of the row as it can in the L2 cache.
 #include <algorithm>
 #include <cfloat>
+#include <cmath>
 
 #include "cuda/kernels/loss.h"
 #include "cuda/kernels/packs.cuh"
 #include "cuda/kernels/reduce.cuh"
-#include "cuda/kernels/sums.h"
 
 namespace weft::cuda {
 namespace {
@@ -57,84 +57,70 @@ __device__ ExpSum exp_sum_of_row(Floats logits, int64_t start, int64_t width) {
   return {own.shift, reduce_block(own.sum, Plus{})};
 }
 
-/// scale · exp(logit − shift), less `factor` at the target.
+/// scale · exp(logit − shift), plus `dlogit` at the target.
 struct SoftmaxGrad {
   Floats out;
-  float shift, scale, factor;
+  float shift, scale, dlogit;
   /// An index into all the logits, or -1.
   int64_t target;
 
   template <int N>
   __device__ void operator()(int64_t at, const Pack<N>& logits) const {
     const int place = target >= at && target < at + N ? static_cast<int>(target - at) : -1;
-    store(out, at, pack_of<N>([&](int i) { return scale * __expf(logits[i] - shift) - (i == place ? factor : 0); }));
+    store(out, at, pack_of<N>([&](int i) { return scale * __expf(logits[i] - shift) + (i == place ? dlogit : 0); }));
   }
 };
 
-__device__ int64_t target_index(int64_t start, int64_t width, int64_t column) {
-  return column >= 0 && column < width ? start + column : -1;
+__device__ int64_t target_index(const LogitRows& in, int64_t row) {
+  const int64_t column = in.targets[row] - in.first_id;
+  return column >= 0 && column < in.width ? row * in.stride + column : -1;
 }
 
-__global__ void __launch_bounds__(max_logit_threads, 1) logit_rows_kernel(const __grid_constant__ LogitRows work) {
-  const int64_t row = blockIdx.x, start = row * work.stride;
-  const int64_t target = target_index(start, work.vocabulary, work.targets[row]);
-  const float weight = load(work.weights, row);
-  const ExpSum all = exp_sum_of_row(work.logits, start, work.vocabulary);
-  if (threadIdx.x == 0)
-    work.losses[row] = target < 0 ? 0 : weight * (all.shift - load(work.logits, target) + logf(all.sum));
-  if (!work.gradient) return;
-  __syncthreads();  // The gradient may replace the target's logit.
-  const float factor = load(work.dloss, 0) * weight;
-  visit_row(work.logits, start, work.vocabulary, Sweep::forwards,
-            SoftmaxGrad{work.gradient, all.shift, factor / all.sum, factor, target});
-  for (int64_t column = work.vocabulary + threadIdx.x; column < work.stride; column += blockDim.x)
-    store(work.gradient, start + column, 0.0f);
-}
-
-__global__ void __launch_bounds__(max_logit_threads) lse_kernel(Lse work) {
-  const ExpSum all = exp_sum_of_row(work.logits, blockIdx.x * work.width, work.width);
-  if (threadIdx.x == 0) store(work.out, blockIdx.x, all.shift + logf(all.sum));
-}
-
-__global__ void __launch_bounds__(max_logit_threads) split_grad_kernel(const __grid_constant__ SplitLossGrad work) {
-  const SplitLogits& in = work.in;
-  const int64_t row = blockIdx.x, start = row * in.width;
-  const int64_t target = target_index(start, in.width, in.targets[row] - in.first_id);
-  const float factor = load(work.dloss, 0) * load(in.weights, row);
+__device__ void write_gradient(const LogitRows& in, int64_t row, float shift, float scale, float dlogit) {
+  const int64_t start = row * in.stride;
   visit_row(in.logits, start, in.width, Sweep::forwards,
-            SoftmaxGrad{work.out, load(in.lse, row), factor, factor, target});
+            SoftmaxGrad{in.gradient, shift, scale, dlogit, target_index(in, row)});
+  for (int64_t column = in.width + threadIdx.x; column < in.stride; column += blockDim.x)
+    store(in.gradient, start + column, 0.0f);
+}
+
+__global__ void __launch_bounds__(max_logit_threads, 1) score_rows_kernel(const __grid_constant__ ScoreRows work) {
+  const LogitRows& in = work.in;
+  const int64_t row = blockIdx.x;
+  const float weight = work.weights != nullptr ? work.weights[row] : 1;
+  const ExpSum all = exp_sum_of_row(in.logits, row * in.stride, in.width);
+  const float lse = all.shift + logf(all.sum);
+  if (threadIdx.x == 0) {
+    const int64_t target = target_index(in, row);
+    const float logit = target < 0 ? -INFINITY : load(in.logits, target), masked = target < 0 ? -INFINITY : 0;
+    work.lse[row] = weight == 0 ? masked : lse;
+    work.logit[row] = weight == 0 ? masked : logit;
+    work.peak[row] = weight == 0 ? masked : all.shift * work.peak_scale;
+    if (work.losses != nullptr)
+      work.losses[row] = target < 0 ? 0 : weight * (all.shift - logit + logf(all.sum) + work.z_weight * lse * lse);
+  }
+  if (work.dloss == nullptr) return;
+  __syncthreads();  // The gradient may replace the target's logit.
+  const float factor = *work.dloss * weight;
+  write_gradient(in, row, all.shift, factor * (1 + 2 * work.z_weight * lse) / all.sum, -factor);
+}
+
+__global__ void __launch_bounds__(max_logit_threads, 1)
+    score_rows_grad_kernel(const __grid_constant__ ScoreRowsGrad work) {
+  const int64_t row = blockIdx.x;
+  // A masked row's LSE is 0, by which its exponentials could overflow.
+  const float shift = work.dlse[row] == 0 ? FLT_MAX : work.lse[row];
+  write_gradient(work.in, row, shift, work.dlse[row], work.dlogit[row]);
 }
 
 }  // namespace
 
-struct SplitRowLosses {
-  SplitLogits in;
-  float* losses;
-};
-
-template <int N>
-__device__ void work_on(const SplitRowLosses& work, int64_t row) {
-  const SplitLogits& in = work.in;
-  const int64_t target = target_index(row * in.width, in.width, in.targets[row] - in.first_id);
-  work.losses[row] = target < 0 ? 0 : load(in.weights, row) * (load(in.lse, row) - load(in.logits, target));
+void run(const ScoreRows& work, cudaStream_t stream) {
+  if (work.in.rows > 0) launch(score_rows_kernel, logit_shape(work.in.rows, work.in.width), stream, work);
 }
 
-void run(const LogitRows& work, cudaStream_t stream) {
-  if (work.rows > 0) launch(logit_rows_kernel, logit_shape(work.rows, work.vocabulary), stream, work);
-}
-
-void run(const Lse& work, cudaStream_t stream) {
-  if (work.rows > 0) launch(lse_kernel, logit_shape(work.rows, work.width), stream, work);
-}
-
-void run(const SplitLossGrad& work, cudaStream_t stream) {
-  if (work.in.rows > 0) launch(split_grad_kernel, logit_shape(work.in.rows, work.in.width), stream, work);
-}
-
-void run(const SplitLoss& work, std::byte* workspace, cudaStream_t stream) {
-  auto* const losses = reinterpret_cast<float*>(workspace);
-  for_packs<1>(SplitRowLosses{work.in, losses}, work.in.rows, stream);
-  run(Total{losses, work.in.rows, {}, work.out}, stream);
+void run(const ScoreRowsGrad& work, cudaStream_t stream) {
+  if (work.in.rows > 0) launch(score_rows_grad_kernel, logit_shape(work.in.rows, work.in.width), stream, work);
 }
 
 }  // namespace weft::cuda

@@ -7,44 +7,31 @@
 
 namespace weft::cuda {
 
-/// Rows of the whole vocabulary, `stride` apart -> each row's weighted loss, and the logits' gradient if it is wanted.
+/// Rows `stride` apart, of the range of the vocabulary that starts at `first_id`.
 struct LogitRows {
-  /// They may be the same memory if they have one type. Past the vocabulary the gradient's rows become 0.
+  /// They may be the same memory if they have one type. Past the width, the gradient's rows become 0.
   Floats logits, gradient;
-  int64_t rows, vocabulary, stride;
+  int64_t rows, width, stride, first_id;
   const int32_t* targets;
-  Floats weights, dloss;
-  float* losses;
 };
 
-struct Lse {
-  Floats logits, out;
-  int64_t rows, width;
+/// The scores of ops/loss.h. Each of the last three is optional, and needs those before it: a mask, each row's weighted
+/// loss, and that loss's gradient.
+struct ScoreRows {
+  LogitRows in;
+  float *lse, *logit, *peak;
+  float peak_scale, z_weight = 0;
+  const float* weights = nullptr;
+  float* losses = nullptr;
+  const float* dloss = nullptr;
 };
 
-/// A rank's range of the vocabulary, from `first_id` on, with the log-sum-exp of the whole rows.
-struct SplitLogits {
-  Floats logits, lse;
-  const int32_t* targets;
-  Floats weights;
-  int64_t rows, width, first_id;
+struct ScoreRowsGrad {
+  LogitRows in;
+  const float *lse, *dlse, *dlogit;
 };
 
-struct SplitLoss {
-  SplitLogits in;
-  Floats out;
-};
-
-struct SplitLossGrad {
-  SplitLogits in;
-  Floats dloss, out;
-};
-
-void run(const LogitRows& work, cudaStream_t stream);
-void run(const Lse& work, cudaStream_t stream);
-void run(const SplitLossGrad& work, cudaStream_t stream);
-
-inline size_t workspace_bytes(const SplitLoss& work) { return work.in.rows * sizeof(float); }
-void run(const SplitLoss& work, std::byte* workspace, cudaStream_t stream);
+void run(const ScoreRows& work, cudaStream_t stream);
+void run(const ScoreRowsGrad& work, cudaStream_t stream);
 
 }  // namespace weft::cuda

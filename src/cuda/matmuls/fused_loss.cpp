@@ -1,5 +1,6 @@
-// The head with cross-entropy, a chunk of rows at a time. Logits are f32, and their gradient has the head's type.
+// Any HeadOp, a chunk of rows at a time. Logits are f32, and their gradient has the head's type.
 #include <algorithm>
+#include <typeinfo>
 
 #include "cuda/kernels/loss.h"
 #include "cuda/kernels/operands.h"
@@ -20,8 +21,9 @@ constexpr int64_t most_chunk_bytes = 896 << 20, most_chunk_rows = 8192, chunk_ro
 
 class ChunkedLoss {
  public:
-  ChunkedLoss(Context& context, const KernelCall& call)
+  ChunkedLoss(Context& context, const HeadOp& op, const KernelCall& call)
       : context_(context),
+        op_(op),
         call_(call),
         rows_(call.inputs[2].size()),
         vocabulary_(call.inputs[1].shape[0]),
@@ -30,7 +32,7 @@ class ChunkedLoss {
         type_(call.inputs[1].dtype) {
     const int64_t logit_bytes = stride_ * 4, gradient_bytes = makes_dx() && type_ == DType::bf16 ? stride_ * 2 : 0;
     const int64_t dx_bytes = sums_dx_apart() ? width_ * 4 : 0;
-    const int64_t fitting = most_chunk_bytes / (logit_bytes + gradient_bytes + dx_bytes);
+    const int64_t fitting = most_chunk_bytes / std::max<int64_t>(1, logit_bytes + gradient_bytes + dx_bytes);
     const int64_t longest = std::clamp(fitting / chunk_row_unit * chunk_row_unit, chunk_row_unit, most_chunk_rows);
     // Without rows there is still one chunk, which writes dhead.
     const int64_t chunks = std::max<int64_t>(1, ceil_div(rows_, longest));
@@ -48,7 +50,8 @@ class ChunkedLoss {
 
   void operator()(std::byte* workspace) const {
     for (const Chunk& chunk : chunks_) run_chunk(chunk, workspace);
-    const size_t result = call_.outputs.size() - 1;
+    if (!makes_loss()) return;
+    const size_t result = op_.gradients();
     const Floats loss = floats_of(call_.outputs[result]);
     run(Total{reinterpret_cast<float*>(workspace + losses_),
               rows_,
@@ -68,8 +71,10 @@ class ChunkedLoss {
     std::vector<IdRange> ranges;
   };
 
-  bool makes_dx() const { return call_.outputs.size() > 1; }
-  bool makes_dhead() const { return call_.outputs.size() > 2; }
+  bool makes_dx() const { return op_.gradients() > 0; }
+  bool makes_dhead() const { return op_.gradients() > 1; }
+  bool is_given_lse() const { return typeid(op_) == typeid(LinearScoresGrad); }
+  bool makes_loss() const { return !is_given_lse() && typeid(op_) != typeid(LinearScores); }
   int64_t aligned_ids() const { return vocabulary_ / id_unit * id_unit; }
   /// Two ranges add up in f32, so that dx is rounded only once.
   bool sums_dx_apart() const {
@@ -96,28 +101,35 @@ class ChunkedLoss {
     return chunk;
   }
 
+  void run_rows(const Chunk& chunk, Floats logits, Floats gradient, float* losses) const {
+    const int32_t* const targets = call_.inputs[2].as<int32_t>() + chunk.first;
+    const LogitRows in{logits, gradient, chunk.rows, vocabulary_, stride_, call_.inputs[1].origin[0], targets};
+    const auto input = [&](size_t index) { return call_.inputs[index].as<float>() + chunk.first; };
+    if (is_given_lse()) return run(ScoreRowsGrad{in, input(3), input(4), input(5)}, context_.stream);
+    const auto score = [&](size_t index) {
+      return call_.outputs[call_.outputs.size() - 3 + index].as<float>() + chunk.first;
+    };
+    run(ScoreRows{in, score(0), score(1), score(2), peak_scale, op_.settings.z_weight, input(3), losses + chunk.first,
+                  makes_dx() ? call_.inputs[4].as<float>() : nullptr},
+        context_.stream);
+  }
+
   void run_chunk(const Chunk& chunk, std::byte* workspace) const {
-    const Floats head = floats_of(call_.inputs[1]), weights = floats_of(call_.inputs[3]);
+    const Floats head = floats_of(call_.inputs[1]);
     const Floats logits{workspace + logits_}, gradient{workspace + gradient_, head.is_bf16};
     const std::byte* const x = floats_of(call_.inputs[0]).address(chunk.first * width_);
     std::byte* const scratch = workspace + matmuls_workspace_;
     for (const IdRange& ids : chunk.ranges)
       ids.logits.run({x, head.address(ids.first * width_), logits.address(ids.first)}, scratch);
-    run(LogitRows{.logits = logits,
-                  .gradient = makes_dx() ? gradient : Floats{},
-                  .rows = chunk.rows,
-                  .vocabulary = vocabulary_,
-                  .stride = stride_,
-                  .targets = call_.inputs[2].as<int32_t>() + chunk.first,
-                  .weights = {weights.address(chunk.first), weights.is_bf16},
-                  .dloss = makes_dx() ? floats_of(call_.inputs[4]) : Floats{},
-                  .losses = reinterpret_cast<float*>(workspace + losses_) + chunk.first},
-        context_.stream);
+    run_rows(chunk, logits, gradient, reinterpret_cast<float*>(workspace + losses_));
     if (!makes_dx()) return;
 
     Floats dx = floats_of(call_.outputs[0]);
     dx.data = dx.address(chunk.first * width_);
     std::byte* const sum = sums_dx_apart() ? workspace + dx_sum_ : dx.data;
+    // A rank may hold none of the vocabulary.
+    if (chunk.ranges.empty())
+      run(Filling{{sum, dx.is_bf16 && !sums_dx_apart()}, chunk.rows * width_, 0}, context_.stream);
     for (const IdRange& ids : chunk.ranges) {
       ids.dx.run({gradient.address(ids.first), head.address(ids.first * width_), sum, ids.first > 0 ? sum : nullptr},
                  scratch);
@@ -134,6 +146,7 @@ class ChunkedLoss {
   }
 
   Context& context_;
+  const HeadOp& op_;
   KernelCall call_;
   int64_t rows_, vocabulary_, width_, stride_;
   /// Of x and the head.
@@ -145,8 +158,8 @@ class ChunkedLoss {
 
 }  // namespace
 
-Kernel bind_fused_loss(Context& context, const KernelCall& call) {
-  const ChunkedLoss loss(context, call);
+Kernel bind_fused_loss(Context& context, const HeadOp& op, const KernelCall& call) {
+  const ChunkedLoss loss(context, op, call);
   return {loss.workspace_bytes(), loss};
 }
 

@@ -5,6 +5,7 @@
 #include "weft/device/device.h"
 #include "weft/ops/experts.h"
 #include "weft/ops/fused.h"
+#include "weft/ops/loss.h"
 
 namespace weft::cuda {
 
@@ -15,8 +16,7 @@ Kernel bind_fused_linear(Context& context, const Fused& op, const KernelCall& ca
 Kernel bind_grouped_linear(Context& context, const GroupedLinear& op, const KernelCall& call);
 Kernel bind_grouped_weight_grad(Context& context, const KernelCall& call);
 
-/// LinearCrossEntropy and its two gradient ops, which differ in how many gradients come before the loss.
-Kernel bind_fused_loss(Context& context, const KernelCall& call);
+Kernel bind_fused_loss(Context& context, const HeadOp& op, const KernelCall& call);
 
 /// Null if nothing is added to that result.
 inline std::byte* accum_input_address(const KernelCall& call, size_t result = 0) {

@@ -1,7 +1,6 @@
 #include "cuda/matmuls/matmuls.h"
 
 #include "cuda/binders.h"
-#include "weft/ops/loss.h"
 
 namespace weft::cuda {
 
@@ -11,11 +10,8 @@ std::optional<Kernel> bind_matmul(Context& context, const KernelCall& call) {
   const auto* fused = dynamic_cast<const Fused*>(call.op);
   if (fused != nullptr && dynamic_cast<const Linear*>(fused->parts[0].op.get()) != nullptr)
     return bind_fused_linear(context, *fused, call);
-  const std::type_info& type = typeid(*call.op);
-  if (type == typeid(GroupedWeightGrad)) return bind_grouped_weight_grad(context, call);
-  if (type == typeid(LinearCrossEntropy) || type == typeid(LinearCrossEntropyGrad) ||
-      type == typeid(LinearCrossEntropyInputGrad))
-    return bind_fused_loss(context, call);
+  if (typeid(*call.op) == typeid(GroupedWeightGrad)) return bind_grouped_weight_grad(context, call);
+  if (const auto* op = dynamic_cast<const HeadOp*>(call.op)) return bind_fused_loss(context, *op, call);
   return std::nullopt;
 }
 

@@ -62,7 +62,7 @@ class ReverseSweep final : public Backward {
     return terms_[node_.outputs[result]].front();
   }
   void give_none(size_t input) override { is_given_[input] = true; }
-  void offer_result(Tensor copy) override { gradients_.side_results[node_.outputs[0]] = copy.id; }
+  void offer_result(Tensor copy, size_t result) override { gradients_.side_results[node_.outputs[result]] = copy.id; }
 
   bool needs(size_t input) const override { return dependence_[node_.inputs[input]].on_sources; }
 

@@ -47,8 +47,8 @@ class Backward {
     give(input, [&] { return gradient; });
   }
   virtual void give_none(size_t input) = 0;
-  /// Declares that `copy` equals the first result.
-  virtual void offer_result(Tensor copy) = 0;
+  /// Declares that `copy` equals a result.
+  virtual void offer_result(Tensor copy, size_t result) = 0;
 };
 
 }  // namespace weft

@@ -1,6 +1,6 @@
 #include "weft/objectives/expert_balance.h"
+#include "weft/objectives/head.h"
 #include "weft/objectives/objective.h"
-#include "weft/ops/loss.h"
 #include "weft/ops/map.h"
 
 namespace weft {
@@ -9,8 +9,7 @@ void next_token(Batch& batch, const Model& model) {
   const Tensor targets = batch.input("targets", DType::i32), weights = batch.input("weights", DType::f32);
   balance_experts(batch, model, weights);
   const ModelOutput output = model.forward(batch.builder());
-  batch.loss(loss_name, output.finish_logits ? cross_entropy(output.logits_of(output.hidden), targets, weights)
-                                             : linear_cross_entropy(output.hidden, output.head, targets, weights));
+  batch.loss(loss_name, scored_cross_entropy(output, targets, weights).loss);
   for (int64_t depth = 1; batch.is_training() && depth <= std::ssize(output.further); ++depth) {
     const Tensor later = batch.input(input_at_depth("targets", depth), DType::i32);
     const Tensor shares = batch.input(input_at_depth("weights", depth), DType::f32) *

@@ -95,9 +95,10 @@ void add_loss_work(const KernelPart& part, std::vector<KernelWork>& work) {
   const auto logit_bytes = static_cast<double>(byte_size(hidden.global.dtype));
   work.push_back(matmul_work("linear", rows, vocab, embed));
   work.push_back({"logits", families::stream, 3 * rows * vocab * logit_bytes, rows, vocab});
-  if (part.as<LinearCrossEntropy>() != nullptr) return;
+  const size_t gradients = part.as<HeadOp>()->gradients();
+  if (gradients == 0) return;
   work.push_back(matmul_work("linear", rows, embed, vocab));
-  if (part.as<LinearCrossEntropyGrad>() == nullptr) return;
+  if (gradients == 1) return;
   work.push_back(matmul_work("linear_weight_grad", vocab, embed, rows));
 }
 
@@ -150,8 +151,7 @@ void add_work(const KernelPart& part, std::vector<KernelWork>& work) {
     work.push_back(attention_work(part));
   } else if (part.as<RecurrenceOp>() != nullptr) {
     work.push_back(recurrence_work(part));
-  } else if (part.as<LinearCrossEntropy>() != nullptr || part.as<LinearCrossEntropyGrad>() != nullptr ||
-             part.as<LinearCrossEntropyInputGrad>() != nullptr) {
+  } else if (part.as<HeadOp>() != nullptr) {
     add_loss_work(part, work);
   } else {
     work.push_back(stream_work(part, work.empty() ? part.op.name() : "fused"));

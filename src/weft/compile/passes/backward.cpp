@@ -29,6 +29,20 @@ Sharding sharding_from_operands(const ShardedGraph& sharded, ValueId id) {
   return sharding;
 }
 
+/// Makes again, from side results, whatever the forward pass makes of their originals. Each is then a side result too.
+void follow_side_results(Graph& graph, size_t forward_nodes, Gradients& gradients) {
+  std::unordered_map<ValueId, ValueId>& copies = gradients.side_results;
+  for (size_t index = 0; index < forward_nodes; ++index) {
+    if (std::ranges::none_of(graph.nodes()[index].inputs, [&](ValueId id) { return copies.contains(id); })) continue;
+    const Node node = graph.nodes()[index];  // a copy, because adding nodes moves the original
+    std::vector<Tensor> inputs;
+    for (const ValueId id : node.inputs) inputs.push_back(graph.tensor(copies.contains(id) ? copies.at(id) : id));
+    graph.enter(node.place.during(Phase::input_gradient));
+    for (size_t i = 0; const Tensor& copy : graph.add(node.op, inputs)) copies[node.outputs[i++]] = copy.id;
+  }
+  for (const auto& [original, copy] : copies) gradients.primal_of.emplace(copy, original);
+}
+
 }  // namespace
 
 std::string gradient_name(const std::string& weight) { return "gradient." + weight; }
@@ -46,7 +60,9 @@ ShardedGraph with_gradients(ShardedGraph forward, const Mesh& mesh, const std::s
   for (const Output& output : outputs) {
     if (output.is_loss) losses.push_back(graph.tensor(output.value));
   }
-  const Gradients gradients = differentiate(losses, fill(graph, {}, 1), sources, add);
+  const size_t forward_nodes = graph.nodes().size();
+  Gradients gradients = differentiate(losses, fill(graph, {}, 1), sources, add);
+  follow_side_results(graph, forward_nodes, gradients);
 
   for (const Output& output : outputs) {
     const auto copy = gradients.side_results.find(output.value);
@@ -58,7 +74,7 @@ ShardedGraph with_gradients(ShardedGraph forward, const Mesh& mesh, const std::s
       graph.output(gradient_name(graph.value(sources[i].id).name), term, true);
   }
 
-  // A gradient is split as its value is. What is left is the steps within an op's gradient.
+  // A gradient or a side result is split as its value is. What is left is the steps within an op's gradient.
   for (auto id = static_cast<ValueId>(forward.shardings.size()); id < graph.values().size(); ++id) {
     const auto primal = gradients.primal_of.find(id);
     forward.shardings.push_back(primal == gradients.primal_of.end() ? sharding_from_operands(forward, id)

@@ -49,12 +49,11 @@ constexpr std::array<Binder, sizeof...(OpTypes)> binders_of() {
 constexpr auto binders =
     binders_of<Fused, AdamW, Attention, AttentionResumed, AttentionGrad, CachedAttention, Copy, Map, Embedding,
                EmbeddingGrad, Fill, RandomNormal, Linear, LinearWeightGrad, BatchedMatmul, LinearCrossEntropy,
-               LinearCrossEntropyGrad, LinearCrossEntropyInputGrad, LogSumExp, CrossEntropy, CrossEntropyGrad,
-               NormWeightGrad, Sum, Broadcast, SumSquares, Slice, RopeAngles, ChooseExperts, ChooseExpertsGrad,
-               CountRoutes, ExpertLoad, BalanceLoss, BalanceLossGrad, Dispatch, Combine, GroupedLinear,
-               GroupedWeightGrad, RoutedGated, RoutedGatedGrad, PackTokens, UnpackTokens, SelectRound, Transpose,
-               ChooseByScore, ChooseByScoreGrad, Convolution, ConvolutionInputGrad, ConvolutionWeightGrad, PickTokens,
-               Recurrence, RecurrenceGrad>();
+               LinearCrossEntropyGrad, LinearScores, LinearScoresGrad, Scores, ScoresGrad, NormWeightGrad, Sum,
+               Broadcast, SumSquares, Slice, RopeAngles, ChooseExperts, ChooseExpertsGrad, CountRoutes, ExpertLoad,
+               BalanceLoss, BalanceLossGrad, Dispatch, Combine, GroupedLinear, GroupedWeightGrad, RoutedGated,
+               RoutedGatedGrad, PackTokens, UnpackTokens, SelectRound, Transpose, ChooseByScore, ChooseByScoreGrad,
+               Convolution, ConvolutionInputGrad, ConvolutionWeightGrad, PickTokens, Recurrence, RecurrenceGrad>();
 
 class CpuDevice final : public Device {
  public:
