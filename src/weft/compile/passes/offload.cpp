@@ -36,9 +36,7 @@ class Offloader {
   ShardedGraph run() && {
     for (const ValueId id : graph_.inputs()) {
       const Value& value = graph_.value(id);
-      TensorType type = value.type;
-      if (type.dtype != DType::i32) type.dtype = DType::f32;
-      values_[id].made = like(id, result_.graph.input(value.name, type, value.dim_names));
+      values_[id].made = like(id, result_.graph.input(value.name, value.type, value.dim_names));
     }
     for (const Node& node : graph_.nodes()) {
       values_[node.outputs[0]].is_of_host ? run_on_host(node) : put_off_.push_back(&node);
@@ -48,7 +46,6 @@ class Offloader {
     for (const ValueId id : uploads_) arrived(id);
     for (const Output& output : graph_.outputs())
       result_.graph.output(output, in_memory(output.value, lies_on_host(output.name)));
-    for (const auto& [id, dtype] : dtypes_) result_.graph.set_dtype(id, dtype);
     return std::move(result_);
   }
 
@@ -73,7 +70,7 @@ class Offloader {
   }
 
   Tensor like(ValueId id, Tensor tensor) {
-    dtypes_.emplace_back(tensor.id, graph_.value(id).type.dtype);
+    result_.graph.set_dtype(tensor.id, graph_.value(id).type.dtype);
     return result_.set(tensor, source_.shardings[id]);
   }
 
@@ -139,8 +136,6 @@ class Offloader {
   /// The device's nodes, from the first that reads an upload which is still under way.
   std::deque<const Node*> put_off_;
   ShardedGraph result_;
-  /// Of the result's values. They are set last, since ops infer only from plain floats.
-  std::vector<std::pair<ValueId, DType>> dtypes_;
 };
 
 }  // namespace
