@@ -43,6 +43,22 @@ INSTANTIATE_TEST_SUITE_P(Options, NarrowTypes,
                                          std::pair{"llama3", "--optimizer-dtype int8"},
                                          std::pair{"mixtral --optimizer muon", "--optimizer-dtype int8"}));
 
+// The fixtures' rows are no multiples of a block, so each of these layouts would cut some.
+TEST_F(LowPrecision, BlocksAreTheSameOnAnyLayout) {
+  const std::pair<const char*, const char*> jobs[] = {
+      {"mixtral --lora 2 --lora-targets o_proj experts.down_proj --base-dtype int8", "--ep 3"},
+      {"mixtral/config.json --lora 2 --base-dtype int4", "--ranks 4 --tp 2 --ep 2 --zero 3"},
+      {"llama3 --lora 2 --base-dtype int4", "--ranks 3 --zero 3"},
+      {"mixtral --optimizer-dtype int8", "--ranks 4 --tp 2 --ep 2 --zero 2"}};
+  for (const auto& [job, layout] : jobs) {
+    const std::string flags = fmt::format("{} --precision fp32 --steps 2 --eps 1e-3 ", job);
+    train("one", flags);
+    train("split", flags + layout);
+    EXPECT_LT(largest_difference(here / "one/model", here / "split/model"), 2e-6) << job;
+    for (const char* run : {"one", "split"}) fs::remove_all(here / run);
+  }
+}
+
 TEST_F(LowPrecision, MergingUsesTheOriginalWeights) {
   train("run", "llama3 --lora 2 --lora-targets q_proj --base-dtype int4");
   const auto before = read_weights(here / "llama3");

@@ -157,10 +157,10 @@ CheckResult check_layout(TrainConfig config) {
 
   record_gradients(tested, samples, weights, scratch / "tested");
   record_gradients(reference, samples, weights, scratch / "reference");
-  CheckResult result{tested.settings.precision == Precision::mixed || tested.settings.base_dtype ||
-                             tested.settings.state_dtype
-                         ? bf16_tolerance
-                         : CheckTolerance{}};
+  // Where a moment, or a GPU's initial weight, differs in its last bit, it may be rounded to another level.
+  const bool rounds_coarsely = tested.settings.precision == Precision::mixed || tested.settings.state_dtype ||
+                               (tested.settings.base_dtype && config.on_gpu());
+  CheckResult result{rounds_coarsely ? bf16_tolerance : CheckTolerance{}};
   for (int64_t step = 1; step <= checked_steps; ++step) {
     const auto saved = [&](const char* side) { return *latest_checkpoint(scratch / side / std::to_string(step)); };
     compare_gradients(saved("tested"), saved("reference"), weights, result);

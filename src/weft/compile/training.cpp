@@ -5,6 +5,7 @@
 #include "weft/base/error.h"
 #include "weft/base/parallel_for.h"
 #include "weft/base/text.h"
+#include "weft/compile/layout/whole_blocks.h"
 #include "weft/compile/overlap/pairs.h"
 #include "weft/compile/passes/backward.h"
 #include "weft/compile/passes/update.h"
@@ -65,9 +66,16 @@ void count_flops(const Graph& graph, double runs, int64_t seq, CompiledTraining&
   }
 }
 
+/// What a frozen weight is held as, or a trained one's moments.
+std::optional<DType> narrow_type(const Parameter& parameter, const TrainingSettings& settings) {
+  if (parameter.frozen) return parameter.is_projection ? settings.base_dtype : std::nullopt;
+  return parameter.decays ? settings.state_dtype : std::nullopt;
+}
+
 /// A gradient's accumulator is partial over all the axes that any of its terms is, so that none needs a transfer.
 std::map<std::string, ParameterShardings> shard_parameters(std::span<const Parameter> parameters, const Layout& layout,
-                                                           const ShardedGraph& sharded) {
+                                                           const ShardedGraph& sharded,
+                                                           const TrainingSettings& settings) {
   std::map<std::string, Sharding> accumulators;
   for (const Output& output : sharded.graph.outputs()) {
     const Sharding& term = sharded.shardings[output.value];
@@ -82,6 +90,10 @@ std::map<std::string, ParameterShardings> shard_parameters(std::span<const Param
         parameter.frozen ? inputs.at(parameter.name()) : accumulators.at(gradient_name(parameter.name()));
     shardings[parameter.name()] = parameter.is_buffer ? ParameterShardings{used, used, used}
                                                       : layout.parameter_shardings(parameter.shape(), used);
+    if (!has_blocks(narrow_type(parameter, settings).value_or(DType::f32))) continue;
+    ParameterShardings& own = shardings[parameter.name()];
+    Sharding& narrow = parameter.frozen ? own.stored : own.optimizer;
+    narrow = in_whole_blocks(parameter.shape(), narrow);
   }
   return shardings;
 }
@@ -113,7 +125,7 @@ void declare_state(Module& module, const HeldParameter& held, const TrainingSett
                   BufferKind::weight,
                   is_copy,
                   !is_frozen || settings.saves_frozen_weights},
-                 is_frozen && held.parameter.is_projection ? settings.base_dtype : std::nullopt);
+                 is_frozen ? narrow_type(held.parameter, settings) : std::nullopt);
   if (is_frozen) return;
   module.declare(gradient_name(name), {{DType::f32, shape}, held.shardings.gradient, BufferKind::gradient});
   const auto state_buffer = [&](DType dtype, bool is_saved) {
@@ -123,7 +135,7 @@ void declare_state(Module& module, const HeldParameter& held, const TrainingSett
   };
   for (const StateSpec& state : settings.optimizer->state(held.parameter)) {
     module.declare(state.name_for(name), state_buffer(state.dtype, state.is_saved),
-                   held.parameter.decays && state.may_be_narrowed ? settings.state_dtype : std::nullopt);
+                   state.may_be_narrowed ? narrow_type(held.parameter, settings) : std::nullopt);
   }
   if (settings.precision == Precision::mixed) module.declare(master_name(name), state_buffer(DType::f32, false));
 }
@@ -211,7 +223,7 @@ TrainingCompiler::TrainingCompiler(const Model& model, const Layout& layout, con
   CompiledTraining& training = training_;
   count_flops(whole.graph, static_cast<double>(settings.batch) / static_cast<double>(full.samples), settings.seq,
               training);
-  training.shardings = shard_parameters(parameters_, layout, whole);
+  training.shardings = shard_parameters(parameters_, layout, whole, settings);
   training.partition =
       partition_stages(whole.graph, stage_count(options.pipeline, options.pp, options.vpp), options.cut);
   training.schedule = schedule_for(options, ceil_div(settings.batch, full.samples), training.partition);
