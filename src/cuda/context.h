@@ -26,12 +26,14 @@ struct Gpu {
 /// What kernels are bound to. It outlives them.
 ///
 /// A kernel's `launch` may be captured into a graph once and then replayed, so it must queue the same work every
-/// time, all on `stream`, and neither allocate nor wait. The one exception is a kernel that calls `read_counts`.
+/// time, all on `stream`, and neither allocate nor wait. The one exception is a kernel that calls `mark_dynamic`.
 class Context {
  public:
   Context(cudaStream_t stream, Gpu gpu) : stream(stream), gpu(gpu) {}
 
-  /// Waits for the stream, then copies. A kernel that calls it must do so in every launch, and is never captured.
+  /// Says that the work depends on what the host reads. A kernel must do so in every launch, and is never captured.
+  virtual void mark_dynamic() = 0;
+  /// Marks the kernel as dynamic, waits for the stream, then copies.
   virtual void read_counts(std::span<std::byte> to, const std::byte* from) = 0;
 
   /// This device's one T, such as a library's handle or a cache of plans. It is made from the context at first use.

@@ -18,8 +18,10 @@ class KernelContext final : public Context {
   KernelContext(LaunchQueue& queue, Downloads& downloads, Gpu gpu)
       : Context(queue.stream(), gpu), queue_(queue), downloads_(downloads) {}
 
+  void mark_dynamic() override { queue_.mark_dynamic(); }
+
   void read_counts(std::span<std::byte> to, const std::byte* from) override {
-    queue_.mark_dynamic();
+    mark_dynamic();
     downloads_.copy(to, from, stream);
   }
 

@@ -1,7 +1,9 @@
-// One matmul for each expert. Their sizes are known only on the device, so these kernels wait for the counts, and
-// choose their algorithms as they run.
+// One matmul for each expert. Their sizes change from launch to launch, so these kernels choose their algorithms as
+// they run. Unless the caller keeps count of the rows, they must wait for the GPU to do so.
 #include <algorithm>
 #include <numeric>
+#include <span>
+#include <vector>
 
 #include "cuda/kernels/sort.h"
 #include "cuda/matmuls/matmul.h"
@@ -32,11 +34,14 @@ Kernel grouped_kernel(Context& context, const KernelCall& call, int64_t start_un
   largest.rounds_to_fp8 = rounds_to_fp8;
   // The sort's memory is free again once the counts are on the host.
   return {std::max(sort_bytes(ids), Matmul::rounded_bytes(largest) + expert_workspace),
-          [=, &context, accum_input = accum_input_address(call),
-           starts = std::vector<int32_t>(ids.held + 1)](std::byte* workspace) mutable {
-            const SortedIds sorted = sort_ids(ids, workspace, context.stream);
-            context.read_counts(std::as_writable_bytes(std::span(starts)),
-                                reinterpret_cast<const std::byte*>(sorted.starts));
+          [=, &context, accum_input = accum_input_address(call), known = call.expert_starts,
+           own_starts = std::vector<int32_t>(ids.held + 1)](std::byte* workspace) mutable {
+            context.mark_dynamic();
+            if (!known) {
+              context.read_counts(std::as_writable_bytes(std::span(own_starts)),
+                                  reinterpret_cast<const std::byte*>(sort_ids(ids, workspace, context.stream).starts));
+            }
+            const std::span<const int32_t> starts = known ? known() : own_starts;
             for (int64_t expert = 0; expert < ids.held; ++expert) {
               ExpertMatmul own = gemm_of(expert, starts[expert], starts[expert + 1] - starts[expert]);
               own.shape.factor_type = a.dtype;

@@ -43,6 +43,9 @@ struct UnneededTokens {
   }
 };
 
+/// Gives integers that the device has worked out, and waits for them if it must.
+using ReadCounts = std::function<std::span<const int32_t>()>;
+
 /// One use of an op. Sizes come from the tensors: any sizes in the op are global ones.
 struct KernelCall {
   const Op* op = nullptr;
@@ -53,6 +56,8 @@ struct KernelCall {
   /// In a part of a Fused, for each input: how many parts earlier it was made, or 0 if outside.
   std::vector<size_t> parts_back;
   UnneededTokens unneeded;
+  /// For a grouped matmul, if the host keeps count: each held expert's first row, and then the number of rows.
+  ReadCounts expert_starts;
 };
 
 /// A call that is ready to run.

@@ -67,7 +67,7 @@ GroupSpread spread_of(std::span<const int> ranks, int64_t ranks_per_host) {
   return spread;
 }
 
-TransferWork transfer_work(const Instruction& instruction, GroupSpread group, int64_t experts_per_token) {
+TransferWork transfer_work(const Instruction& instruction, GroupSpread group) {
   const auto held = static_cast<double>(instruction.inputs[0].bytes());
   const double others = 1 - 1 / static_cast<double>(group.members);
   const bool is_narrow = instruction.inputs[0].global.dtype != DType::f32;
@@ -79,9 +79,10 @@ TransferWork transfer_work(const Instruction& instruction, GroupSpread group, in
     case CollectiveKind::all_gather:
       return {TransferPattern::all_gather, static_cast<double>(instruction.outputs[0].bytes()) * others, group};
     case CollectiveKind::all_to_all: {
-      const bool is_routed = instruction.as<RaggedAllToAll>() != nullptr;
+      const auto* routed = instruction.as<RaggedAllToAll>();
       const double filled = instruction.inputs[0].filled.value_or(1);
-      return {TransferPattern::all_to_all, held * others * filled, group, is_narrow, is_routed ? experts_per_token : 0};
+      return {TransferPattern::all_to_all, held * others * filled, group, is_narrow,
+              routed != nullptr ? routed->experts_per_token : 0};
     }
     default: return {TransferPattern::direct, held, group};
   }

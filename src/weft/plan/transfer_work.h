@@ -39,8 +39,8 @@ struct TransferWork {
   auto operator<=>(const TransferWork&) const = default;
 };
 
-/// For a Collective, a StageSum or a Send. `experts_per_token` says how full the slots of routed tokens are.
-TransferWork transfer_work(const Instruction& instruction, GroupSpread group, int64_t experts_per_token);
+/// For a Collective, a StageSum or a Send.
+TransferWork transfer_work(const Instruction& instruction, GroupSpread group);
 
 struct LinkTime {
   /// How long it holds the link, if it has that to itself.

@@ -6,7 +6,6 @@
 #include "weft/compile/passes/offload.h"
 #include "weft/compile/pipeline/stage_ops.h"
 #include "weft/compile/training.h"
-#include "weft/ops/packing.h"
 #include "weft/sharding/reshard.h"
 
 namespace weft {
@@ -72,7 +71,7 @@ class RankDigest {
   }
 
   int32_t transfer_of(const Instruction& instruction, const Group& group) {
-    return number_in(tables_.transfers, transfer_work(instruction, group.spread, experts_per_token_));
+    return number_in(tables_.transfers, transfer_work(instruction, group.spread));
   }
 
   void add_graph(const std::vector<Instruction>& graph, bool is_update) {
@@ -81,7 +80,6 @@ class RankDigest {
     for (const Instruction& instruction : graph) {
       Activity activity{.is_awaited = instruction.handle.has_value()};
       if (instruction.is_kernel()) {
-        if (instruction.as<PackTokens>() != nullptr) experts_per_token_ = instruction.inputs[1].box.shape.back();
         activity = {kernel, false, number_in(tables_.kernels, kernel_work(instruction))};
       } else if (const auto* copy = instruction.as<HostCopy>()) {
         activity = {host_copy, true, number_in(tables_.kernels, kernel_work(instruction)), copy->to_host ? 1 : 0};
@@ -127,7 +125,6 @@ class RankDigest {
   int64_t ranks_per_host_;
   WorkTables& tables_;
   RankWorkload rank_;
-  int64_t experts_per_token_ = 1;
   std::map<std::vector<int>, int32_t> groups_;
   std::map<Axes, Group> groups_along_;
   std::map<std::vector<int>, int> syncs_with_;

@@ -116,26 +116,41 @@ void Executor::bind(std::string_view graph, const Stashes& stashes, const std::s
   const auto [entry, is_new] = actions_.try_emplace({graph, stashes});
   if (!is_new) return;
   const auto roles = program_.buffers.find(fmt::format("{}.{}", samples, roles_name));
-  std::map<int, std::function<void()>> started;
-  for (const Instruction& instruction : program_.graphs.find(graph)->second) {
-    if (instruction.as<Await>() != nullptr) {
-      entry->second.emplace_back(Awaited{started.at(*instruction.handle)});
-      continue;
-    }
-    entry->second.push_back(prepare(instruction, stashes, roles == program_.buffers.end() ? nullptr : &roles->second));
-    if (instruction.handle) started[*instruction.handle] = std::get<Transfer>(entry->second.back()).wait;
-  }
+  entry->second =
+      prepare(program_.graphs.find(graph)->second, stashes, roles == program_.buffers.end() ? nullptr : &roles->second);
 }
 
-Executor::Action Executor::prepare(const Instruction& instruction, const Stashes& stashes, const Operand* roles) {
-  const auto at = [&](const Operand& operand) { return arena(operand.on_host) + operand.offset_in(stashes); };
+AddressOf Executor::addresses(const Stashes& stashes) const {
+  return [this, &stashes](const Operand& operand) { return arena(operand.on_host) + operand.offset_in(stashes); };
+}
+
+std::vector<Executor::Action> Executor::prepare(std::span<const Instruction> instructions, const Stashes& stashes,
+                                                const Operand* roles) {
+  const HostCounts::Fetches fetches = counts_.prepare(instructions, addresses(stashes));
+  std::vector<Action> actions;
+  std::map<int, std::function<void()>> started;
+  for (const Instruction& instruction : instructions) {
+    if (instruction.as<Await>() != nullptr) {
+      actions.push_back({Awaited{started.at(*instruction.handle)}});
+      continue;
+    }
+    actions.push_back({prepare(instruction, stashes, roles, fetches.readers[actions.size()])});
+    if (instruction.handle) started[*instruction.handle] = std::get<Transfer>(actions.back().task).wait;
+  }
+  for (const auto& [index, start] : fetches.starts) actions[index].fetches.push_back(start);
+  return actions;
+}
+
+Executor::Task Executor::prepare(const Instruction& instruction, const Stashes& stashes, const Operand* roles,
+                                 const ReadCounts& counts) {
+  const AddressOf at = addresses(stashes);
   if (instruction.as<MessageOp>() != nullptr) {
     const bool sends = instruction.as<Send>() != nullptr;
     const Operand& payload = sends ? instruction.inputs[0] : instruction.outputs[0];
     return Mail{&instruction, at(payload), payload.bytes(), sends};
   }
-  if (!instruction.is_kernel()) return prepare_transfer(instruction, program_, at, device_, communicator_);
-  if (!instruction.body.empty()) return prepare_rounds(instruction, stashes);
+  if (!instruction.is_kernel()) return prepare_transfer(instruction, program_, at, counts, device_, communicator_);
+  if (!instruction.body.empty()) return prepare_rounds(instruction, stashes, counts);
   const bool on_host = instruction.runs_on_host();
   Compute compute{.workspace = arena(on_host) + (on_host ? program_.host_bytes : program_.arena_bytes)};
   for (const std::optional<AccumInput>& accum_input : instruction.accum_inputs) {
@@ -144,23 +159,20 @@ Executor::Action Executor::prepare(const Instruction& instruction, const Stashes
   for (size_t variant = 0; variant < size_t{1} << compute.accumulators.size(); ++variant) {
     KernelCall call = make_call(instruction, arena(on_host), stashes, variant);
     call.unneeded = find_unneeded(instruction, roles, memory_.get());
+    call.expert_starts = counts;
     compute.variants.push_back((on_host ? *host_ : device_).prepare(call));
   }
   return compute;
 }
 
-Executor::Rounds Executor::prepare_rounds(const Instruction& loop, const Stashes& stashes) {
-  std::vector<Action> body;
+Executor::Rounds Executor::prepare_rounds(const Instruction& loop, const Stashes& stashes, ReadCounts loads) {
   std::byte* number = nullptr;
   for (const Instruction& instruction : loop.body) {
-    body.push_back(prepare(instruction, stashes, nullptr));
     if (instruction.as<SelectRound>() != nullptr) number = memory_.get() + instruction.inputs[1].offset_in(stashes);
   }
-  return {[this, number, body = std::move(body), choices = loop.as<FurtherRounds>()->choices,
-           on_device = memory_.get() + loop.inputs[0].offset_in(stashes),
-           loads = std::vector<int32_t>(loop.inputs[0].box.size())]() mutable {
-    device_.download(std::as_writable_bytes(std::span(loads)), on_device);
-    const int64_t rounds = ceil_div(std::ranges::max(loads), choices);
+  return {[this, number, body = prepare(loop.body, stashes, nullptr), choices = loop.as<FurtherRounds>()->choices,
+           loads = std::move(loads)] {
+    const int64_t rounds = ceil_div(std::ranges::max(loads()), choices);
     for (int32_t round = 1; round < rounds; ++round) {
       device_.upload(number, std::as_bytes(std::span(&round, 1)));
       for (const Action& action : body) perform(action, nullptr);
@@ -170,9 +182,14 @@ Executor::Rounds Executor::prepare_rounds(const Instruction& loop, const Stashes
 }
 
 void Executor::perform(const Action& action, const ProgramCall* call) {
-  if (const auto* compute = std::get_if<Compute>(&action)) return launch(*compute);
-  if (const auto* rounds = std::get_if<Rounds>(&action)) return rounds->run();
-  transfer(action, call);
+  if (const auto* compute = std::get_if<Compute>(&action.task)) {
+    launch(*compute);
+  } else if (const auto* rounds = std::get_if<Rounds>(&action.task)) {
+    rounds->run();
+  } else {
+    transfer(action.task, call);
+  }
+  for (const std::function<void()>& start : action.fetches) start();
 }
 
 void Executor::run(std::string_view graph) {
@@ -199,7 +216,7 @@ void Executor::perform(std::string_view graph, std::span<const Action> actions, 
   size_t index = call != nullptr ? call->begin : 0;
   for (const Action& action : actions) {
     // No one watches over a wait inside a GPU's library, so it is not excused.
-    const bool works = std::holds_alternative<Compute>(action) || device_.links() != nullptr;
+    const bool works = std::holds_alternative<Compute>(action.task) || device_.links() != nullptr;
     const Mode mode = works ? Mode::working : Mode::waiting;
     if (status_ != nullptr) status_->enter(graph, index, instructions[index], mode);
     ++index;
@@ -213,14 +230,14 @@ void Executor::perform(std::string_view graph, std::span<const Action> actions, 
   if (status_ != nullptr) status_->enter(Mode::working, "between two graphs, where it reads samples");
 }
 
-void Executor::transfer(const Action& action, const ProgramCall* call) {
+void Executor::transfer(const Task& task, const ProgramCall* call) {
   const double begin_s = clock_s();
-  if (const auto* collective = std::get_if<Transfer>(&action)) {
+  if (const auto* collective = std::get_if<Transfer>(&task)) {
     collective->launch();
-  } else if (const auto* awaited = std::get_if<Awaited>(&action)) {
+  } else if (const auto* awaited = std::get_if<Awaited>(&task)) {
     awaited->wait();
   } else {
-    const Mail& mail = std::get<Mail>(action);
+    const Mail& mail = std::get<Mail>(task);
     if (call == nullptr) fail("a graph with messages runs only in a sequence");
     const Endpoint& endpoint = call->endpoint_of(*mail.instruction);
     mail.sends ? p2p_buffers_->send(endpoint, mail.data, mail.bytes)

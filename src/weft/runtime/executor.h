@@ -9,6 +9,7 @@
 
 #include "weft/compile/program/program.h"
 #include "weft/device/device.h"
+#include "weft/runtime/host_counts.h"
 #include "weft/runtime/p2p_buffers.h"
 #include "weft/runtime/rank_status.h"
 #include "weft/runtime/trace.h"
@@ -83,14 +84,21 @@ class Executor {
   struct Rounds {
     std::function<void()> run;
   };
-  using Action = std::variant<Compute, Transfer, Awaited, Mail, Rounds>;
+  using Task = std::variant<Compute, Transfer, Awaited, Mail, Rounds>;
+  struct Action {
+    Task task;
+    /// They start to copy those of its results that the host will need.
+    std::vector<std::function<void()>> fetches;
+  };
 
   void bind(std::string_view graph, const Stashes& stashes, const std::string& samples);
-  Action prepare(const Instruction& instruction, const Stashes& stashes, const Operand* roles);
-  Rounds prepare_rounds(const Instruction& loop, const Stashes& stashes);
+  AddressOf addresses(const Stashes& stashes) const;
+  std::vector<Action> prepare(std::span<const Instruction> instructions, const Stashes& stashes, const Operand* roles);
+  Task prepare(const Instruction& instruction, const Stashes& stashes, const Operand* roles, const ReadCounts& counts);
+  Rounds prepare_rounds(const Instruction& loop, const Stashes& stashes, ReadCounts loads);
   void perform(const Action& action, const ProgramCall* call);
   void perform(std::string_view graph, std::span<const Action> actions, const ProgramCall* call);
-  void transfer(const Action& action, const ProgramCall* call);
+  void transfer(const Task& task, const ProgramCall* call);
   void launch(const Compute& compute);
   std::byte* arena(bool on_host) const { return (on_host ? host_memory_ : memory_).get(); }
   std::byte* address(const Operand& buffer, size_t at, size_t bytes) const;
@@ -102,6 +110,7 @@ class Executor {
   RankStatus* status_ = nullptr;
   std::unique_ptr<P2pBuffers> p2p_buffers_;
   size_t memory_bytes_;
+  HostCounts counts_{device_};
   /// Each is an arena, then a workspace. The device's goes first, which waits for all copies.
   DeviceMemory host_memory_, memory_;
   /// By graph and stashes.

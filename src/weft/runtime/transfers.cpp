@@ -1,5 +1,7 @@
 #include "weft/runtime/transfers.h"
 
+#include <utility>
+
 #include "weft/compile/overlap/chunks.h"
 #include "weft/compile/passes/offload.h"
 #include "weft/device/links.h"
@@ -56,21 +58,23 @@ ExchangeSpec exchange_of(const Instruction& instruction, const Program& program)
 /// second input, i32[2, members], says how many of a stash's rows go to the member, and then how many come from it.
 class RoutedRows {
  public:
-  RoutedRows(const Instruction& instruction, size_t members, const AddressOf& at)
+  RoutedRows(const Instruction& instruction, size_t members, const AddressOf& at, ReadCounts counts)
       : sent(members),
         received(members),
         source_(at(instruction.inputs[0])),
         destination_(at(instruction.outputs[0])),
-        counts_on_device_(at(instruction.inputs[1])),
         stash_bytes_(instruction.inputs[0].bytes() / members),
         row_bytes_(instruction.inputs[0].box.shape.back() * byte_size(instruction.inputs[0].global.dtype)),
-        counts_(2 * members) {}
+        counts_(std::move(counts)),
+        reversed_(instruction.as<RaggedAllToAll>()->reverses_counts) {}
 
-  void count(Device& device) {
-    device.download(std::as_writable_bytes(std::span(counts_)), counts_on_device_);
+  void count() {
+    const std::span<const int32_t> counts = counts_();
+    std::span<const int32_t> outgoing = counts.first(sent.size()), incoming = counts.last(sent.size());
+    if (reversed_) std::swap(outgoing, incoming);
     for (size_t member = 0; member < sent.size(); ++member) {
-      sent[member] = {source_ + member * stash_bytes_, counts_[member] * row_bytes_};
-      received[member] = {destination_ + member * stash_bytes_, counts_[sent.size() + member] * row_bytes_};
+      sent[member] = {source_ + member * stash_bytes_, outgoing[member] * row_bytes_};
+      received[member] = {destination_ + member * stash_bytes_, incoming[member] * row_bytes_};
     }
   }
 
@@ -80,22 +84,22 @@ class RoutedRows {
  private:
   std::byte* source_;
   std::byte* destination_;
-  const std::byte* counts_on_device_;
   size_t stash_bytes_;
   size_t row_bytes_;
-  std::vector<int32_t> counts_;
+  ReadCounts counts_;
+  bool reversed_;
 };
 
 bool is_routed(const Instruction& instruction) { return instruction.as<RaggedAllToAll>() != nullptr; }
 
-Transfer prepare_on_routes(const Instruction& instruction, const Program& program, const AddressOf& at, Device& device,
-                           Communicator& communicator) {
+Transfer prepare_on_routes(const Instruction& instruction, const Program& program, const AddressOf& at,
+                           const ReadCounts& counts, Device& device, Communicator& communicator) {
   const bool waits = !instruction.handle;
   if (is_routed(instruction)) {
     const std::vector<int> group = program.group_of(instruction);
     const auto all = std::make_shared<AllToAll>(communicator, group);
-    auto launch = [&device, all, waits, rows = RoutedRows(instruction, group.size(), at)]() mutable {
-      rows.count(device);
+    auto launch = [all, waits, rows = RoutedRows(instruction, group.size(), at, counts)]() mutable {
+      rows.count();
       for (size_t member = 0; member < rows.sent.size(); ++member) {
         all->sending(member) = rows.sent[member];
         all->receiving(member) = rows.received[member];
@@ -113,20 +117,21 @@ Transfer prepare_on_routes(const Instruction& instruction, const Program& progra
   return {launch, [exchange] { exchange->wait(); }};
 }
 
-Transfer prepare_on_links(const Instruction& instruction, const Program& program, const AddressOf& at, Device& device) {
+Transfer prepare_on_links(const Instruction& instruction, const Program& program, const AddressOf& at,
+                          const ReadCounts& counts, Device& device) {
   std::shared_ptr<RoutedRows> rows;
   std::shared_ptr<DeviceTransfer> transfer;
   if (is_routed(instruction)) {
     const std::vector<int> group = program.group_of(instruction);
-    rows = std::make_shared<RoutedRows>(instruction, group.size(), at);
+    rows = std::make_shared<RoutedRows>(instruction, group.size(), at, counts);
     transfer = device.links()->prepare(group, rows->sent, rows->received);
   } else {
     const ExchangeSpec spec = exchange_of(instruction, program);
     transfer = device.links()->prepare({spec.ranks, spec.sources, spec.destinations, spec.dtype, spec.reduction},
                                        at(instruction.inputs[0]), at(instruction.outputs[0]));
   }
-  const auto launch = [&device, rows, transfer, waits = !instruction.handle] {
-    if (rows) rows->count(device);
+  const auto launch = [rows, transfer, waits = !instruction.handle] {
+    if (rows) rows->count();
     transfer->start();
     if (waits) transfer->wait();
   };
@@ -167,11 +172,11 @@ std::set<std::vector<int>> linked_groups(const Program& program) {
   return groups;
 }
 
-Transfer prepare_transfer(const Instruction& instruction, const Program& program, const AddressOf& at, Device& device,
-                          Communicator& communicator) {
+Transfer prepare_transfer(const Instruction& instruction, const Program& program, const AddressOf& at,
+                          const ReadCounts& counts, Device& device, Communicator& communicator) {
   if (instruction.as<HostCopy>() != nullptr) return prepare_host_copy(instruction, at, *device.links());
-  return device.links() != nullptr ? prepare_on_links(instruction, program, at, device)
-                                   : prepare_on_routes(instruction, program, at, device, communicator);
+  return device.links() != nullptr ? prepare_on_links(instruction, program, at, counts, device)
+                                   : prepare_on_routes(instruction, program, at, counts, device, communicator);
 }
 
 }  // namespace weft

@@ -24,8 +24,8 @@ std::set<std::vector<int>> linked_groups(const Program& program);
 /// Comes first for a device that has links of its own. All ranks call it.
 void connect_links(DeviceLinks& links, const Program& program, Communicator& communicator);
 
-/// For an instruction that has a group, and for a HostCopy.
-Transfer prepare_transfer(const Instruction& instruction, const Program& program, const AddressOf& at, Device& device,
-                          Communicator& communicator);
+/// For an instruction that has a group, and for a HostCopy. `counts` reads those of a RaggedAllToAll.
+Transfer prepare_transfer(const Instruction& instruction, const Program& program, const AddressOf& at,
+                          const ReadCounts& counts, Device& device, Communicator& communicator);
 
 }  // namespace weft

@@ -47,6 +47,10 @@ struct Collective : ShardingChange {
 /// (rows, counts) -> rows: an all-to-all that sends only the first rows for each rank. PackTokens gives both inputs.
 struct RaggedAllToAll final : Collective {
   using Collective::Collective;
+
+  int64_t experts_per_token = 0;
+  /// Whether the counts are those of the opposite way, and so have the incoming rows first.
+  bool reverses_counts = false;
 };
 
 }  // namespace weft

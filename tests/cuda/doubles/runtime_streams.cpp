@@ -72,7 +72,10 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   doubles::require_no_capture("cudaEventQuery");
-  if (doubles::run_until([&] { return *event->happened; })) return cudaSuccess;
+  if (doubles::run_until([&] { return *event->happened; })) {
+    doubles::log_call("wait");
+    return cudaSuccess;
+  }
   // The caller spins, and other processes need the core.
   std::this_thread::sleep_for(std::chrono::microseconds(200));
   return cudaErrorNotReady;

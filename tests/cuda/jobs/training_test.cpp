@@ -93,10 +93,13 @@ INSTANTIATE_TEST_SUITE_P(
                     RunCase{"Gpt2Interleaved", "gpt2", "--ranks 2 --pp 2 --pipeline interleaved --micro-batch 1"},
                     RunCase{"LlamaBf16Sp", "llama3", "--ranks 2 --tp 2 --sp", "--steps 2 --precision bf16", 1e-2}),
     testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(GpuFour, CudaParity,
-                         testing::Values(RunCase{"LlamaZero3", "llama3", "--ranks 3 --zero 3"},
-                                         RunCase{"LlamaTpPp", "llama3", "--ranks 4 --tp 2 --pp 2 --micro-batch 1"}),
-                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(
+    GpuFour, CudaParity,
+    testing::Values(RunCase{"MixtralEpStages", "mixtral",
+                            "--ranks 4 --ep 2 --pp 2 --pipeline zb-h1 --micro-batch 1 --recompute selective"},
+                    RunCase{"LlamaZero3", "llama3", "--ranks 3 --zero 3"},
+                    RunCase{"LlamaTpPp", "llama3", "--ranks 4 --tp 2 --pp 2 --micro-batch 1"}),
+    testing::PrintToStringParamName());
 
 using GpuAloneRun = CudaRun;
 
@@ -187,6 +190,20 @@ TEST_F(CudaRun, AStaticStepIsGraphsAndTheHostWaitsOnlyForItsTwoResults) {
   EXPECT_EQ(after["wait"] - before["wait"], 2);
   EXPECT_EQ(after["graph"] - before["graph"], 2) << "one for each micro-batch, with the update in the last";
   EXPECT_EQ(after["upload"] - before["upload"], 1 + 2 * 6) << "the update's scalars, and each input of a micro-batch";
+}
+
+TEST_F(CudaRun, TheHostWaitsOnceForALayerOfExpertsAndNotInItsBackwardPass) {
+  for (const int ranks : {1, 2}) {
+    // The routing is even enough that nothing overflows.
+    const auto waits = [&](int micro_batches) {
+      return calls_of(training(
+          "mixtral",
+          fmt::format(
+              "--device cuda --ranks {0} --ep {0} --micro-batch 2 --batch {1} --steps 1 --no-save --eval-every 0",
+              ranks, 2 * ranks * micro_batches)))["wait"];
+    };
+    EXPECT_EQ(waits(2) - waits(1), 2 * ranks) << "one for each of two layers, on each rank";
+  }
 }
 
 TEST_F(CudaRun, EachStepOfARingInBf16GoesThroughCudnn) {

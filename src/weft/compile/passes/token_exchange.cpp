@@ -119,8 +119,9 @@ class TokenExchanger {
     const Sharding by_sender{{dense.axes, {}, {}, split.dims[2]}}, by_receiver{{{}, dense.axes, {}, split.dims[2]}};
     const std::vector<Tensor> packed = apply_op(pack, {x, ids});
     const Tensor slots = result_.set(packed[0], by_sender), counts = result_.set(packed[1], {{dense.axes, {}, {}}});
-    const RaggedAllToAll all_to_all(by_sender, {CollectiveKind::all_to_all, dense.axes, by_receiver},
-                                    dense.cause + " (at most: only routed tokens travel)");
+    RaggedAllToAll all_to_all(by_sender, {CollectiveKind::all_to_all, dense.axes, by_receiver},
+                              dense.cause + " (at most: only routed tokens travel)");
+    all_to_all.experts_per_token = ids.shape().back();
     const Tensor arrived = result_.set(apply_op(all_to_all, {slots, counts})[0], by_receiver);
     return result_.set(apply_op(unpack, {arrived, ids})[0], dense.to);
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <set>
 
 #include "weft/ops/experts.h"
@@ -30,7 +31,15 @@ struct ExpertWork {
 
   std::map<ValueId, std::pair<ValueId, ValueId>> selected;
   std::map<ValueId, ValueId> in_slots;
-  ValueId counts_as_host = -1;
+  /// Those of the first PackTokens serve every all-to-all, so that a GPU's host has to fetch only them.
+  std::optional<ValueId> counts;
+  bool counts_are_of_host = false;
+
+  void note_counts(ValueId made, bool as_host) {
+    if (counts) return;
+    counts = made;
+    counts_are_of_host = as_host;
+  }
 
   void choose_room() {
     const int64_t held = std::ranges::max(*as_owner, {}, &TokenSet::experts).experts;
@@ -204,10 +213,11 @@ class RoomBounder {
   ValueId pack_at_host(ValueId tokens, ValueId ids, ExpertWork& work, const Place& place) {
     if (const auto known = work.in_slots.find(tokens); known != work.in_slots.end()) return known->second;
     const ValueId slots = add_slots_for(tokens, work);
-    work.counts_as_host = add_whole(DType::i32, {1, 2, std::ssize(*work.as_host)});
+    const ValueId counts = add_whole(DType::i32, {1, 2, std::ssize(*work.as_host)});
+    work.note_counts(counts, true);
     local_.steps.push_back({std::make_shared<PackTokens>(*work.as_host, *work.as_owner, 1, work.capacity),
                             {tokens, ids},
-                            {{slots}, {work.counts_as_host}},
+                            {{slots}, {counts}},
                             place});
     return work.in_slots[tokens] = slots;
   }
@@ -222,8 +232,12 @@ class RoomBounder {
       rows.box.shape[2] = work.choices;
       rows.filled = static_cast<float>(work.even_choices / static_cast<double>(work.choices));
     }
-    if (step.as<RaggedAllToAll>() != nullptr && is_dropped_[*maker_[step.inputs[0]]])
-      step.inputs[1] = work.counts_as_host;
+    if (const auto* all_to_all = step.as<RaggedAllToAll>()) {
+      const auto own = std::make_shared<RaggedAllToAll>(*all_to_all);
+      own->reverses_counts = is_dropped_[*maker_[step.inputs[0]]] != work.counts_are_of_host;
+      step.op = own;
+      step.inputs[1] = work.counts.value();
+    }
     if (is_dropped_[index]) {
       if (step.as<UnpackTokens>() != nullptr) work.in_slots[step.results[0].value] = step.inputs[0];
       return;
@@ -235,8 +249,10 @@ class RoomBounder {
     const auto [kept, in_slots] = select(*ids, work, step.place);
     const auto* pack = step.as<PackTokens>();
     *ids = pack != nullptr || step.as<UnpackTokens>() != nullptr ? kept : in_slots;
-    if (pack != nullptr)
+    if (pack != nullptr) {
       step.op = std::make_shared<PackTokens>(pack->outgoing, pack->incoming, pack->senders, work.capacity);
+      work.note_counts(step.results[1].value, false);
+    }
     const bool weighs = step.as<RoutedGated>() != nullptr || step.as<RoutedGatedGrad>() != nullptr;
     if (weighs || step.as<Dispatch>() != nullptr) {
       ValueId& tokens = step.inputs[weighs ? 2 : 0];
