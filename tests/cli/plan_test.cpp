@@ -222,6 +222,35 @@ TEST_F(Plan, SaysByHowMuchNothingFitsAndHowManyRanksWouldDo) {
   EXPECT_THAT(shell("weft " + plan + "1").out, HasSubstr(fmt::format("The fewest ranks that would do are {}", fewest)));
 }
 
+TEST_F(Plan, OffloadsOnlyWhatTheHostHasRoomFor) {
+  const auto plan = [&](double host_bytes, const char* flags) {
+    here.write("gpus.toml", fmt::format(R"(version = 2
+device = "gpu"
+ranks_per_host = 2
+peak_flops = 1e12
+memory_bytes = 1e10
+host_memory_bytes = {}
+kernels = {{matmul.rate = 1e12, attention.rate = 1e12, stream.rate = 1e12}}
+links.inside_host.bandwidth = 1e9
+)",
+                                        host_bytes));
+    return fmt::format("plan --model tiny --machine gpus.toml --dp 2 --batch 2 --seq 16 --offload optimizer {}", flags);
+  };
+  const Json unchecked = weft(plan(0, "--zero 0"));
+  EXPECT_TRUE(unchecked["host_limit_bytes"].is_null());
+  const double whole = unchecked["candidates"][0]["host_bytes"];
+  const Json lacking = weft(plan(1.5 * whole, "--zero 0"));
+  EXPECT_EQ(lacking["candidates"][0]["fits"], false);
+  EXPECT_EQ(lacking["shortfall"]["bytes"], 0);
+  EXPECT_NEAR(lacking["shortfall"]["host_bytes"], whole / 4, 1);
+  EXPECT_THAT(shell("weft " + plan(1.5 * whole, "--zero 0")).out, HasSubstr("more of the host's memory"));
+  const Json candidates = weft(plan(1.5 * whole, ""))["candidates"];
+  for (const Json& candidate : candidates) {
+    EXPECT_EQ(candidate["fits"], true);
+    EXPECT_GT(candidate["layout"]["zero"], 0);
+  }
+}
+
 TEST_F(Plan, ItsTraceEndsWithItsStep) {
   const double step_s = weft("plan " + job + " --pp 2 --trace-file trace.json")["candidates"][0]["step_s"];
   const Json trace = read_json(here / "trace.json");

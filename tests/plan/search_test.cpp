@@ -57,6 +57,19 @@ TEST(Estimate, CountsEachKindOfLayer) {
   }
 }
 
+TEST(Search, DealsWholeExpertsToTheTensorRanksIfThatIsFaster) {
+  PlanRequest request = request_for(small_model(1, 2, 64), 2, 2);
+  // Half an expert is too narrow for these kernels.
+  request.machine.kernels["grouped_linear"] = {.rate = 1e9, .by_columns = {{{192, 0.1}, {384, 1}}}};
+  request.given.layout.tp = 2;
+  request.open.tp = request.open.micro_batch = false;
+  const Prediction best = search_layouts(request, 1).best[0];
+  EXPECT_EQ(std::pair(best.candidate.layout.expert_tp, best.candidate.layout.ep), std::pair(1, 2));
+  EXPECT_EQ(best.step.step_s, fastest_of_all(request));
+  request.open.expert_tp = false;
+  EXPECT_GT(search_layouts(request, 1).best[0].step.step_s, best.step.step_s);
+}
+
 TEST(Search, KeepsWhatIsGiven) {
   PlanRequest request = request_on_slow_links(4);
   request.given = {{.tp = 2, .zero = 2}, 1, full};

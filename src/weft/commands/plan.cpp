@@ -138,7 +138,9 @@ Json search_json(const SearchProgress& progress) {
 
 Json shortfall_json(const PlanConfig& config, const ModelSource& source, const PlanRequest& request,
                     const Prediction& closest) {
-  Json shortfall = {{"bytes", closest.memory.total() - request.memory_limit},
+  const auto excess = [](uint64_t bytes, uint64_t limit) { return bytes - std::min(bytes, limit); };
+  Json shortfall = {{"bytes", excess(closest.memory.total(), request.memory_limit)},
+                    {"host_bytes", excess(closest.memory.host, request.host_limit())},
                     {"fewest_ranks", nullptr},
                     {"command", nullptr},
                     {"remedy", nullptr}};
@@ -189,6 +191,7 @@ Json plan_size(const PlanConfig& asked, int64_t most_ranks) {
                  {"optimizer", config.optimizer},
                  {"ranks", request.ranks},
                  {"limit_bytes", request.memory_limit},
+                 {"host_limit_bytes", machine.host_memory_bytes > 0 ? Json(request.host_limit()) : Json()},
                  {"batch", config.batch},
                  {"seq", *config.seq},
                  {"steps", config.epochs ? Json() : Json(config.steps)},

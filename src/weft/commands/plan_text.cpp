@@ -67,8 +67,11 @@ std::string search_text(const Json& search, const Json& best) {
 }
 
 std::string shortfall_text(const Json& shortfall, bool is_gpu) {
-  std::string text = fmt::format("\nNothing fits: the leanest layout, above, needs {} more on its fullest rank.\n",
-                                 format_bytes(shortfall["bytes"]));
+  std::vector<std::string> needs;
+  if (shortfall["bytes"] > 0) needs.push_back(format_bytes(shortfall["bytes"]) + " more on its fullest rank");
+  if (shortfall["host_bytes"] > 0)
+    needs.push_back(format_bytes(shortfall["host_bytes"]) + " more of the host's memory for each rank");
+  std::string text = fmt::format("\nNothing fits: the leanest layout, above, needs {}.\n", fmt::join(needs, ", and "));
   if (const Json& remedy = shortfall["remedy"]; !remedy.is_null()) {
     text += fmt::format("It fits with {}:\n   {}\n", remedy["flags"].get<std::string>(),
                         remedy["command"].get<std::string>());
@@ -114,6 +117,11 @@ std::string size_text(const Json& result) {
   std::string text = fmt::format("\n{} rank{} of {} in {}, up to {} each\n", result["ranks"].dump(),
                                  result["ranks"] == 1 ? "" : "s", machine["name"].get<std::string>(),
                                  result["precision"].get<std::string>(), format_bytes(result["limit_bytes"]));
+  if (result["candidates"][0]["host_bytes"] > 0) {
+    const Json& limit = result["host_limit_bytes"];
+    text += limit.is_null() ? "The host's memory is not checked, since the profile has no host_memory_bytes.\n"
+                            : fmt::format("Each may offload up to {}.\n", format_bytes(limit));
+  }
   size_t place = 0;
   for (const Json& candidate : result["candidates"]) text += candidate_text(candidate, ++place, result["tokens"]);
   text += search_text(result["search"], result["candidates"][0]);

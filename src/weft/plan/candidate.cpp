@@ -1,6 +1,7 @@
 #include "weft/plan/candidate.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "weft/base/parallel_for.h"
@@ -24,8 +25,10 @@ MemoryUse fullest_rank(const MemoryModel& model, const CompiledCandidate& compil
   const Pipeline& pipeline = compiled.training.pipeline;
   std::vector<MemoryUse> uses = model(pipeline, compiled.programs);
   std::vector<bool> is_tight(uses.size(), effort == ArenaEffort::tight);
+  const uint64_t host = std::ranges::max(uses, {}, &MemoryUse::host).host;
   while (true) {
     const size_t rank = std::ranges::max_element(uses, {}, &MemoryUse::total) - uses.begin();
+    uses[rank].host = host;
     if (is_tight[rank]) return uses[rank];
     const Program packed = compile_program(pipeline.modules[rank], 0);
     uses[rank] = model(pipeline, {&packed, 1}).front();
@@ -34,6 +37,11 @@ MemoryUse fullest_rank(const MemoryModel& model, const CompiledCandidate& compil
 }
 
 }  // namespace
+
+uint64_t PlanRequest::host_limit() const {
+  if (machine.host_memory_bytes == 0) return std::numeric_limits<uint64_t>::max();
+  return static_cast<uint64_t>(machine.host_memory_bytes) / std::min(ranks, machine.ranks_per_host);
+}
 
 CompiledCandidate compile_candidate(const Model& model, TrainingSettings settings, const Candidate& candidate) {
   const ArenaEffort effort = settings.is_only_simulated ? ArenaEffort::quick : ArenaEffort::tight;
@@ -56,7 +64,7 @@ Prediction predict(const PlanRequest& request, const Candidate& candidate) {
     pipeline.modules[rank] = Module();
   });
   return {candidate, simulate_step(workload, request.machine), compiled.training.step_flops, memory,
-          memory.total() <= request.memory_limit};
+          memory.total() <= request.memory_limit && memory.host <= request.host_limit()};
 }
 
 }  // namespace weft

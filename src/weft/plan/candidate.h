@@ -19,7 +19,7 @@ struct Candidate {
 
 /// What the user has left to the planner.
 struct OpenChoices {
-  bool dp = true, tp = true, pp = true, cp = true, ep = true;
+  bool dp = true, tp = true, pp = true, cp = true, ep = true, expert_tp = true;
   bool sequence_parallel = true, cp_mode = true, zero = true;
   bool pipeline = true, vpp = true;
   bool micro_batch = true, recompute = true;
@@ -40,6 +40,9 @@ struct PlanRequest {
   /// For each rank.
   uint64_t memory_limit = 0;
   MemoryModel memory_model;
+
+  /// What each rank may offload.
+  uint64_t host_limit() const;
 };
 
 struct CompiledCandidate {
@@ -54,7 +57,7 @@ struct Prediction {
   SimulatedStep step;
   /// Over all ranks, as MFU counts them.
   double step_flops = 0;
-  /// Of the fullest rank.
+  /// Of the fullest rank, but `host` is the most of any.
   MemoryUse memory;
   bool fits = false;
 };

@@ -50,16 +50,30 @@ std::vector<LayoutOptions> Choices::with_attention_and_experts(LayoutOptions lay
   std::vector<ContextMode> modes = {layout.cp_mode};
   if (open_.cp_mode && layout.cp > 1) modes = {ContextMode::ring, ContextMode::ulysses, ContextMode::gather};
   if (open_.cp_mode && layout.cp > longest_searched_ring) std::erase(modes, ContextMode::ring);
-  std::vector<int> expert_groups = {layout.ep};
-  if (open_.ep && request_.model.experts > 0)
-    expert_groups = divisors(layout.dp * layout.cp * std::max(1, layout.spare_tp()), true, 0);
   std::vector<LayoutOptions> layouts;
   for (const ContextMode mode : modes) {
-    for (const int ep : expert_groups) {
-      layout.cp_mode = mode;
+    layout.cp_mode = mode;
+    for (const LayoutOptions& whole : with_experts(layout)) layouts.push_back(whole);
+  }
+  return layouts;
+}
+
+std::vector<LayoutOptions> Choices::with_experts(LayoutOptions layout) const {
+  if (request_.model.experts == 0) return {layout};
+  std::vector<LayoutOptions> layouts;
+  const int given_ep = layout.ep;
+  const auto add_groups = [&](int unit) {
+    const int ranks = layout.dp * layout.cp * std::max(1, layout.spare_tp());
+    for (const int ep : open_.ep ? divisors(ranks, true, 0) : std::vector{given_ep}) {
       layout.ep = ep;
-      layouts.push_back(layout);
+      if (ep % unit == 0) layouts.push_back(layout);
     }
+  };
+  add_groups(1);
+  // Whole experts, dealt to all the tensor ranks: any that were left over would only repeat their state.
+  if (open_.expert_tp && layout.sequence_parallel && layout.tp > 1) {
+    layout.expert_tp = 1;
+    add_groups(layout.tp);
   }
   return layouts;
 }

@@ -28,6 +28,7 @@ class Choices {
   /// given recompute does not suit it.
   int strain_of(const LayoutOptions& layout) const;
   std::vector<LayoutOptions> with_attention_and_experts(LayoutOptions layout) const;
+  std::vector<LayoutOptions> with_experts(LayoutOptions layout) const;
   bool chooses_zero(const LayoutOptions& layout) const { return open_.zero && layout.dp * layout.cp > 1; }
 
   const PlanRequest& request_;

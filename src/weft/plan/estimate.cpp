@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 namespace weft {
 namespace {
@@ -34,7 +35,7 @@ Estimator::ProbeKey Estimator::key_of(const Candidate& candidate) const {
   const bool is_piped = layout.pp > 1 && request_.ranks > request_.machine.ranks_per_host &&
                         request_.machine.launch.piped_member_s > request_.machine.launch.member_s;
   return {{layout.tp, layout.cp, layout.ep, layout.cp > 1 ? layout.cp_mode : ContextMode::ring, micro_batch,
-           candidate.recompute, is_piped},
+           candidate.recompute, is_piped, layout.spare_tp()},
           layout.dp,
           layout.zero};
 }
@@ -46,10 +47,12 @@ int64_t Estimator::samples_at_an_expert(const Pass& pass) const {
 
 bool Estimator::is_bounded_by(const Pass& pass, const Pass& other) const {
   const bool splits_further = pass.tp % other.tp == 0 && pass.ep % other.ep == 0 && pass.cp % other.cp == 0 &&
-                              (other.cp == 1 || other.cp_mode == pass.cp_mode);
+                              (other.cp == 1 || other.cp_mode == pass.cp_mode) && pass.spare_tp % other.spare_tp == 0 &&
+                              pass.tp / pass.spare_tp % (other.tp / other.spare_tp) == 0;
+  // Spare tensor ranks share out the tokens.
   return splits_further && pass.micro_batch <= other.micro_batch &&
-         samples_at_an_expert(pass) <= samples_at_an_expert(other) && pass.recompute >= other.recompute &&
-         (pass.is_piped || !other.is_piped);
+         samples_at_an_expert(pass) * other.spare_tp <= samples_at_an_expert(other) * pass.spare_tp &&
+         pass.recompute >= other.recompute && (pass.is_piped || !other.is_piped);
 }
 
 const Probe& Estimator::probe(const ProbeKey& key) {
@@ -59,7 +62,7 @@ const Probe& Estimator::probe(const ProbeKey& key) {
   const bool sequence_parallel = pass.tp > 1 && (request_.open.sequence_parallel || given.sequence_parallel);
   LayoutOptions layout{key.dp,  pass.tp,           pass.cp,  pass.cp_mode,
                        pass.ep, sequence_parallel, key.zero, key.zero > 0 ? given.zero_group : 0};
-  if (given.expert_tp > 0 && pass.tp % given.expert_tp == 0) layout.expert_tp = given.expert_tp;
+  if (pass.spare_tp > 1) layout.expert_tp = pass.tp / pass.spare_tp;
   const size_t recompute = recompute_modes[pass.recompute].serves(sequence_parallel) ? pass.recompute : 0;
   Probe taken = take_probe(request_, kinds_, {layout, pass.micro_batch, recompute}, pass.is_piped);
   const Probe& kept = probes_[key] = std::move(taken);
@@ -75,7 +78,7 @@ void Estimator::sharpen(const Candidate& candidate) {
   const int64_t size = round_up(samples_at_an_expert(pass));
   // Each role alone, and then all of them without what ZeRO adds.
   const ProbeKey wider[] = {
-      {{.tp = pass.tp, .micro_batch = size, .recompute = pass.recompute}},
+      {{.tp = pass.tp, .micro_batch = size, .recompute = pass.recompute, .spare_tp = pass.spare_tp}},
       {{.ep = pass.ep, .micro_batch = round_up(pass.micro_batch), .recompute = pass.recompute}, pass.ep},
       {{.cp = pass.cp, .cp_mode = pass.cp_mode, .micro_batch = size, .recompute = pass.recompute}},
       {pass, own.dp, std::min(own.zero, 1)}};
@@ -119,23 +122,25 @@ Probe Estimator::least_costs(const Candidate& candidate) {
   Probe least = floor_of(key.pass);
   least.program = alone.program;
 
-  const int group = layout.dp * layout.cp;
+  // The experts take spare tensor ranks first, and then data and context ranks.
+  const int group = layout.dp * layout.cp, ep = layout.ep / std::gcd(layout.ep, layout.spare_tp());
   const auto held = [&](double whole, int from_stage) {
-    return whole / layout.tp / (layout.zero >= from_stage ? group : layout.ep);
+    return whole / layout.tp / (layout.zero >= from_stage ? group : ep);
   };
   // The ranks that share one expert.
-  const int64_t members = std::max(1, (layout.zero_group > 0 ? layout.zero_group : group) / layout.ep);
+  const int64_t members = std::max(1, (layout.zero_group > 0 ? layout.zero_group : group) / ep);
   const int64_t hosts = std::min(members, (members - 1) * layout.tp / request_.machine.ranks_per_host + 1);
   for_parts(least, alone, [&](PartCosts& part, const PartCosts& whole) {
     part.weights = held(whole.weights, 3);
     part.gradients = held(whole.gradients, 2);
     part.optimizer = held(whole.optimizer, 1);
+    part.host = held(whole.host, 1);
     part.update_s = held(whole.update_s, 1);
   });
   // From stage 2 on, ZeRO moves gradients for every micro-batch, and from stage 3 on, weights twice.
   for (size_t kind = 0; layout.zero >= 2 && kind < kinds_.count; ++kind) {
     const PartCosts& whole = alone.layers[kind];
-    const double moved = (whole.gradients + (layout.zero >= 3 ? 2 * whole.weights : 0)) / layout.tp / layout.ep;
+    const double moved = (whole.gradients + (layout.zero >= 3 ? 2 * whole.weights : 0)) / layout.tp / ep;
     const TransferWork work{
         TransferPattern::all_gather, moved * (1 - 1 / static_cast<double>(members)), {members, hosts}};
     const LinkTime time = transfer_time(work, request_.machine);
@@ -157,6 +162,13 @@ Probe Estimator::least_costs(const Candidate& candidate) {
 
 Estimate Estimator::bound_for_any_schedule(const Candidate& candidate) {
   return stages_.under_any_schedule(candidate, least_costs(candidate));
+}
+
+double Estimator::least_host_bytes(const Candidate& candidate) {
+  const Probe least = least_costs(candidate);
+  double bytes = 0;
+  for (const size_t kind : kinds_.of_layer) bytes += least.layers[kind].host;
+  return bytes / candidate.layout.pp;
 }
 
 Estimate Estimator::bound(const Candidate& candidate) { return stages_.least(candidate, least_costs(candidate)); }

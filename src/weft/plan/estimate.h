@@ -19,6 +19,8 @@ class Estimator {
   /// From the probes so far, so it may rise. These take microseconds.
   Estimate bound_for_any_schedule(const Candidate& candidate);
   Estimate bound(const Candidate& candidate);
+  /// The mean over the ranks of what they offload.
+  double least_host_bytes(const Candidate& candidate);
   bool has_probe(const Candidate& candidate) const { return probes_.contains(key_of(candidate)); }
   /// Takes one more probe: of those that bound this candidate, the one that bounds most others, and at last its own.
   void sharpen(const Candidate& candidate);
@@ -34,6 +36,8 @@ class Estimator {
     int64_t micro_batch = 1;
     size_t recompute = 0;
     bool is_piped = false;
+    /// As in LayoutOptions.
+    int spare_tp = 1;
 
     auto operator<=>(const Pass&) const = default;
   };

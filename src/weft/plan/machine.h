@@ -75,6 +75,9 @@ struct Machine {
   /// Of each rank on a CPU.
   int64_t threads = 1;
 
+  /// What a whole host of GPUs has for offloading, or 0 if that is not known.
+  double host_memory_bytes = 0;
+
   // Of one rank.
   double peak_flops = 0;
   double memory_bytes = 0;

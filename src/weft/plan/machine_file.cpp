@@ -64,6 +64,7 @@ void visit_fields(auto& visit, Machine& machine) {
   visit("threads", machine.threads, FigureRange{1, 1024});
   visit("peak_flops", machine.peak_flops, any_speed);
   visit("memory_bytes", machine.memory_bytes, any_size);
+  visit("host_memory_bytes", machine.host_memory_bytes, any_size);
   visit("reserved_bytes", machine.reserved_bytes, any_size);
   visit("kernel_s", machine.kernel_s, any_delay);
   visit("step_s", machine.step_s, any_delay);

@@ -8,9 +8,10 @@
 namespace weft {
 namespace {
 
-constexpr double PartCosts::*figures[] = {
-    &PartCosts::forward_s, &PartCosts::pass_s,    &PartCosts::update_s, &PartCosts::update_link_s, &PartCosts::weights,
-    &PartCosts::gradients, &PartCosts::optimizer, &PartCosts::buffers,  &PartCosts::saved,         &PartCosts::late};
+constexpr double PartCosts::*figures[] = {&PartCosts::forward_s,     &PartCosts::pass_s,  &PartCosts::update_s,
+                                          &PartCosts::update_link_s, &PartCosts::weights, &PartCosts::gradients,
+                                          &PartCosts::optimizer,     &PartCosts::buffers, &PartCosts::saved,
+                                          &PartCosts::late,          &PartCosts::host};
 
 Model with_layers(Model model, std::span<const int64_t> layers) {
   model.forward = [forward = model.forward, kept = std::set(layers.begin(), layers.end())](ModelBuilder& builder) {
@@ -102,7 +103,8 @@ ShallowStep run_shallow(const PlanRequest& request, const Model& model, Candidat
                            .optimizer = real(use.optimizer),
                            .buffers = real(use.buffers),
                            .saved = real(program.saved_bytes),
-                           .late = weight_gradient_input_bytes(training.pipeline.modules[0])},
+                           .late = weight_gradient_input_bytes(training.pipeline.modules[0]),
+                           .host = real(use.host)},
                    .transient = real(use.activations) - real(program.saved_bytes),
                    .program = real(use.program)};
   for (const Recomputation& one : training.recomputations)

@@ -17,6 +17,8 @@ struct PartCosts {
   double weights = 0, gradients = 0, optimizer = 0, buffers = 0;
   /// What a micro-batch keeps for its backward pass, and what its weight gradients read of that and of the rest.
   double saved = 0, late = 0;
+  /// What it offloads.
+  double host = 0;
 
   void add(const PartCosts& other, double times = 1);
   double state() const { return weights + gradients + optimizer + buffers; }

@@ -25,10 +25,10 @@ constexpr size_t most_lean_probes = 12, most_lean_predictions = 2;
 constexpr double time_slack = 1.03, memory_slack = 1.03;
 constexpr int64_t most_ranks_tried = 1 << 20;
 
-using MeshKey = std::tuple<int, int, int, int>;
+using MeshKey = std::tuple<int, int, int, int, int>;
 MeshKey mesh_key(const Candidate& candidate) {
   const LayoutOptions& layout = candidate.layout;
-  return {layout.tp, layout.pp, layout.cp, layout.ep};
+  return {layout.tp, layout.pp, layout.cp, layout.ep, layout.spare_tp()};
 }
 
 auto whole_key(const Candidate& candidate) {
@@ -86,7 +86,10 @@ class LayoutSearch {
       });
     } else {
       for (const Candidate& mesh : meshes_) {
-        for (const Candidate& start : choices_.starts(mesh)) unless_refused([&] { add({start}); });
+        for (const Candidate& start : choices_.starts(mesh))
+          unless_refused([&] {
+            if (may_fit_host(start)) add({start});
+          });
       }
       follow_leads([&](const Lead& lead, double step_s) { return !is_likely_to_lose(lead, step_s); });
       follow_leads([](const Lead& /*lead*/, double /*step_s*/) { return true; });
@@ -119,6 +122,12 @@ class LayoutSearch {
     } catch (const InputError& error) {
       if (refusal_.empty()) refusal_ = error.what();
     }
+  }
+
+  /// Neither a schedule nor recompute changes that.
+  bool may_fit_host(const Candidate& candidate) {
+    return !request_.settings.offloads_optimizer ||
+           estimator_.least_host_bytes(candidate) <= static_cast<double>(request_.host_limit()) * memory_slack;
   }
 
   /// What a lead has to beat, to be worth following for a place among the first `count` meshes.
@@ -219,10 +228,16 @@ class LayoutSearch {
       fitting_.push_back(prediction);
       double& best = best_of_mesh_.try_emplace(mesh_key(candidate), INFINITY).first->second;
       best = std::min(best, prediction.step.step_s);
-    } else if (!closest_ || prediction.memory.total() < closest_->memory.total()) {
+    } else if (!closest_ || missing_bytes(prediction) < missing_bytes(*closest_)) {
       closest_ = prediction;
     }
     return prediction;
+  }
+
+  uint64_t missing_bytes(const Prediction& prediction) const {
+    const MemoryUse& use = prediction.memory;
+    return use.total() - std::min(use.total(), request_.memory_limit) + use.host -
+           std::min(use.host, request_.host_limit());
   }
 
   bool fits(const Candidate& candidate) { return predict_once(candidate).fits; }

@@ -12,6 +12,7 @@
 #include "weft/ops/linear.h"
 #include "weft/plan/machine_file.h"
 #include "weft/runtime/transfers.h"
+#include "weft/train/job/memory.h"
 #include "weft/transfer/launch_environment.h"
 
 namespace weft {
@@ -106,6 +107,7 @@ Machine gpu_machine(const TrainConfig& config) {
   machine.peak_flops = peak_flops;
   machine.memory_bytes = static_cast<double>(gpu_bytes(config));
   machine.reserved_bytes = 0;
+  machine.host_memory_bytes = static_cast<double>(available_memory());
   machine.ranks_per_host = config.joined_neighbours.value_or(std::ssize(visible_gpus()));
   return machine;
 }

@@ -66,6 +66,8 @@ OpenChoices open_choices(const TrainConfig& config) {
           .pp = is_open("pp"),
           .cp = is_open("cp"),
           .ep = is_open("ep"),
+          // Who gives both means the experts to be split as the rest is.
+          .expert_tp = is_open("expert-tp") && (is_open("tp") || is_open("ep")),
           // No flag turns it off, so --tp without --sp means just that.
           .sequence_parallel = is_open("sp") && is_open("tp"),
           .cp_mode = is_open("cp-mode"),
@@ -153,6 +155,7 @@ Json layout_json(const Candidate& candidate) {
           {"cp", layout.cp},
           {"cp_mode", context_mode_names[static_cast<size_t>(layout.cp_mode)]},
           {"ep", layout.ep},
+          {"expert_tp", layout.expert_tp > 0 ? Json(layout.expert_tp) : Json()},
           {"zero", layout.zero},
           {"pipeline", layout.pipeline},
           {"vpp", layout.vpp ? Json(*layout.vpp) : Json()},
