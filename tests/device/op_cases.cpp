@@ -292,6 +292,7 @@ std::vector<OpCase> make_cases() {
       {"gelu", of(Activate(gelu)), {var({999}, -7, 7)}},
       {"gelu_tanh", of(Activate(gelu_tanh)), {var({999}, -7, 7)}},
       {"relu", of(Activate(relu)), {var({99})}},
+      {"squared_relu", of(Activate(squared_relu)), {var({333}, -3, 3)}},
       {"clamped_silu", of(Gated(clamped_silu)), {var({333}, -12, 12), var({333})}},
       {"gated", of(Gated(silu)), {var({7, 2477}, -5, 5), var({7, 2477})}},
       {"gated/smol", of(Gated(silu)), {var({1024, 1536}), var({1024, 1536})}, model_sized},

@@ -67,6 +67,7 @@ double activation(Activation f, double x) {
     case Activation::gelu_tanh:
       return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
     case Activation::clamped_silu: return (x > 7 ? 7 : x) / (1 + std::exp(-1.702 * (x > 7 ? 7 : x)));
+    case Activation::squared_relu: return x < 0 ? 0 : x * x;
     case Activation::relu: break;
   }
   return x < 0 ? 0 : x;

@@ -58,6 +58,7 @@ __device__ Activated<N> activated(Activation function, const Pack<N>& x) {
     case Activation::gelu: return with([](float v) { return normal_gate(v); });
     case Activation::gelu_tanh: return with([](float v) { return tanh_gate(v); });
     case Activation::clamped_silu: return with([](float v) { return clamped_gate(v); });
+    case Activation::squared_relu: return with([](float v) { return v > 0 ? Gate{v, 1} : Gate{0, 0}; });
     case Activation::relu: break;
   }
   return with([](float v) { return Gate{v > 0 ? 1.0f : 0.0f, 0}; });

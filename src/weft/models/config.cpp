@@ -75,7 +75,8 @@ Activation Config::activation(const std::string& key, const std::string& fallbac
   if (name == "gelu") return Activation::gelu;
   if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return Activation::gelu_tanh;
   if (name == "relu") return Activation::relu;
-  refuse_field(key, "Weft supports silu, gelu, gelu_new, gelu_pytorch_tanh, gelu_fast and relu");
+  if (name == "relu2") return Activation::squared_relu;
+  refuse_field(key, "Weft supports silu, gelu, gelu_new, gelu_pytorch_tanh, gelu_fast, relu and relu2");
 }
 
 std::vector<int32_t> Config::ids(const std::string& key) const {

@@ -12,19 +12,19 @@ extern const Family llama_family, gpt2_family, mistral_family, ministral3_family
     qwen2_moe_family, qwen3_family, qwen3_moe_family, qwen3_next_family, qwen3_5_family, qwen3_5_moe_family,
     gemma2_family, gemma3_family, gemma4_family, phi3_family, olmo2_family, olmo3_family, smollm3_family,
     granite_family, granite_moe_family, granite_hybrid_family, gpt_oss_family, deepseek_v3_family, glm4_moe_family,
-    lfm2_family, custom_family, megatron_gpt_family;
+    lfm2_family, arcee_family, nemotron_family, custom_family, megatron_gpt_family;
 
 const Family& family_of(const Config& config) {
   // Kimi K2 is DeepSeek-V3 under a name that transformers does not know.
   if (config.text("model_type", "") == "kimi_k2") return deepseek_v3_family;
   std::vector<std::string_view> known;
   for (const Family* family :
-       {&llama_family,       &gpt2_family,           &mistral_family,     &ministral3_family,  &mixtral_family,
-        &qwen2_family,       &qwen2_moe_family,      &qwen3_family,       &qwen3_moe_family,   &qwen3_next_family,
-        &qwen3_5_family,     &qwen3_5_moe_family,    &gemma2_family,      &gemma3_family,      &gemma4_family,
-        &phi3_family,        &olmo2_family,          &olmo3_family,       &smollm3_family,     &granite_family,
-        &granite_moe_family, &granite_hybrid_family, &gpt_oss_family,     &deepseek_v3_family, &glm4_moe_family,
-        &lfm2_family,        &custom_family,         &megatron_gpt_family}) {
+       {&llama_family,       &gpt2_family,           &mistral_family,  &ministral3_family,  &mixtral_family,
+        &qwen2_family,       &qwen2_moe_family,      &qwen3_family,    &qwen3_moe_family,   &qwen3_next_family,
+        &qwen3_5_family,     &qwen3_5_moe_family,    &gemma2_family,   &gemma3_family,      &gemma4_family,
+        &phi3_family,        &olmo2_family,          &olmo3_family,    &smollm3_family,     &granite_family,
+        &granite_moe_family, &granite_hybrid_family, &gpt_oss_family,  &deepseek_v3_family, &glm4_moe_family,
+        &lfm2_family,        &arcee_family,          &nemotron_family, &custom_family,      &megatron_gpt_family}) {
     if (config.text("model_type", "") == family->model_type) return *family;
     known.push_back(family->model_type);
   }

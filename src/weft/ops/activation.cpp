@@ -5,7 +5,7 @@
 namespace weft {
 
 std::string ActivationOp::attributes() const {
-  constexpr const char* names[] = {"silu", "gelu", "gelu_tanh", "relu", "clamped_silu"};
+  constexpr const char* names[] = {"silu", "gelu", "gelu_tanh", "relu", "clamped_silu", "squared_relu"};
   return names[static_cast<size_t>(function)];
 }
 

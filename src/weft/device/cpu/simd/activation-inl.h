@@ -58,6 +58,10 @@ HWY_INLINE void with_gate(Activation f, const Body& body) {
     case Activation::gelu: return body([](Vec x) WEFT_LAMBDA { return normal_gate(x); });
     case Activation::gelu_tanh: return body([](Vec x) WEFT_LAMBDA { return tanh_gate(x); });
     case Activation::clamped_silu: return body([](Vec x) WEFT_LAMBDA { return clamped_gate(x); });
+    case Activation::squared_relu:
+      return body([](Vec x) WEFT_LAMBDA {
+        return Gate{hn::IfThenElseZero(x > zero(), x), hn::IfThenElseZero(x > zero(), splat(1))};
+      });
     case Activation::relu:
       return body([](Vec x) WEFT_LAMBDA { return Gate{hn::IfThenElseZero(x > zero(), splat(1)), zero()}; });
   }
