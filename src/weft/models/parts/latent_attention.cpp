@@ -34,7 +34,6 @@ LatentAttention::LatentAttention(const Config& config)
 }
 
 Tensor LatentAttention::operator()(ModelBuilder& m, Tensor x) const {
-  const Norm norm = rms_norm_part(1e-6);
   const int64_t key_size = plain_size + turning_size;
   const Dim all{"heads", heads}, one{"group", 1};
   const Dims queries = {all, one, {"head_dim", key_size}}, turning = {{"head_dim", turning_size}};

@@ -20,6 +20,8 @@ struct LatentAttention {
   Dims embed, query_latent, latent;
   int64_t heads, plain_size, turning_size, value_size;
   Dense narrowing, widening, output;
+  /// Of the two narrow vectors.
+  Norm norm = rms_norm_part(1e-6);
   Rotary rotary;
   double scale;
   float dropout;

@@ -91,14 +91,16 @@ Tensor GatedDeltaNet::operator()(ModelBuilder& m, Tensor x) const {
   return output(m, "linear_attn.out_proj", gated(Activation::silu, project(3), normed), heads.values, embed);
 }
 
-Mamba2::Mamba2(const Config& config)
+Mamba2::Mamba2(const Config& config) : Mamba2(config, config.count("mamba_expand", 2) * embed_dims(config)[0].size) {}
+
+Mamba2::Mamba2(const Config& config, int64_t width)
     : embed(embed_dims(config)),
       convolution("mamba.conv1d", config, "mamba_d_conv", 4, config.flag("mamba_conv_bias", true)),
       inner(inner_dense(config)),
       output(output_dense(config)),
       activation(config.activation("hidden_act", "silu")),
       norm(rms_norm_part(config.number("rms_norm_eps", 1e-6))) {
-  const int64_t count = config.count("mamba_n_heads", 128), width = config.count("mamba_expand", 2) * embed[0].size;
+  const int64_t count = config.count("mamba_n_heads", 128);
   if (width % count != 0)
     config.refuse_field("mamba_n_heads",
                         fmt::format("it must divide mamba_expand times hidden_size, which is {}", width));

@@ -40,6 +40,9 @@ struct GatedDeltaNet {
 };
 
 struct Mamba2 {
+  /// `width` is that of all heads together.
+  Mamba2(const Config& config, int64_t width);
+  /// With the width that mamba_expand gives.
   explicit Mamba2(const Config& config);
 
   Tensor operator()(ModelBuilder& m, Tensor x) const;
