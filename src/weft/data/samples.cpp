@@ -139,6 +139,20 @@ Samples text_samples(Tokens tokens, int64_t seq) {
   return samples;
 }
 
+Samples uncounted_after(Samples samples, int32_t token, int64_t seq) {
+  samples.read = [read = std::move(samples.read), token](int64_t index, Sample& into) {
+    read(index, into);
+    for (int64_t at = 0; at < into.seq(); ++at) {
+      if (into.inputs[at] == token) into.counts[at] = 0;
+    }
+  };
+  samples.counted = [read = samples.read, sample = Sample(seq)](int64_t index) mutable {
+    read(index, sample);
+    return sample.seq() - std::ranges::count(sample.counts, 0);
+  };
+  return samples;
+}
+
 Samples repeated(Samples samples, uint64_t seed, bool shuffle, int64_t start) {
   const SampleOrder order{samples.count, seed, shuffle};
   return picked_from({std::move(samples)}, endless, [order, start](int64_t at) {

@@ -58,6 +58,9 @@ struct Tokens {
 /// Sample i is the tokens from i·seq to (i + 1)·seq: the inputs, and the targets one further on. The last may be short.
 Samples text_samples(Tokens tokens, int64_t seq);
 
+/// No target counts whose input is `token`. To count a sample's targets then reads it.
+Samples uncounted_after(Samples samples, int32_t token, int64_t seq);
+
 /// Epoch after epoch, in SampleOrder, from its place `start` on.
 Samples repeated(Samples samples, uint64_t seed, bool shuffle, int64_t start = 0);
 

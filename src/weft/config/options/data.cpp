@@ -7,6 +7,8 @@ Options data_rows(DataConfig& config) {
       {"weights", "W...", &config.weights, "Blend --data: for each path, its share of the samples, in any unit.", 0,
        any_float},
       {"no-packing", "", &config.no_packing, "Give each chat example a sample of its own, so --batch counts examples."},
+      {"eod-mask-loss", "", &config.eod_mask_loss,
+       "Leave the token after each end of text out of the loss, in validation too."},
       {"val-data", "PATH...", &config.val_data,
        "Data to validate on, in place of a part of --data. Default: `@splits`, the validation splits of --data, if it "
        "has some."},

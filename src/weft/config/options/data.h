@@ -15,6 +15,7 @@ inline constexpr const char* own_validation_splits = "@splits";
 struct DataConfig {
   std::vector<double> weights;
   bool no_packing = false;
+  bool eod_mask_loss = false;
   std::vector<std::string> val_data;
   double val_fraction = 0.01;
   double test_fraction = 0;

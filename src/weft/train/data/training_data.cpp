@@ -179,6 +179,15 @@ void adopt_chat_template(ModelSource& source, const NamedFiles& templates, const
   source.end_of_turn = ChatTemplate(tokenizer, config.data_version).end_of_turn();
 }
 
+Samples with_loss_mask(Samples samples, const TrainingPlan& plan) {
+  if (!plan.config.eod_mask_loss) return samples;
+  const std::vector<int32_t> ends = plan.source.model.config.ids("eos_token_id");
+  std::optional<int32_t> end = plan.source.tokenizer ? plan.source.tokenizer->end_of_text() : std::nullopt;
+  if (!end && !ends.empty()) end = ends[0];
+  if (!end) refuse("--eod-mask-loss: no end-of-text token is known; give --tokenizer, or the model an eos_token_id");
+  return uncounted_after(std::move(samples), *end, *plan.config.seq);
+}
+
 struct OpenedData {
   std::vector<Dataset> training, validation;
   /// Of each for training.
@@ -243,14 +252,14 @@ TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch) {
     ingredients.push_back(split_dataset(opened.training[i], opened.weights[i], config));
   }
   TrainingData data;
-  data.validation =
-      config.val_data.empty() ? held_out_of(ingredients, config) : validation_of(opened.validation, config);
+  data.validation = with_loss_mask(
+      config.val_data.empty() ? held_out_of(ingredients, config) : validation_of(opened.validation, config), plan);
   std::vector<Samples> lists;
   int64_t epoch = 0, examples = 0;
   for (const Ingredient& ingredient : ingredients) {
     data.fingerprint = epoch == 0 ? ingredient.fingerprint : random_bits(data.fingerprint, ingredient.fingerprint);
     data.sources.push_back({ingredient.fingerprint, std::ssize(lists), 0, ingredient.weight});
-    lists.push_back(ingredient.training);
+    lists.push_back(with_loss_mask(ingredient.training, plan));
     epoch += ingredient.training.count;
     examples += ingredient.examples;
   }
