@@ -26,29 +26,41 @@ std::vector<std::string> words_of(const std::string& text) {
 
 }  // namespace
 
+std::vector<std::string> config_keys(const Config& config) {
+  return words_of(fmt::format("{} {}", keys_of_any, fmt::join(family_of(config).keys, " ")));
+}
+
+std::vector<std::string> rope_keys() {
+  return words_of(
+      "type rope_type rope_theta factor low_freq_factor high_freq_factor original_max_position_embeddings "
+      "partial_rotary_factor attention_factor beta_fast beta_slow mscale mscale_all_dim truncate short_factor "
+      "long_factor llama_4_scaling_beta max_position_embeddings mrope_section mrope_interleaved");
+}
+
+std::string nearest_config_key(const std::string& key, std::span<const std::string> known) {
+  if (key == "num_layers") return "num_hidden_layers";
+  if (key == "num_heads") return "num_attention_heads";
+  return key == "num_kv_heads" || key == "n_kv_heads" ? "num_key_value_heads" : nearest_word(key, known);
+}
+
 void check_own_config(const Config& config) {
   const Family& family = family_of(config);
   if (family.keys[0].empty()) return;
   const std::string_view type = family.model_type;
-  const std::vector<std::string> known = words_of(fmt::format("{} {}", keys_of_any, fmt::join(family.keys, " ")));
+  const std::vector<std::string> known = config_keys(config);
   for (const auto& item : config.json().items()) {
     const std::string& key = item.key();
     if (key.starts_with('_') || !config.has(key) || std::ranges::count(known, key) > 0) continue;
-    const std::string nearest =
-        key == "num_kv_heads" || key == "n_kv_heads" ? "num_key_value_heads" : nearest_word(key, known);
+    const std::string nearest = nearest_config_key(key, known);
     config.refuse_field(
         key, fmt::format("{} has no such key, so it would do nothing; {}", type,
                          nearest.empty() ? "remove it, or start its name with _" : "did you mean " + nearest + "?"));
   }
-  const std::vector<std::string> rope_keys = words_of(
-      "type rope_type rope_theta factor low_freq_factor high_freq_factor original_max_position_embeddings "
-      "partial_rotary_factor attention_factor beta_fast beta_slow mscale mscale_all_dim truncate short_factor "
-      "long_factor llama_4_scaling_beta max_position_embeddings mrope_section mrope_interleaved");
   for (const char* form : {"rope_parameters", "rope_scaling"}) {
     const Config rope = config.section(form);
     for (const auto& item : rope.json().items()) {
-      if (std::ranges::count(rope_keys, item.key()) == 0 && !item.value().is_object())
-        rope.refuse_field(item.key(), fmt::format("RoPE has only {}", fmt::join(rope_keys, ", ")));
+      if (std::ranges::count(rope_keys(), item.key()) == 0 && !item.value().is_object())
+        rope.refuse_field(item.key(), fmt::format("RoPE has only {}", fmt::join(rope_keys(), ", ")));
     }
   }
   const bool has_dense_layers =
