@@ -14,7 +14,9 @@ double LrSchedule::at(double now) const {
   const double fall_from = shape == "wsd" ? std::max(peak, end - wsd_length) : peak;
   if (now <= fall_from) return highest;
   const double done = (now - fall_from) / (end - fall_from);
-  const double left = shape == "cosine" ? (1 + std::cos(std::numbers::pi * done)) / 2 : 1 - done;
+  const std::string_view fall = shape == "wsd" ? wsd_shape : shape;
+  const double left = fall == "cosine" ? (1 + std::cos(std::numbers::pi * done)) / 2
+                                       : 1 - (fall == "minus-sqrt" ? std::sqrt(done) : done);
   return std::lerp(lowest, highest, left);
 }
 

@@ -13,6 +13,8 @@ struct LrSchedule {
   double peak, end;
   /// The length of wsd's decay.
   double wsd_length;
+  /// A choice of --wsd-shape.
+  std::string_view wsd_shape = "linear";
 
   double at(double now) const;
 };
