@@ -66,6 +66,8 @@ struct TrainingSettings {
   double router_bias_rate = 0;
   /// Whether master weights and the optimizer's state lie in the host's memory.
   bool offloads_optimizer = false;
+  /// Whether the update takes a limit for the gradient's norm, from which on it changes nothing.
+  bool limits_norm = false;
   Objective objective = next_token;
   /// Needs one compile thread.
   PassObserver after_pass;

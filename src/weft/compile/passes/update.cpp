@@ -39,6 +39,13 @@ Tensor squared_norm_of(ShardedGraph& update, std::span<const Tensor> gradients) 
   return scalar(apply_op(Reshard({}, {}, "the gradient's norm"), {total})[0]);
 }
 
+/// An outlier then looks to each optimizer like an overflow, on which it changes nothing.
+Tensor infinite_from_limit(ShardedGraph& update, Tensor squared_norm) {
+  const Tensor limit = update.set(update.graph.input(std::string(squared_limit_name), {DType::f32, {}}), {});
+  const Tensor is_below = update.set(precise_map(Function::greater, {limit, squared_norm}), {});
+  return update.set(precise_map(Function::divide, {squared_norm, is_below}), {});
+}
+
 /// Whether one reduce-scatter takes a gradient from its accumulator to the optimizer.
 bool is_only_scattered(const ParameterShardings& shardings) {
   const Axes splitting = splitting_axes(shardings.optimizer);
@@ -173,7 +180,7 @@ ShardedGraph initial_state_graph(std::span<const HeldParameter> parameters, cons
 
 ShardedGraph update_graph(std::span<const HeldParameter> parameters, BiasUpdate biases, const Optimizer& optimizer,
                           const Mesh& mesh, PipelinePlace place, std::span<const StepSum> sums, Overlap overlap,
-                          Precision precision) {
+                          Precision precision, bool limits_norm) {
   ShardedGraph update;
   Graph& graph = update.graph;
   graph.enter({"optimizer"});
@@ -202,6 +209,7 @@ ShardedGraph update_graph(std::span<const HeldParameter> parameters, BiasUpdate 
   std::iota(all_ranks.begin(), all_ranks.end(), 0);
   squared_norm = sum_over(all_ranks, update, squared_norm, "the gradient's norm");
   graph.output(std::string(squared_norm_name), squared_norm);
+  if (limits_norm) squared_norm = infinite_from_limit(update, squared_norm);
   std::map<std::string, Tensor> made = {{std::string(squared_norm_name), squared_norm}};
   for (const auto& [name, shape, is_held] : sums) {
     const Tensor own_sum = is_held ? graph.input(name, {DType::f32, shape}) : fill(graph, shape, 0);

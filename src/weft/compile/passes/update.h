@@ -47,6 +47,8 @@ struct BiasUpdate {
 inline constexpr std::string_view optimizer_step_name = "optimizer_step";
 inline constexpr std::string_view embedding_step_name = "embedding_step";
 inline constexpr std::string_view squared_norm_name = "squared_norm";
+/// An input under `limits_norm`. A step whose squared norm is not below it changes nothing.
+inline constexpr std::string_view squared_limit_name = "squared_limit";
 /// The output that holds a StepSum over all ranks.
 std::string total_name(std::string_view sum);
 
@@ -58,6 +60,6 @@ ShardedGraph initial_state_graph(std::span<const HeldParameter> parameters, cons
 /// Reshards are still implicit in the result.
 ShardedGraph update_graph(std::span<const HeldParameter> parameters, BiasUpdate biases, const Optimizer& optimizer,
                           const Mesh& mesh, PipelinePlace place, std::span<const StepSum> sums, Overlap overlap,
-                          Precision precision);
+                          Precision precision, bool limits_norm = false);
 
 }  // namespace weft
