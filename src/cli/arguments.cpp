@@ -4,6 +4,7 @@
 
 #include "command.h"
 #include "weft/base/error.h"
+#include "weft/config/option_hints.h"
 #include "weft/config/run_file.h"
 
 namespace weft {
@@ -23,7 +24,8 @@ void refuse_extras(const Command& command, const std::vector<std::string>& extra
   const auto flag = std::ranges::find_if(extras, [](const std::string& word) { return word.starts_with('-'); });
   if (flag == extras.end()) refuse("{}: did not expect '{}'; put quotes around text with spaces", place, extras[0]);
   const std::string name = flag->substr(0, flag->find('='));
-  refuse_unknown_option(command.options, name.substr(std::min(name.size(), name.find_first_not_of('-'))), place, "--");
+  refuse_unknown_option(command.options, name.substr(std::min(name.size(), name.find_first_not_of('-'))), place,
+                        Spelling::flag);
 }
 
 }  // namespace

@@ -53,9 +53,9 @@ void print_step_profile(const Json& profile) {
 }  // namespace
 
 Options step_options(TrainConfig& config) {
-  constexpr std::string_view names[] = {"model",   "seq",        "batch",     "micro-batch",    "doc-mask",
-                                        "dropout", "aux-loss",   "lora",      "precision",      "recompute",
-                                        "device",  "base-dtype", "optimizer", "optimizer-dtype"};
+  constexpr std::string_view names[] = {"model",     "set",     "seq",        "batch",     "micro-batch",
+                                        "doc-mask",  "dropout", "aux-loss",   "lora",      "precision",
+                                        "recompute", "device",  "base-dtype", "optimizer", "optimizer-dtype"};
   Options options = train_options(config);
   std::erase_if(options, [&](const Option& option) { return std::ranges::count(names, option.name) == 0; });
   for (Option& option : options) {

@@ -16,9 +16,9 @@ Command eval_command() {
     fmt::print("{}\n", dump_json({{"loss", loss}, {"perplexity", std::exp(loss)}, {"tokens", tokens}}));
   };
   return {"eval", "Measure a model's loss on text, or on the answers of chat data, in samples of --seq.",
-          input_options(*config, {"model", "adapter", "tokenizer", "data", "field", "prompt-field", "response-field",
-                                  "chat-template", "may-drop", "token-cache", "doc-mask", "seq", "threads", "precision",
-                                  "device"}),
+          input_options(*config, {"model", "set", "adapter", "tokenizer", "data", "field", "prompt-field",
+                                  "response-field", "chat-template", "may-drop", "token-cache", "doc-mask", "seq",
+                                  "threads", "precision", "device"}),
           run};
 }
 

@@ -35,29 +35,17 @@ int64_t sensible_batch(const TrainConfig& config, int64_t ranks) {
 
 void resolve_token_count(PlanConfig& config) {
   if (!config.tokens) return;
-  if (config.given.contains("steps") || config.epochs)
-    refuse("--tokens: stands in for --steps and --epochs; give only one");
-  const auto is_short = [&](int64_t steps) {
-    return static_cast<double>(samples_through(config, steps)) * static_cast<double>(*config.seq) < *config.tokens;
-  };
-  constexpr int64_t most_steps = std::numeric_limits<int32_t>::max();
-  if (is_short(most_steps)) {
-    refuse("--tokens {:g}: would take over {} steps; raise --batch or --seq", *config.tokens, most_steps);
-  }
-  int64_t too_few = 0;
-  config.steps = most_steps;
-  while (config.steps - too_few > 1) {
-    const int64_t middle = std::midpoint(too_few, config.steps);
-    (is_short(middle) ? too_few : config.steps) = middle;
-  }
+  config.steps = steps_for_tokens(config);
+  config.tokens.reset();
   config.given.insert("steps");
+  config.given.erase("tokens");
 }
 
 /// The options that describe the job and were not given.
-Json assumed_options(const PlanConfig& config, const PlanConfig& asked) {
+Json assumed_options(const PlanConfig& asked) {
   Json assumed = Json::array();
   for (const std::string name : {"batch", "seq", "steps", "precision", "optimizer", "memory"}) {
-    if (asked.is_open(name) && (name != "steps" || (!config.tokens && !config.epochs))) assumed.push_back(name);
+    if (asked.is_open(name) && (name != "steps" || (!asked.tokens && !asked.epochs))) assumed.push_back(name);
   }
   return assumed;
 }
@@ -196,7 +184,7 @@ Json plan_size(const PlanConfig& asked, int64_t most_ranks) {
                  {"seq", *config.seq},
                  {"steps", config.epochs ? Json() : Json(config.steps)},
                  {"tokens", config.epochs ? Json() : Json(tokens)},
-                 {"assumed", assumed_options(config, asked)},
+                 {"assumed", assumed_options(asked)},
                  {"assumes_skew", source.model.experts > 0 && machine.expert_skew.points.empty()},
                  {"search", search_json(progress)},
                  {"candidates", Json::array()}};
@@ -231,8 +219,6 @@ Options plan_options(PlanConfig& config) {
   options.push_back(
       {"trace-file", "FILE", &config.trace_file, "Write a Perfetto trace of the best layout's simulated step."});
   row("layout").choices = {"auto"};
-  options.push_back(
-      {"tokens", "X", &config.tokens, "In place of --steps: how many tokens to train on, such as 15e12.", 1, 1e18});
   options.push_back(
       {"top", "N", &config.top, "Show at most N layouts. Default: 5, or 1 for each of several sizes.", 1, 100});
   options.push_back({"expert-load", "RUN|even", &config.expert_load,

@@ -11,7 +11,6 @@ struct PlanConfig : TrainConfig {
   /// What --ranks and --batch give here.
   std::vector<int64_t> sizes;
   std::optional<int64_t> chosen_batch;
-  std::optional<double> tokens;
   std::optional<int64_t> top;
   std::string trace_file;
   std::string expert_load;

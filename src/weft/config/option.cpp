@@ -55,7 +55,7 @@ struct Setter {
   }
   void operator()(std::string* target) const { *target = text(only_word()); }
   void operator()(std::vector<std::string>* target) const {
-    target->clear();
+    if (!option.has_pairs) target->clear();
     for (const std::string& word : words) target->push_back(text(word));
   }
   void operator()(std::vector<int64_t>* target) const {
@@ -131,21 +131,13 @@ std::string option_name(std::string_view spelling) {
 
 std::vector<std::string> value_words(const Json& value) {
   std::vector<std::string> words;
+  if (value.is_object()) {
+    for (const auto& item : value.items()) words.push_back(item.key() + "=" + dump_json(item.value()));
+    return words;
+  }
   // Iterating over a single value gives that value.
   for (const Json& item : value) words.push_back(item.is_string() ? item.get<std::string>() : item.dump());
   return words;
-}
-
-void refuse_unknown_option(const Options& options, const std::string& name, const std::string& place,
-                           std::string_view prefix) {
-  std::vector<std::string> names;
-  for (const Option& option : options) {
-    if (!option.positional) names.push_back(option.name);
-  }
-  // Short names such as cp and dp are all one letter apart, so a guess would mislead.
-  const std::string nearest = name.size() > 2 ? nearest_word(name, names) : "";
-  refuse("{}: unknown option {}{}; {}", place, prefix, name,
-         nearest.empty() ? "--help lists the options" : fmt::format("did you mean {}{}?", prefix, nearest));
 }
 
 Json options_to_json(const Options& options) {

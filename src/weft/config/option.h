@@ -31,6 +31,8 @@ struct Option {
   bool positional = false;
   /// Whether a checkpoint keeps it, and a resume that is not given it takes it from there.
   bool inherited = true;
+  /// Of a list of KEY=VALUE. A table or a dict may give it, and the flags add to the run file's.
+  bool has_pairs = false;
   /// Gets the name when the option is set, be it to its default.
   std::set<std::string>* given = nullptr;
 
@@ -61,12 +63,8 @@ Option per_launch(Option option);
 /// In lower case and with dashes, however it was spelled.
 std::string option_name(std::string_view spelling);
 
-/// A value, or each of a list's, as it would be typed.
+/// A value, or each of a list's, as it would be typed. An object gives KEY=VALUE for each member.
 std::vector<std::string> value_words(const Json& value);
-
-/// Refuses, and suggests the nearest name, after `prefix`.
-[[noreturn]] void refuse_unknown_option(const Options& options, const std::string& name, const std::string& place,
-                                        std::string_view prefix);
 
 Json options_to_json(const Options& options);
 

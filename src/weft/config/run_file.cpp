@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <set>
+#include <sstream>
 
 #include "weft/base/environment.h"
 #include "weft/base/error.h"
 #include "weft/base/limits.h"
 #include "weft/base/text.h"
+#include "weft/config/option_hints.h"
 
 namespace weft {
 namespace {
@@ -31,25 +33,40 @@ void collect_words(const toml::node& node, const std::string& place, std::vector
   }
 }
 
+/// A dotted key reaches into an object, and an inline table stands for a whole one.
+void collect_pairs(const toml::table& table, const std::string& prefix, std::vector<std::string>& words) {
+  for (const auto& [key, node] : table) {
+    const std::string name = prefix + std::string(key.str());
+    if (node.is_table() && !node.as_table()->is_inline()) {
+      collect_pairs(*node.as_table(), name + ".", words);
+    } else {
+      std::ostringstream pair;
+pair << name << "=" << toml::json_formatter(node);
+words.push_back(pair.str());
+    }
+  }
+}
+
 void read_table(const toml::table& table, const fs::path& path, const Options& options, std::set<std::string>& seen) {
   for (const auto& [key, node] : table) {
-    if (const toml::table* section = node.as_table()) {
+    const std::string name = option_name(key.str());
+    const auto option = std::ranges::find(options, name, &Option::name);
+    const toml::table* const section = node.as_table();
+    if (section != nullptr && (option == options.end() || !option->has_pairs)) {
       read_table(*section, path, options, seen);
       continue;
     }
     const std::string line = fmt::format("{}:{}", path.string(), node.source().begin.line);
-    const std::string name = option_name(key.str());
     if (name == "version") {
       if (node.value<double>() == run_file_version) continue;
       if (!node.is_number()) refuse("{}: version: is not a number; write version = {}", line, run_file_version);
       refuse("{}: this Weft reads run files of version {}; upgrade it", line, run_file_version);
     }
-    const auto option = std::ranges::find(options, name, &Option::name);
-    if (option == options.end()) refuse_unknown_option(options, name, line, "");
+    if (option == options.end()) refuse_unknown_option(options, name, line, Spelling::run_file);
     const std::string place = fmt::format("{}: {}", line, key.str());
     if (!seen.insert(name).second) refuse("{}: is set twice; keep one", place);
     std::vector<std::string> words;
-    collect_words(node, place, words);
+    section != nullptr ? collect_pairs(*section, "", words) : collect_words(node, place, words);
     option->set(words, place);
   }
 }

@@ -29,7 +29,7 @@ Options device_rows(InputConfig& config) {
 
 Options train_options(TrainConfig& config) {
   Options options =
-      input_options(config, {"model", "adapter", "tokenizer", "data", "field", "prompt-field", "response-field",
+      input_options(config, {"model", "set", "adapter", "tokenizer", "data", "field", "prompt-field", "response-field",
                              "chat-template", "may-drop", "token-cache", "doc-mask", "seq", "threads"});
   for (const Options& rows :
        {data_rows(config), batch_rows(config), optimizer_rows(config), objective_rows(config), adapter_rows(config),

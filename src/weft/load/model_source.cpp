@@ -12,6 +12,7 @@
 #include "weft/data/chat/chat_template.h"
 #include "weft/hub/hub.h"
 #include "weft/load/peft.h"
+#include "weft/models/config_changes.h"
 #include "weft/models/config_keys.h"
 #include "weft/models/multimodal.h"
 #include "weft/models/presets.h"
@@ -145,6 +146,7 @@ ModelSource open_model(const InputConfig& config, Weights weights) {
   Config described = text_config_of(preset ? *preset : read_config(has_weights ? path / "config.json" : path));
   // From a config alone there is only the text model.
   if (!has_weights) described = described.without(container_key);
+  described = with_changes(described, config.config_changes);
   ModelSource source{make_model(described)};
   const bool is_written_by_program = described.has("transformers_version") || (has_weights && is_export(path));
   if (!is_written_by_program && !config.has_begun) check_own_config(described);
@@ -162,7 +164,8 @@ ModelSource open_model(const InputConfig& config, Weights weights) {
     source.tokenizer->template_doubt = template_doubt;
   }
   if (preset && source.tokenizer && lower_case(config.model) == tiny_preset) {
-    source.model = make_model(preset->with_count("vocab_size", source.tokenizer->vocab_size()));
+    source.model = make_model(
+        with_changes(preset->with_count("vocab_size", source.tokenizer->vocab_size()), config.config_changes));
   }
   if (config.adapter.empty()) return source;
   source.adapter = open_adapter(config.adapter, source.model);

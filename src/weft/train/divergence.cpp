@@ -22,12 +22,12 @@ void fail_diverged(const fs::path& run, int64_t step, std::string_view fault, in
   fail("step {}: {}; {}\n{}", step, fault, divergence_cure, kept);
 }
 
-void check_final_loss(const TrainingPlan& plan, double loss, int64_t sound_step) {
+void check_final_loss(const TrainingPlan& plan, int64_t step, double loss, int64_t sound_step) {
   const double first = MetricsLog::first_loss(plan.config.out).value_or(loss);
   const double uniform = std::log(static_cast<double>(plan.source.model.vocab));
   if (loss <= 1.5 * std::max(first, uniform)) return;
   fail_diverged(
-      plan.config.out, plan.config.steps,
+      plan.config.out, step,
       fmt::format("the loss is {:.4g}, where it began at {:.4g} and a guess gives {:.4g}, so no model is exported",
                   loss, first, uniform),
       sound_step);

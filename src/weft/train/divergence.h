@@ -13,6 +13,6 @@ inline constexpr std::string_view divergence_cure = "try a lower --lr or a longe
 [[noreturn]] void fail_diverged(const fs::path& run, int64_t step, std::string_view fault, int64_t sound_step);
 
 /// Fails if the run's last loss is far above both its first and that of a uniform guess.
-void check_final_loss(const TrainingPlan& plan, double loss, int64_t sound_step);
+void check_final_loss(const TrainingPlan& plan, int64_t step, double loss, int64_t sound_step);
 
 }  // namespace weft

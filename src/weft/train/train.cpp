@@ -10,6 +10,7 @@
 #include "weft/train/job/prediction.h"
 #include "weft/train/log/metrics_log.h"
 #include "weft/train/loop.h"
+#include "weft/train/state/branch.h"
 #include "weft/train/state/export_run.h"
 #include "weft/train/state/resume.h"
 #include "weft/train/state/run_folder.h"
@@ -22,6 +23,17 @@ void check_restarts(const TrainConfig& config) {
   refuse(
       "--max-restarts: brings back only ranks that Weft starts itself, without MPI; have the launcher or the batch "
       "system start the job again, with --resume");
+}
+
+/// The data decides whether there is validation, so this is asked again once it is open.
+void check_validation_is_there(const TrainConfig& config) {
+  if (config.exported == "best" && config.no_save)
+    refuse("--export best: needs the checkpoints that --no-save forbids; drop one");
+  if (config.validates() || (config.patience == 0 && config.exported != "best")) return;
+  refuse(
+      "{}: needs validation, and this run has none; give --val-data or --val-fraction with --eval-every above 0, or "
+      "give {}",
+      config.patience > 0 ? "--patience" : "--export best", config.patience > 0 ? "--patience 0" : "--export last");
 }
 
 /// The attempts at one run: the first, and one more after each lost rank.
@@ -41,14 +53,14 @@ class Attempts {
 
   /// On rank 0, returns the steps that are done at the end.
   int64_t run() {
-    find_start(config_.resume);
-    if (done() >= last_step()) return done();
+    find_start(config_.resume || !config_.resume_from.empty());
+    if (!has_steps_left()) return done();
     on_all_ranks(peers_, [&] {
       if (config_.trace && peers_.rank() == 0) write_predicted_trace(plan_);
     });
     // Until here there was nothing to lose, so a signal just ended the process.
     const StopSignals signals;
-    for (int64_t restarts = 0; done() < last_step(); find_start(true)) {
+    for (int64_t restarts = 0; has_steps_left(); find_start(true)) {
       try {
         run_job({plan_, data_, identity_, start_ ? &*start_ : nullptr, last_step(), signals, observer_, began_},
                 peers_);
@@ -67,6 +79,7 @@ class Attempts {
 
  private:
   int64_t done() const { return start_ ? start_->state.step : 0; }
+  bool has_steps_left() const { return done() < last_step() && !(start_ && start_->state.is_out_of(config_.patience)); }
 
   /// Forked ranks tell this process nothing, so the log does.
   int64_t reached() const { return std::max(done(), MetricsLog::summary(config_.out).value("step", int64_t{0})); }
@@ -78,10 +91,11 @@ class Attempts {
     }
     if (peers_.rank() == 0) {
       remove_stale_drafts(config_.out);
-      if (done() < last_step() && !config_.no_save) set_aside_exports(config_.out);
+      if (has_steps_left() && !config_.no_save) set_aside_exports(config_.out);
       if (start_) set_aside_later_checkpoints(config_.out, done());
+      if (start_ && start_->is_origin) copy_origin_metrics(config_, done());
       // With no step left to run, nothing else would cut the log back to the checkpoint.
-      if (done() >= last_step()) const MetricsLog cut_back(config_.out, done());
+      if (!has_steps_left()) const MetricsLog cut_back(config_.out, done());
     }
     peers_.barrier();
   }
@@ -117,25 +131,31 @@ Json conclude(const TrainingPlan& plan, int64_t done, bool stopped) {
   const fs::path out = config.out;
   Json result = MetricsLog::summary(out);
   result["out"] = out.string();
-  if (stopped) result["stopped"] = true;
-  const auto check_loss = [&](int64_t sound_step) {
-    if (done == config.steps && result.contains("loss")) check_final_loss(plan, result["loss"], sound_step);
-  };
-  if (config.no_save) check_loss(0);
-  if (config.no_save || done == 0) return result;
-  const Checkpoint last(checkpoint_folder(out, done));
-  const RunState state = read_run_state(last);
-  check_loss(state.losses.sound_step);
-  if (stopped) tell(fmt::format("saved {}; add --resume to go on", last.folder().string()));
+  // A branch that was stopped before its first step has no checkpoint either.
+  std::optional<Checkpoint> checkpoint;
+  if (!config.no_save && !checkpoint_steps(out).empty()) checkpoint.emplace(checkpoint_folder(out, done));
+  const RunState state = checkpoint ? read_run_state(*checkpoint) : RunState();
+  const bool is_complete = done == config.steps || state.is_out_of(config.patience);
+  if (!is_complete && stopped) result["stopped"] = true;
+  if (is_complete && done < config.steps) result["stopped_early"] = true;
+  if (is_complete && result.contains("loss")) check_final_loss(plan, done, result["loss"], state.losses.sound_step);
+  if (!checkpoint) return result;
+  if (!is_complete && stopped) tell(fmt::format("saved {}; add --resume to go on", checkpoint->folder().string()));
   if (const auto best = state.best; best && fs::exists(checkpoint_folder(out, best->step))) {
     result["best_checkpoint"] = checkpoint_folder(out, best->step).string();
   }
-  if (done == config.steps) {
+  if (is_complete) {
+    if (config.exported == "best") {
+      if (!result.contains("best_checkpoint"))
+        fail("--export best: {} has no validated checkpoint left; resume with --export last", config.out);
+      checkpoint.emplace(result["best_checkpoint"].get<std::string>());
+      tell(fmt::format("exporting step {}, which validated best", checkpoint->step()));
+    }
     if (plan.source.model.lora) {
-      export_adapter(last, config.export_dtype, out / "adapter");
+      export_adapter(*checkpoint, config.export_dtype, out / "adapter");
       result["adapter"] = (out / "adapter").string();
     }
-    export_checkpoint(last, config.export_dtype, out / "model", plan.source.tokenizer);
+    export_checkpoint(*checkpoint, config.export_dtype, out / "model", plan.source.tokenizer);
     result["model"] = (out / "model").string();
   }
   return result;
@@ -152,6 +172,7 @@ Json train(TrainConfig config, const MakeObserver& observer) {
   std::optional<FileLock> lock;
   on_all_ranks(peers, [&] {
     check_restarts(config);
+    check_validation_is_there(config);
     check_allowed_changes(config);
     planned = plan_training(config, Purpose::run_here);
   });
@@ -168,6 +189,7 @@ Json train(TrainConfig config, const MakeObserver& observer) {
   TrainingData data;
   on_all_ranks(peers, [&] {
     data = open_training_data(plan, config.out);
+    check_validation_is_there(plan.config);
     if (leads) plan.prediction.step_s = predict_step(plan.programs, plan.prediction.machine);
   });
   const Json identity = run_identity(plan, data.fingerprint);

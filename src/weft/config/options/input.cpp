@@ -28,6 +28,12 @@ Options input_options(InputConfig& config, const std::vector<std::string>& names
                       "(or its text) or a preset: {}.",
                       fmt::join(preset_names(), ", ")),
                   .required = true}),
+      {.name = "set",
+       .placeholder = "KEY=VALUE...",
+       .target = &config.config_changes,
+       .help =
+           "Change the model's config, as in hidden_size=256 or rope_scaling.factor=4. A value is JSON, or else text.",
+       .has_pairs = true},
       {"adapter", "DIR", &config.adapter,
        "A PEFT folder with a LoRA adapter for --model. Training goes on with it alone."},
       {"tokenizer", "TOKENIZER", &config.tokenizer,

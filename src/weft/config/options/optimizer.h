@@ -17,10 +17,12 @@ struct OptimizerConfig {
   std::string optimizer_dtype = "fp32";
   std::optional<double> lr;
   std::optional<double> min_lr;
-  std::optional<int64_t> warmup;
+  /// A share, below 1, becomes steps once the data has settled the length of the run.
+  std::optional<double> warmup;
   std::string schedule = "cosine";
   std::optional<int64_t> decay_steps;
   std::optional<int64_t> wsd_steps;
+  std::string wsd_shape = "linear";
   std::optional<double> embedding_lr;
   std::optional<double> embedding_min_lr;
   std::vector<double> betas = {0.9, 0.95};
@@ -29,6 +31,7 @@ struct OptimizerConfig {
   double eps = 1e-8;
   double weight_decay = 0.1;
   double clip = 1;
+  double skip_outliers = 0;
 };
 
 Options optimizer_rows(OptimizerConfig& config);

@@ -14,9 +14,14 @@ Options run_rows(RunConfig& config) {
       per_launch({"stop-after", "N", &config.stop_after, "Save and exit after step N.", 1}),
       per_launch({"stop-after-minutes", "X", &config.stop_after_minutes,
                   "Save and exit after the step in which this time is up."}),
+      {"patience", "N", &config.patience,
+       "End the run, and export, after N validations in a row without a lower loss. 0 for never."},
       per_launch({"resume", "", &config.resume,
                   "Go on from the last checkpoint in --out, with its options unless they are given, or start if there "
                   "is none."}),
+      per_launch({"resume-from", "CHECKPOINT", &config.resume_from,
+                  "Branch from another run's checkpoints/step-N into --out, with its options unless they are given. "
+                  "With --resume, the branch's own checkpoints come first."}),
       per_launch(
           {"allow-change", "OPTION...", &config.allow_change,
            "Resume even though these differ from the checkpoint's, such as data, batch, seq, tokenizer or model."}),
@@ -28,6 +33,8 @@ Options run_rows(RunConfig& config) {
       {"max-skips", "N", &config.max_skips,
        "A step whose gradient is not finite is skipped. More than N in a row stop the run."},
       per_launch({"trace", "", &config.trace, "Write a Perfetto trace of three early steps to trace.json in --out."}),
+      choice_option("export", config.exported, "Which checkpoint becomes model/. best has the lowest validation loss.",
+                    {"last", "best"}),
       export_dtype_option(config.export_dtype),
   };
 }

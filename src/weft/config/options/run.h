@@ -17,12 +17,15 @@ struct RunConfig {
   bool no_save = false;
   std::optional<int64_t> stop_after;
   std::optional<double> stop_after_minutes;
+  int64_t patience = 0;
   bool resume = false;
+  std::string resume_from;
   std::vector<std::string> allow_change;
   int64_t max_restarts = 0;
   double stuck_timeout = 1800;
   int64_t max_skips = 3;
   bool trace = false;
+  std::string exported = "last";
   std::string export_dtype = "fp32";
 };
 

@@ -15,7 +15,9 @@ constexpr int64_t least_steps_in_an_epoch = 32;
 /// With more chats, one epoch is enough, and a second begins to learn them by heart.
 constexpr int64_t few_examples = 10'000;
 
-bool has_open_length(const TrainConfig& config) { return config.is_open("steps") && config.batch_ramp.empty(); }
+bool has_open_length(const TrainConfig& config) {
+  return config.is_open("steps") && !config.tokens && config.batch_ramp.empty();
+}
 
 /// A tenth of a few chats, 16 of some more, and none of a handful.
 void suit_val_fraction(TrainConfig& config, int64_t examples) {
@@ -36,6 +38,19 @@ void suit_step(TrainingPlan& plan, int64_t tokens, int64_t longest_chat) {
   if (has_open_seq && has_open_length(config)) {
     config.seq = std::min(*config.seq, ceil_div(std::max(longest_chat, step_tokens / config.batch), 64) * 64);
   }
+}
+
+/// Sets the steps, and returns their samples.
+int64_t count_epochs(TrainConfig& config, int64_t epoch) {
+  const int64_t samples = std::max<int64_t>(1, std::llround(*config.epochs * static_cast<double>(epoch)));
+  const int64_t steps = ceil_div(samples, config.batch);
+  if (steps > INT32_MAX) refuse("--epochs {}: makes {} steps; lower it, or raise --batch", *config.epochs, steps);
+  if (!config.is_open("steps") && config.steps != steps) {
+    refuse("--epochs {}: makes {} steps, but --steps is {}; drop one", *config.epochs, steps, config.steps);
+  }
+  config.steps = steps;
+  if (config.is_open("eval-every")) config.eval_every = std::min(config.eval_every, ceil_div(epoch, config.batch));
+  return samples;
 }
 
 }  // namespace
@@ -66,16 +81,18 @@ int64_t resolve_length(TrainingPlan& plan, int64_t epoch, int64_t examples) {
     const int64_t most_epochs = examples >= few_examples ? 1 : examples > 0 || plan.source.is_pretrained() ? 3 : 10;
     if (examples > 0 || config.steps * config.batch / most_epochs > epoch) config.epochs = most_epochs;
   }
-  if (!config.epochs) return samples_through(config, config.steps);
-  const int64_t samples = std::max<int64_t>(1, std::llround(*config.epochs * static_cast<double>(epoch)));
-  const int64_t steps = ceil_div(samples, config.batch);
-  if (steps > INT32_MAX) refuse("--epochs {}: makes {} steps; lower it, or raise --batch", *config.epochs, steps);
-  if (!config.is_open("steps") && config.steps != steps) {
-    refuse("--epochs {}: makes {} steps, but --steps is {}; drop one", *config.epochs, steps, config.steps);
+  int64_t samples = config.epochs ? count_epochs(config, epoch) : 0;
+  if (config.tokens) config.steps = steps_for_tokens(config);
+  if (!config.epochs) samples = samples_through(config, config.steps);
+  config.warmup = warmup_steps(config, plan.asked.warmup);
+  for (size_t at = 0; at < config.skip_data.size(); at += 2) {
+    const int64_t first = config.skip_data[at];
+    if (first <= config.steps) {
+      samples += samples_passed_at(config, first);
+    } else if (!config.inherited.contains("skip-data")) {
+      refuse("--skip-data: starts at step {}, but the run has {}; drop that range", first, config.steps);
+    }
   }
-  config.steps = steps;
-  config.warmup = plan.asked.warmup.value_or(default_warmup(steps));
-  if (config.is_open("eval-every")) config.eval_every = std::min(config.eval_every, ceil_div(epoch, config.batch));
   return samples;
 }
 

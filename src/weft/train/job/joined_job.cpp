@@ -23,8 +23,8 @@ namespace {
 /// Paths may differ from host to host, so it is what lies there that is compared.
 Json options_without_paths(TrainConfig config) {
   Json options = options_to_json(train_options(config));
-  for (const char* name :
-       {"model", "adapter", "tokenizer", "data", "val_data", "chat_template", "token_cache", "out", "machine"})
+  for (const char* name : {"model", "adapter", "tokenizer", "data", "val_data", "chat_template", "token_cache", "out",
+                           "resume_from", "machine"})
     options.erase(name);
   return options;
 }
@@ -98,7 +98,7 @@ double time_tp_byte(Communicator& peers, int tp) {
 Communicator join_job(TrainConfig& config) {
   const std::optional<Launch> launch = find_launch();
   if (!launch || launch->size == 1) {
-    if (config.resume) inherit_options(read_saved_options(config.out), config);
+    inherit_options(options_to_inherit(config), config);
     TrainConfig resolved = config;
     if (config.on_gpu()) claim_local_gpus(resolved);
     resolve_ranks(resolved);
@@ -114,9 +114,7 @@ Communicator join_job(TrainConfig& config) {
   });
   config.ranks = peers.size();
   check_ranks_agree(peers, options_without_paths(config), "--");
-  if (config.resume) {
-    inherit_options(from_first_rank(peers, [&] { return read_saved_options(config.out); }), config);
-  }
+  inherit_options(from_first_rank(peers, [&] { return options_to_inherit(config); }), config);
 
   // The weakest host decides, so that all ranks plan alike.
   agree_on_precision(config, peers);

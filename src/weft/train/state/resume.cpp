@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
@@ -10,7 +11,10 @@
 #include "weft/base/error.h"
 #include "weft/base/hash.h"
 #include "weft/checkpoint/manifest.h"
+#include "weft/config/option_hints.h"
+#include "weft/config/rates.h"
 #include "weft/config/saved_options.h"
+#include "weft/train/state/branch.h"
 #include "weft/transfer/gather.h"
 
 namespace weft {
@@ -51,7 +55,7 @@ class Changes {
         const Json is = now.value(key, Json());
         // This kind of JSON ignores the order of keys.
         if (!seen.insert(key).second || is_incidental(key) || nlohmann::json(was) == nlohmann::json(is)) continue;
-        const char* source = are_config ? "a config (from --model and --dropout) that has " : "--";
+        const char* source = are_config ? "a config (from --model, --set and --dropout) that has " : "--";
         add(are_config ? "model" : key, fmt::format("{}{} {}, not {}", source, key, brief(was), brief(is)));
       }
     }
@@ -118,6 +122,13 @@ double saved_number(const Checkpoint& checkpoint, const Json& object, const char
   return found->get<double>();
 }
 
+std::string saved_text(const Checkpoint& checkpoint, const Json& object, const char* key) {
+  const auto found = object.find(key);
+  if (found == object.end() || !found->is_string())
+    refuse_damaged(checkpoint.folder(), fmt::format("its state has no sound {}", key));
+  return found->get<std::string>();
+}
+
 /// For a checkpoint of version 1, which lists none: those of today's data, with the weights that it had.
 std::vector<SourcePlace> earlier_sources(std::vector<SourcePlace> sources, const Checkpoint& checkpoint) {
   size_t next = 0;
@@ -146,6 +157,27 @@ void change_blend(RunState& state, const std::vector<SourcePlace>& sources) {
   state.sources.insert(state.sources.end(), earlier.begin(), earlier.end());
 }
 
+/// Refuses options whose meaning rests on steps that the run has already taken otherwise.
+void check_past_steps(const RunState& state, const TrainConfig& config, const Checkpoint& checkpoint) {
+  const std::vector<std::string> done =
+      value_words(checkpoint.state().value("/progress/options/skip_data"_json_pointer, Json::array()));
+  int64_t samples = samples_through(config, state.step);
+  const bool has_same_tokens = state.counts.tokens == samples * *config.seq;
+  for (size_t at = 0; at < config.skip_data.size() && config.skip_data[at] <= state.step; at += 2) {
+    const int64_t first = config.skip_data[at], last = config.skip_data[at + 1];
+    const std::array range = {std::to_string(first), std::to_string(last)};
+    if (std::search(done.begin(), done.end(), range.begin(), range.end()) == done.end()) {
+      refuse("--skip-data {} {}: {} is already past step {}; branch from an earlier checkpoint with --resume-from",
+             first, last, checkpoint.folder().string(), first);
+    }
+    samples += samples_passed_at(config, first);
+  }
+  if (config.tokens ? !has_same_tokens : config.epochs && state.counts.samples != samples) {
+    refuse("--{}: cannot count the steps of a run whose samples or batch have changed; give --steps",
+           config.tokens ? "tokens" : "epochs");
+  }
+}
+
 void adapt_state(RunState& state, const Changes& changes, const TrainConfig& config, const TrainingData& data,
                  const Checkpoint& checkpoint) {
   if (state.sources.empty() && !changes.include("data")) state.sources = earlier_sources(data.sources, checkpoint);
@@ -157,9 +189,7 @@ void adapt_state(RunState& state, const Changes& changes, const TrainConfig& con
   if (state.sources.size() < data.sources.size()) refuse_damaged(checkpoint.folder(), "its state lacks sources");
   // Other data may well have a higher loss.
   if ((changes.include("data") || changes.include("weights")) && !state.losses.has_spiked) state.losses.recent.reset();
-  if (config.epochs && state.counts.samples != state.step * config.batch) {
-    refuse("--epochs: cannot count the steps of a run whose samples or batch have changed; give --steps");
-  }
+  if (changes.any()) state.counts.norms = {};
   if (!state.best) return;
   if (changes.any() || checkpoint.state()[progress_key]["best"].value("validation", Json()) != validation_key(config)) {
     state.best.reset();
@@ -195,6 +225,8 @@ Json checkpoint_state(const TrainConfig& config, const Json& identity, const Run
                    {"skipped_steps", state.counts.skipped_steps},
                    {"skipped_in_a_row", state.counts.skipped_in_a_row},
                    {"options", options_to_save(config)}};
+  for (const float norm : state.counts.norms.values()) progress["grad_norms"].push_back(norm);
+  if (state.origin) progress["origin"] = {{"folder", state.origin->folder}, {"hash", state.origin->hash}};
   for (const SourcePlace& source : state.sources) {
     progress["sources"].push_back({{"fingerprint", source.fingerprint},
                                    {"shuffle", source.shuffle},
@@ -208,8 +240,10 @@ Json checkpoint_state(const TrainConfig& config, const Json& identity, const Run
                           {"has_spiked", losses.has_spiked}};
   }
   if (state.best) {
-    progress["best"] = {
-        {"step", state.best->step}, {"val_loss", state.best->val_loss}, {"validation", validation_key(config)}};
+    progress["best"] = {{"step", state.best->step},
+                        {"val_loss", state.best->val_loss},
+                        {"misses", state.best->misses},
+                        {"validation", validation_key(config)}};
   }
   Json all = identity;
   all[progress_key] = progress;
@@ -232,6 +266,15 @@ RunState read_run_state(const Checkpoint& checkpoint) {
   if (progress.contains("best") && progress["best"].contains("val_loss") && progress["best"]["val_loss"].is_number()) {
     state.best = {saved_count(checkpoint, progress["best"], "step", 1, step),
                   progress["best"]["val_loss"].get<double>()};
+    if (progress["best"].contains("misses"))
+      state.best->misses = saved_count(checkpoint, progress["best"], "misses", 0, step);
+  }
+  for (const Json& norm : progress.value("grad_norms", Json::array())) {
+    if (!norm.is_number()) refuse_damaged(checkpoint.folder(), "its state has no sound grad_norms");
+    state.counts.norms.add(norm.get<float>());
+  }
+  if (const auto origin = progress.find("origin"); origin != progress.end()) {
+    state.origin = {saved_text(checkpoint, *origin, "folder"), saved_text(checkpoint, *origin, "hash")};
   }
   for (const Json& source : progress.value("sources", Json::array())) {
     const auto part = [&](const char* key) { return saved_count(checkpoint, source, key, 0, most_of_a_count); };
@@ -248,13 +291,13 @@ RunState read_run_state(const Checkpoint& checkpoint) {
 }
 
 void check_allowed_changes(TrainConfig config) {
-  if (!config.allow_change.empty() && !config.resume)
+  if (!config.allow_change.empty() && !config.resume && config.resume_from.empty())
     refuse("--allow-change: applies to --resume; add that, or drop it");
   const Options options = train_options(config);
   for (const std::string& word : config.allow_change) {
     const std::string name = option_name(word);
     if (std::ranges::count(options, name, &Option::name) == 0)
-      refuse_unknown_option(options, name, "--allow-change", "");
+      refuse_unknown_option(options, name, "--allow-change", Spelling::run_file);
   }
 }
 
@@ -266,16 +309,21 @@ std::optional<ResumePoint> find_resume_point(const TrainingPlan& plan, const Tra
     }
     return std::string();
   };
-  std::optional<Checkpoint> checkpoint = latest_checkpoint(plan.config.out, {peers.rank(), peers.size(), first_fault});
+  const Verifiers verifiers{peers.rank(), peers.size(), first_fault};
+  std::optional<Checkpoint> checkpoint = latest_checkpoint(plan.config.out, verifiers);
+  const bool branches = !checkpoint && !plan.config.resume_from.empty();
+  if (branches) checkpoint = open_origin(plan.config, verifiers);
   if (!checkpoint) return std::nullopt;
+  RunState state = read_run_state(*checkpoint);
+  branches ? begin_branch(state, plan.config) : check_is_same_branch(state, plan.config);
   const Changes changes = find_changes(plan, identity, *checkpoint, peers.rank() == 0);
   if (checkpoint->step() > plan.config.steps) {
     refuse("--steps {}: {} is already past that; give at least {}", plan.config.steps, checkpoint->folder().string(),
            checkpoint->step());
   }
-  RunState state = read_run_state(*checkpoint);
   adapt_state(state, changes, plan.config, data, *checkpoint);
-  return ResumePoint{std::move(*checkpoint), state};
+  check_past_steps(state, plan.config, *checkpoint);
+  return ResumePoint{std::move(*checkpoint), state, branches};
 }
 
 }  // namespace weft

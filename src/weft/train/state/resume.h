@@ -22,9 +22,12 @@ void check_allowed_changes(TrainConfig config);
 struct ResumePoint {
   Checkpoint checkpoint;
   RunState state;
+  /// Whether the checkpoint is that of --resume-from.
+  bool is_origin = false;
 };
 
-/// The checkpoint to go on from, if there is one. Refuses one that another model or other samples made, unless
+/// The checkpoint to go on from, if there is one: the last in --out, or else that of --resume-from. Refuses one that
+/// another model or other samples made, unless
 /// --allow-change names what differs. The `peers` share the work of verifying it.
 std::optional<ResumePoint> find_resume_point(const TrainingPlan& plan, const TrainingData& data, const Json& identity,
                                              Communicator& peers);

@@ -41,6 +41,10 @@ void check_exports(const TrainConfig& config) {
 
 FileLock claim_run_folder(const TrainConfig& config) {
   const fs::path out = config.out;
+  if (const fs::path origin = config.resume_from;
+      !origin.empty() && (is_same_path(origin, out) || is_same_path(origin / "..", out / "checkpoints"))) {
+    refuse("--out {}: is the run that --resume-from branches from; name a new folder", config.out);
+  }
   FileLock lock = lock_folder(out);
   check_replaceable(metrics_path(out), R"("step_s":)");
   check_replaceable(out / "run.json", "\"version\": 1,\n  \"config\": {\n    \"model\": ");

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
+
+#include "weft/train/state/recent_norms.h"
 
 namespace weft {
 
@@ -13,13 +16,23 @@ struct RunCounts {
   int64_t samples = 0;
   int64_t tokens = 0;
   int64_t skipped_steps = 0;
-  /// Up to the last step.
+  /// Up to the last step, and only for a gradient that was not finite.
   int64_t skipped_in_a_row = 0;
+  RecentNorms norms;
 };
 
 struct BestCheckpoint {
   int64_t step = 0;
   double val_loss = 0;
+  /// Validations since then.
+  int64_t misses = 0;
+};
+
+/// The checkpoint that a branch began with.
+struct BranchOrigin {
+  std::string folder;
+  /// Of its manifest, which tells it from others wherever it lies.
+  std::string hash;
 };
 
 /// Where a source of the data stood when the blend last changed.
@@ -61,6 +74,9 @@ struct RunState {
   /// Those of the present blend come first, in its order.
   std::vector<SourcePlace> sources;
   LossHistory losses;
+  std::optional<BranchOrigin> origin;
+
+  bool is_out_of(int64_t patience) const { return patience > 0 && best && best->misses >= patience; }
 };
 
 }  // namespace weft
