@@ -25,7 +25,7 @@ Options input_options(InputConfig& config, const std::vector<std::string>& names
                   .target = &config.model,
                   .help = fmt::format(
                       "A Hugging Face folder or hub name, for its weights; or, for random weights, a config.json "
-                      "(or its text) or a preset: {}.",
+                      "(or its text) or a preset: {}. eval and generate also take a checkpoint.",
                       fmt::join(preset_names(), ", ")),
                   .required = true}),
       {.name = "set",

@@ -7,11 +7,10 @@
 #include "weft/checkpoint/export.h"
 #include "weft/checkpoint/manifest.h"
 #include "weft/data/tokenizer.h"
-#include "weft/load/lora_merge.h"
 #include "weft/load/model_source.h"
 #include "weft/load/peft.h"
+#include "weft/load/saved_model.h"
 #include "weft/models/multimodal.h"
-#include "weft/models/parts/rope_config.h"
 #include "weft/runtime/stop_signals.h"
 
 namespace weft {
@@ -19,49 +18,6 @@ namespace {
 
 DType export_type(const std::string& dtype) {
   return dtype == "bf16" ? DType::bf16 : dtype == "fp16" ? DType::f16 : DType::f32;
-}
-
-Config config_in(const Checkpoint& checkpoint, const std::string& name) {
-  const auto file = checkpoint.files().find(name);
-  return Config::parse(file == checkpoint.files().end() ? "" : file->second, (checkpoint.folder() / name).string());
-}
-
-Model model_of(const Checkpoint& checkpoint) {
-  Model model = make_model(config_in(checkpoint, "config.json"));
-  if (!model.mtp_scopes.empty() && checkpoint.state().value("mtp-loss", Json()).is_string())
-    return with_mtp(std::move(model), 1);
-  if (!checkpoint.files().contains(adapter_config_file)) return model;
-  const Config config = config_in(checkpoint, adapter_config_file);
-  Lora lora = read_lora_sizes(config);
-  lora.targets = config.texts("target_modules");
-  for (const std::string& target : config.texts("target_parameters")) lora.targets.push_back(target);
-  return with_lora(std::move(model), lora);
-}
-
-/// The model that the run began with, if its checkpoints lack some of that. Else null.
-std::unique_ptr<ModelSource> open_base(const Checkpoint& checkpoint, const Model& model) {
-  Json address;
-  if (model.lora) {
-    address = config_in(checkpoint, adapter_config_file).json().value("base_model_name_or_path", Json());
-  } else if (checkpoint.files().contains(base_file)) {
-    const Config base = config_in(checkpoint, base_file);
-    if (base.count("version", 1) > 1) base.refuse_field("version", "it comes from a newer Weft; export with that");
-    address = base.json().value("base", Json());
-  }
-  if (!address.is_string()) return nullptr;
-  const std::string base = address;
-  const std::string need = fmt::format("{}: {} {}", checkpoint.folder().string(),
-                                       model.lora ? "holds only adapters, and merging them needs"
-                                                  : "holds only what was trained, and the other tensors are in",
-                                       base);
-  const char* const cure = model.lora ? "put that model back, or export with --adapter-only" : "put that model back";
-  if (fs::path(base).is_absolute() && !fs::exists(base)) refuse("{}, which is gone; {}", need, cure);
-  // Its own tokenizer is not needed, and may be one that Weft does not read.
-  auto source = std::make_unique<ModelSource>(open_model({.model = base, .tokenizer = "bytes"}, Weights::required));
-  if (checkpoint.state().value("model", Json()) != source->weights_identity())
-    refuse("{}, whose weights have changed; {}", need, cure);
-  source->model = model;
-  return source;
 }
 
 /// What an export has, and where each comes from.
@@ -167,25 +123,19 @@ void export_checkpoint(const Checkpoint& checkpoint, const std::string& dtype, c
     warn(
         fmt::format("{}: gets no tokenizer, as the run had none; `weft export --tokenizer` adds one", folder.string()));
   }
-  if (const Json seq = checkpoint.state().value("seq", Json()); seq.is_number_integer() && seq > model.max_positions) {
-    model.config = with_context(model.config, seq);
-  }
+  model.config = with_trained_context(model, checkpoint);
   // Transformers 4 reads the first key, and 5 the second.
   files["config.json"] =
       dump_json(folder_config_of(model.config.with("torch_dtype", torch_name).with("dtype", torch_name)).json(), 2) +
       "\n";
   drop_custom_code(files);
   const std::unique_ptr<ModelSource> base = open_base(checkpoint, model);
-  const ReadTensor saved = tensors_of(checkpoint),
-                   of_base = [&](const StoredTensor&tensor, const Box&box, std::span<float> values) {
-                     base->weights.value().read(tensor, box, values);
-                   };
-  // A checkpoint holds LoRA's frozen weights only if they came from no files.
-  const ReadTensor trained = model.lora ? merged_weights(model, base ? of_base : saved, saved) : saved;
+  const ReadTensor trained = trained_weights(checkpoint, model, base.get());
   ExportedTensors tensors(model);
   if (base) tensors.carry_over(*base);
   const auto read = [&](const StoredTensor& tensor, const Box& box, std::span<float> values) {
-    (tensors.widened.contains(tensor.name) ? of_base : trained)(tensor, box, values);
+    tensors.widened.contains(tensor.name) ? base->weights.value().read(tensor, box, values)
+                                          : trained(tensor, box, values);
   };
   export_until_stopped(read, tensors.written, type, files, folder, tensors.files);
 }
