@@ -91,11 +91,21 @@ void BorrowedArray::refuse_gaps() const {
   refuse("{}: is not contiguous, and Weft makes no copy; use np.ascontiguousarray or .contiguous()", place_);
 }
 
+DType BorrowedArray::nearest_type() const {
+  constexpr std::pair<std::string_view, DType> types[] = {
+      {"float32", DType::f32}, {"bfloat16", DType::bf16}, {"float16", DType::f16}, {"float64", DType::f64},
+      {"int64", DType::i64},   {"int32", DType::i32},     {"int16", DType::i16},   {"bool", DType::boolean}};
+  for (const auto& [name, type] : types) {
+    if (type_ == name) return type;
+  }
+  return DType::i8;
+}
+
 DType BorrowedArray::summed_type() const {
   if (type_ != "float32" && type_ != "float16" && type_ != "bfloat16") {
     refuse("{}: holds {}, but sums take float32, float16 or bfloat16; convert it", place_, type_);
   }
-  const DType type = type_ == "float32" ? DType::f32 : type_ == "float16" ? DType::f16 : DType::bf16;
+  const DType type = nearest_type();
   if (reinterpret_cast<uintptr_t>(bytes_.data()) % byte_size(type) != 0) {
     refuse("{}: is not aligned to its elements; copy it", place_);
   }

@@ -23,6 +23,8 @@ class BorrowedArray {
   size_t elements() const { return elements_; }
   /// As NumPy names it.
   const std::string& type() const { return type_; }
+  /// Bytes, if Weft has no such type.
+  DType nearest_type() const;
   /// Refuses a type that collectives cannot add.
   DType summed_type() const;
 

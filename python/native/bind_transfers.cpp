@@ -84,7 +84,9 @@ Started start_broadcast(PythonJob& job, py::handle object, int64_t root) {
   if (root < 0 || root >= job.size()) refuse("root: cannot be {}; give a rank below {}", root, job.size());
   const BorrowedArray array(object, root == job.rank() ? Use::read : Use::write, "broadcast: array");
   const std::span<std::byte> bytes = array.bytes();
-  return job.start({array}, [&](Communicator&, Group& all) { return all.broadcast(bytes.data(), bytes.size(), root); });
+  return job.start({array}, [&](Communicator&, Group& all) {
+    return all.broadcast(bytes.data(), bytes.size(), root, array.nearest_type());
+  });
 }
 
 /// The two sides of a collective, each made of parts of one size.
@@ -116,7 +118,8 @@ struct CollectiveSides {
 Started start_all_gather(PythonJob& job, py::handle from, py::handle to) {
   const CollectiveSides sides("all_gather", from, 1, to, job.size());
   return job.start({sides.source, sides.destination}, [&](Communicator&, Group& all) {
-    return all.all_gather(sides.source.bytes().data(), sides.destination.bytes().data(), sides.part_bytes);
+    return all.all_gather(sides.source.bytes().data(), sides.destination.bytes().data(), sides.part_bytes,
+                          sides.source.nearest_type());
   });
 }
 
@@ -138,8 +141,9 @@ Started start_all_to_all(PythonJob& job, py::handle from, py::handle to) {
     sends.emplace_back(sides.source.bytes().subspan(rank * sides.part_bytes, sides.part_bytes));
     rooms.push_back(sides.destination.bytes().subspan(rank * sides.part_bytes, sides.part_bytes));
   }
-  return job.start({sides.source, sides.destination},
-                   [&](Communicator&, Group& all) { return all.all_to_all(sends, rooms); });
+  return job.start({sides.source, sides.destination}, [&](Communicator&, Group& all) {
+    return all.all_to_all(sends, rooms, sides.source.nearest_type());
+  });
 }
 
 std::unique_ptr<JobMemory> allocate_in_job(const std::shared_ptr<PythonJob>& job, size_t bytes) {

@@ -167,6 +167,17 @@ def test_ranks_that_disagree_on_a_size_get_an_error(call: str, counts: tuple[int
     on_ranks(2, body)
 
 
+@pytest.mark.parametrize("call", ["broadcast", "all_gather", "all_to_all"])
+def test_ranks_that_disagree_on_a_type_of_one_width_are_told_both(call: str) -> None:
+    def body(comm: weft.Comm) -> None:
+        lengths = {"broadcast": [2], "all_gather": [2, 4], "all_to_all": [2, 2]}[call]
+        arrays = [np.ones(length, ["float32", "int32"][comm.rank]) for length in lengths]
+        with pytest.raises(weft.Error, match=r"rank 0 has started .* f32.*, but rank 1 .* i32"), comm:
+            getattr(comm, call)(*arrays)
+
+    on_ranks(2, body)
+
+
 def test_wrong_arguments_are_refused_and_leave_the_job_whole() -> None:
     def body(comm: weft.Comm) -> None:
         peer, square = 1 - comm.rank, np.ones((2, 2), np.float32)
@@ -197,6 +208,14 @@ def test_wrong_arguments_are_refused_and_leave_the_job_whole() -> None:
     for cause, arguments in {"give both": [0], "count from 0": [2, 2], "transport: cannot be": [0, 1, "tcp"]}.items():
         with pytest.raises(weft.InputError, match=cause):
             weft.Comm(*arguments)
+
+
+def test_ranks_that_disagree_over_mpi_are_told_both_sides() -> None:
+    script = "import weft; comm = weft.Comm(transport='mpi'); comm.broadcast(bytearray(8), root=comm.rank)"
+    launch = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
+    done = subprocess.run([*launch, sys.executable, "-B", "-c", script], capture_output=True, text=True, timeout=100)
+    assert done.returncode != 0
+    assert "broadcast of 8 bytes from rank 0, but rank 1 a broadcast of 8 bytes from rank 1" in done.stderr
 
 
 def test_it_joins_the_job_of_mpirun() -> None:

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <cstring>
 #include <deque>
 #include <random>
@@ -10,12 +11,10 @@
 #include "weft/runtime/launcher.h"
 #include "weft/transfer/exchange.h"
 #include "weft/transfer/footprint.h"
+#include "weft/transfer/group.h"
 
 namespace weft {
 namespace {
-
-using testing::HasSubstr;
-using testing::ThrowsMessage;
 
 uint64_t resident_bytes_of(const std::string& kind) {
   const std::string status = read_file("/proc/self/status");
@@ -95,13 +94,50 @@ TEST(Communicator, RegisteredMemoryIsZeroedWhenItIsUsedAgainAndNeverOverlaps) {
   }));
 }
 
-TEST(Communicator, RanksThatRunDifferentExchangesFail) {
-  const auto disagree = [](Communicator& communicator) {
-    std::vector<float> values(2);
-    Exchange exchange(communicator, ExchangeSpec::all_reduce({0, 1}, {1 + communicator.rank()}));
-    exchange.run(values.data(), values.data());
-  };
-  EXPECT_THAT([&] { run_ranks(2, disagree); }, ThrowsMessage<Error>(HasSubstr("disagree about a transfer")));
+TEST(Communicator, ThePolicyFollowsThePhaseUnlessOneIsGiven) {
+  using enum Policy;
+  for (const std::optional<Policy> given : {std::optional<Policy>(), std::optional(bandwidth)}) {
+    EXPECT_NO_THROW(run_ranks({2, {.policy = given}, 2}, [&](Communicator& job) {
+      Group all(job);
+      std::vector<float> values(4000);
+      std::array<uint64_t, 3> due{};
+      const auto expect = [&](Policy policy, const char* what) {
+        due[static_cast<size_t>(given.value_or(policy))] += values.size() * sizeof(float);
+        if (job.links().at(0).sent_bytes_by_policy != due) fail("{} did not go as {}", what, to_string(policy));
+      };
+      Exchange sum(job, ExchangeSpec::all_reduce({0, 1}, {4000}));
+      sum.run(values.data(), values.data());
+      expect(balanced, "a sum outside any phase");
+      job.set_phase(TransferPhase::weights);
+      sum.run(values.data(), values.data());
+      expect(bandwidth, "a sum of weights");
+      job.set_phase(TransferPhase::step);
+      sum.run(values.data(), values.data());
+      expect(latency, "a sum that the step waits on");
+      all.all_reduce(values.data(), values.data(), 4000).wait();
+      expect(balanced, "a sum that was started ahead");
+      std::vector<float> room(4000);
+      Request receive = job.receive(1 - job.rank(), 0, std::as_writable_bytes(std::span(room)));
+      job.send(1 - job.rank(), 0, std::as_bytes(std::span(values))).wait();
+      expect(latency, "a send");
+    }));
+  }
+}
+
+TEST(Communicator, TheEndsOfATransferMayBeInDifferentPhases) {
+  for (const int hosts : {1, 2}) {
+    EXPECT_NO_THROW(run_ranks({2, {}, hosts}, [](Communicator& job) {
+      job.set_phase(job.rank() == 0 ? TransferPhase::weights : TransferPhase::step);
+      constexpr size_t bytes = (3 << 20) + 5;
+      const Memory own = job.allocate(bytes), other = job.allocate(bytes);
+      std::memset(own.get(), job.rank() + 1, bytes);
+      Request send = job.send(1 - job.rank(), 0, {own.get(), bytes});
+      job.receive(1 - job.rank(), 0, {other.get(), bytes}).wait();
+      std::vector<std::byte> right(bytes);
+      std::memset(right.data(), 2 - job.rank(), bytes);
+      if (std::memcmp(other.get(), right.data(), bytes) != 0) fail("it arrived damaged");
+    }));
+  }
 }
 
 }  // namespace

@@ -319,7 +319,7 @@ TEST(ExchangePlan, ATensorCrossesBetweenTwoHostsOnceEachWay) {
   EXPECT_THAT(crossing, testing::Each(1'000'000));
 }
 
-TEST(ExchangePlan, AReduceScatterInFp32AddsWithinHostsFirst) {
+TEST(ExchangePlan, AReduceScatterAddsWithinHostsFirst) {
   const std::vector<int> hosts = {0, 0, 0, 0, 4, 4, 4, 4};
   const auto crossing = [&](DType dtype) {
     std::array<int64_t, 2> elements{};
@@ -331,7 +331,12 @@ TEST(ExchangePlan, AReduceScatterInFp32AddsWithinHostsFirst) {
     return elements;
   };
   EXPECT_THAT(crossing(DType::f32), testing::ElementsAre(1'000'000, 500'000));
-  EXPECT_THAT(crossing(DType::bf16), testing::Each(2'000'000));
+  EXPECT_EQ(crossing(DType::bf16), crossing(DType::f32));
+}
+
+TEST(ExchangePlan, ANarrowSumGoesStraightWhereFp32BetweenHostsWouldBeMore) {
+  EXPECT_EQ(plan_of(reduce_scatter_of(first_ranks(4), {1'000'000}, DType::bf16), 0, {0, 0, 2, 2}).algorithm,
+            Algorithm::direct);
 }
 
 TEST(ExchangePlan, ImpossibleDescriptionsFail) {

@@ -14,8 +14,9 @@ Options TransferConfig::rows() {
           {.name = "transfer-policy",
            .placeholder = "NAME",
            .target = &policy,
-           .help = "Whether transfers are cut small, so that others can pass, or large.",
-           .choices = {"latency", "balanced", "bandwidth"}},
+           .help = "Whether transfers are cut small, so that others can pass, or large. auto is bandwidth while "
+                   "weights are loaded or saved, latency for what a step waits on, and else balanced.",
+           .choices = {"auto", "latency", "balanced", "bandwidth"}},
           {"peer-timeout", "SECONDS", &peer_timeout,
            "End the job when a rank's process shows no life for this long. A slow rank still shows life.", 0.1, 1e6}};
 }
@@ -25,7 +26,9 @@ TransferOptions TransferConfig::options() const {
   for (const Route route : {Route::shm, Route::mpi, Route::net}) {
     if (transport == to_string(route)) options.route = route;
   }
-  if (policy != "balanced") options.policy = policy == "latency" ? Policy::latency : Policy::bandwidth;
+  for (const Policy fixed : {Policy::latency, Policy::balanced, Policy::bandwidth}) {
+    if (policy == to_string(fixed)) options.policy = fixed;
+  }
   return options;
 }
 

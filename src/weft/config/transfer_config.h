@@ -11,7 +11,7 @@ namespace weft {
 /// The options of every command that runs several ranks.
 struct TransferConfig {
   std::string transport = "auto";
-  std::string policy = "balanced";
+  std::string policy = "auto";
   double peer_timeout = 60;
   /// No options: joining the job finds them out. The time is that of a byte between tensor ranks.
   bool spans_hosts = false;

@@ -97,7 +97,7 @@ Transfer prepare_on_routes(const Instruction& instruction, const Program& progra
   const bool waits = !instruction.handle;
   if (is_routed(instruction)) {
     const std::vector<int> group = program.group_of(instruction);
-    const auto all = std::make_shared<AllToAll>(communicator, group);
+    const auto all = std::make_shared<AllToAll>(communicator, group, true);
     auto launch = [all, waits, rows = RoutedRows(instruction, group.size(), at, counts)]() mutable {
       rows.count();
       for (size_t member = 0; member < rows.sent.size(); ++member) {

@@ -58,27 +58,27 @@ float log_add_exp(float a, float b) {
 
 constexpr int64_t combined_block = 64;
 
-void combine_block(Reduction reduction, DType dtype, Terms terms, size_t offset, size_t count, std::byte* result) {
+void combine_block(Reduction reduction, TermTypes types, Terms terms, size_t start, size_t count, std::byte* result) {
   std::array<float, combined_block> total{};
   std::array<float, combined_block> next{};
-  decode_floats(dtype, terms[0] + offset, {total.data(), count});
+  decode_floats(types.first, terms[0] + start * byte_size(types.first), {total.data(), count});
   for (const std::byte* term : terms.subspan(1)) {
-    decode_floats(dtype, term + offset, {next.data(), count});
+    decode_floats(types.others, term + start * byte_size(types.others), {next.data(), count});
     if (reduction == Reduction::sum) {
       for (size_t i = 0; i < combined_block; ++i) total[i] += next[i];
     } else {
       for (size_t i = 0; i < count; ++i) total[i] = log_add_exp(total[i], next[i]);
     }
   }
-  encode_floats(dtype, {total.data(), count}, result + offset);
+  encode_floats(types.result, {total.data(), count}, result + start * byte_size(types.result));
 }
 
 }  // namespace
 
-void combine_terms(Reduction reduction, DType dtype, Terms terms, int64_t count, std::byte* result) {
-  if (reduction == Reduction::sum && dtype == DType::f32) return sum_floats(terms, count, result);
+void combine_terms(Reduction reduction, TermTypes types, Terms terms, int64_t count, std::byte* result) {
+  if (reduction == Reduction::sum && types.others == DType::f32) return sum_floats(terms, count, result);
   for (int64_t done = 0; done < count; done += combined_block) {
-    combine_block(reduction, dtype, terms, done * byte_size(dtype), std::min(combined_block, count - done), result);
+    combine_block(reduction, types, terms, done, std::min(combined_block, count - done), result);
   }
 }
 

@@ -8,8 +8,15 @@
 
 namespace weft {
 
+/// A sum that passes from host to host stays in fp32, and so may have another type than the terms that it joins.
+struct TermTypes {
+  DType first;
+  DType others;
+  DType result;
+};
+
 /// Reduces `count` elements over `terms`, first to last, in fp32. `result` may be one of the terms.
-void combine_terms(Reduction reduction, DType dtype, std::span<const std::byte* const> terms, int64_t count,
+void combine_terms(Reduction reduction, TermTypes types, std::span<const std::byte* const> terms, int64_t count,
                    std::byte* result);
 
 }  // namespace weft

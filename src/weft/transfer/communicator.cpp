@@ -31,7 +31,9 @@ Communicator::Communicator(std::unique_ptr<Engine> engine) : engine_(std::move(e
   std::vector<int> ranks(size());
   std::iota(ranks.begin(), ranks.end(), 0);
   // No rank can finish a sum before every rank has started it.
-  barrier_ = std::make_unique<Exchange>(*engine_, ExchangeSpec::all_reduce(std::move(ranks), {}));
+  ExchangeSpec sum = ExchangeSpec::all_reduce(std::move(ranks), {});
+  sum.is_barrier = true;
+  barrier_ = std::make_unique<Exchange>(*engine_, sum);
 }
 
 Communicator::Communicator(Communicator&&) noexcept = default;
@@ -69,6 +71,7 @@ void Communicator::barrier() {
   barrier_->run(&token, &sum);
 }
 
+void Communicator::set_phase(TransferPhase phase) { engine_->set_phase(phase); }
 std::vector<LinkReport> Communicator::links() { return engine_->links(); }
 uint64_t Communicator::sent_bytes() { return engine_->sent_bytes(); }
 void Communicator::close() { engine_->close(); }

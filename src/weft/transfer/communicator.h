@@ -1,6 +1,7 @@
 // A rank's end of a job: its memory, its messages and its links. docs/transfers.md is the guide.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -50,6 +51,9 @@ struct LinkReport {
   Route route = Route::shm;
   uint64_t sent_bytes = 0;
   uint64_t received_bytes = 0;
+  uint64_t sent_messages = 0;
+  /// Indexed by Policy.
+  std::array<uint64_t, 3> sent_bytes_by_policy{};
   /// Of sends above 4 KiB, over the time in which any was under way.
   double bytes_per_s = 0;
   /// From the start of a send until its buffer was free again, which may include waiting for the receiver.
@@ -98,6 +102,9 @@ class Communicator {
 
   /// Returns once every rank of the job has called it.
   void barrier();
+
+  /// Holds for this rank from now on. Ranks need not agree on it.
+  void set_phase(TransferPhase phase);
 
   /// The links that have carried anything.
   std::vector<LinkReport> links();

@@ -144,16 +144,28 @@ void Engine::return_staging(std::byte* staging, size_t bytes) {
   first = staging;
 }
 
+Policy Engine::policy_for(const Post& post) const {
+  if (options_.policy) return *options_.policy;
+  const TransferPhase phase = phase_.load(std::memory_order_relaxed);
+  if (phase == TransferPhase::weights) return Policy::bandwidth;
+  // A pipeline's sender goes on, but its receiver waits.
+  const bool holds_up = advancing_ == awaited_ || space_of(post.tag) != TagSpace::collective;
+  return phase == TransferPhase::step && holds_up ? Policy::latency : Policy::balanced;
+}
+
 void Engine::send(Post& post) {
+  post.policy = policy_for(post);
   post.done.store(false, std::memory_order_relaxed);
   post.is_send = true;
+  post.bundled = false;
   monitor_.sending(post);
   is_near(post.peer) ? near_->send(post) : far_->send(post);
 }
 
 void Engine::receive(Post& post) {
+  post.policy = policy_for(post);
   post.done.store(false, std::memory_order_relaxed);
-  post.is_send = false;
+  post.is_send = post.bundled = false;
   post.view = post.data;
   post.loan = 0;
   is_near(post.peer) ? near_->receive(post) : far_->receive(post);
@@ -165,6 +177,7 @@ void Engine::give_back(Post& post) {
 
 void Engine::enlist(Operation& operation) {
   operation.finished_ = false;
+  advancing_ = &operation;
   operation.begin();
   operation.advance();
   if (operation.finished_) return;
@@ -181,6 +194,7 @@ void Engine::start(Operation& operation) {
 
 void Engine::run(Operation& operation) {
   Call(*this).perform([&] {
+    awaited_ = &operation;
     enlist(operation);
     await(operation);
   });
@@ -199,6 +213,7 @@ bool Engine::progress() {
   if (far_) moved |= far_->progress();
   for (Operation** link = &first_; *link != nullptr;) {
     Operation& operation = **link;
+    advancing_ = &operation;
     moved |= operation.advance();
     if (operation.finished_) {
       *link = operation.next_;
@@ -221,6 +236,7 @@ void Engine::await(const Operation& operation) {
   // The clock is read only after this many looks, which a prompt peer does not outlast.
   constexpr int looks_per_reading = 32;
   if (near_) near_->set_unattended(false);
+  awaited_ = &operation;
   int looks = 0;
   EngineClock::time_point idle_since;
   while (operation.running_.load(std::memory_order_relaxed)) {
@@ -252,6 +268,7 @@ void Engine::await(const Operation& operation) {
     news_->sleep(seen, nap_after(now - idle_since));
     looks += looks_per_reading - 1;
   }
+  awaited_ = nullptr;
 }
 
 void Engine::serve() {

@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 
@@ -49,7 +50,9 @@ class Engine {
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(topology_.hosts.size()); }
   const Topology& topology() const { return topology_; }
-  Policy policy() const { return options_.policy; }
+  /// The job's, if it has one for all transfers.
+  std::optional<Policy> policy() const { return options_.policy; }
+  void set_phase(TransferPhase phase) { phase_.store(phase, std::memory_order_relaxed); }
   Route route_to(int peer) const { return is_near(peer) ? Route::shm : far_route_; }
   /// Null if the rank has its host to itself.
   Segment* segment() { return near_ ? &near_->segment() : nullptr; }
@@ -79,12 +82,16 @@ class Engine {
   /// Whether the post is done. Once it says so, ask no more.
   bool collect(Post& post) {
     if (!post.done.load(std::memory_order_acquire)) return false;
-    monitor_.done(post);
+    if (!post.bundled) monitor_.done(post);
     return true;
   }
   void give_back(Post& post);
   /// Numbers the collectives that this rank shares with a peer.
   uint64_t next_serial(int peer) { return ++serials_[peer]; }
+  /// Of the collective that has last taken the peer's next serial.
+  uint64_t collective_tag(int peer, uint32_t channel) const {
+    return make_tag(TagSpace::collective, serials_[peer], channel);
+  }
   std::byte* take_staging(size_t bytes);
   void return_staging(std::byte* staging, size_t bytes);
 
@@ -93,6 +100,7 @@ class Engine {
 
   bool is_near(int peer) const { return topology_.hosts[peer] == topology_.hosts[rank_]; }
   Memory allocate_pages(size_t bytes, bool huge);
+  Policy policy_for(const Post& post) const;
   void enlist(Operation& operation);
   void await(const Operation& operation);
   bool progress();
@@ -116,7 +124,11 @@ class Engine {
 
   std::mutex mutex_;
   std::atomic<bool> caller_inside_ = false;
+  std::atomic<TransferPhase> phase_ = TransferPhase::other;
   Operation* first_ = nullptr;
+  /// The one that the caller waits for, and the one that is posting.
+  const Operation* awaited_ = nullptr;
+  const Operation* advancing_ = nullptr;
   std::string failure_;
   bool closed_ = false;
   Monitor monitor_;

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <set>
 #include <utility>
 
+#include "weft/transfer/bundles.h"
 #include "weft/transfer/combine.h"
 #include "weft/transfer/engine.h"
 #include "weft/transfer/shm/copy.h"
@@ -20,7 +22,7 @@ constexpr uint64_t staged_at_once = 3;
 constexpr size_t negligible_staging_bytes = 32 << 10;
 
 /// Chunks shrink as members multiply, so that what is in flight, and its staging, stays about the same. Relays take
-/// up to twice as many staged legs.
+/// up to twice as many staged legs. Both ends must cut alike, so no phase has a say.
 int64_t chunk_bytes_for(Policy policy, size_t members, bool relays) {
   const int64_t for_two = policy == Policy::latency ? 128 << 10 : policy == Policy::balanced ? 512 << 10 : 2 << 20;
   const auto peers = static_cast<int64_t>(std::bit_floor(std::max<size_t>(1, members - 1)));
@@ -50,24 +52,35 @@ Exchange::Exchange(Engine& engine, const ExchangeSpec& spec)
       dtype_(spec.dtype),
       reduction_(spec.reduction.value_or(Reduction::sum)),
       width_(static_cast<int64_t>(byte_size(spec.dtype))),
-      chunk_(chunk_bytes_for(engine.policy(), spec.ranks.size(), plan_.relays) / width_),
+      chunk_(chunk_bytes_for(engine.policy().value_or(Policy::balanced), spec.ranks.size(), plan_.relays) /
+             (plan_.relays ? int64_t{sizeof(float)} : width_)),
       result_bytes_(spec.destinations[place_in_group(spec.ranks, engine.rank(), engine.size())].size() * width_),
       cursors_(plan_.legs.size()),
       staging_bytes_(round_up(plan_.snapshot * width_, 64)) {
+  if (plan_.bundles) bundles_ = std::make_unique<Bundles>(engine, spec.ranks);
+  std::set<int> peers = {plan_.greets, plan_.greeted_by};
   size_t slots = 0;
   for (size_t index = 0; index < plan_.legs.size(); ++index) {
     const Leg& leg = plan_.legs[index];
     terms_.resize(std::max(terms_.size(), leg.terms.size()));
     if (!travels(leg)) continue;
-    by_peer_.push_back(index);
+    peers.insert(leg.peer);
     const int64_t longest = std::min(chunk_, leg.stretch);
     const int64_t count = std::min(chunks_in_flight * (chunk_ / longest), ceil_div(leg.size, longest));
     cursors_[index] = {.first_slot = slots, .slots = static_cast<size_t>(count), .staging = staging_bytes_};
     slots += count;
-    if (leg.staged) staging_bytes_ += round_up(count * longest * width_, 64);
+    if (leg.staged) staging_bytes_ += round_up(count * longest * width_of(leg), 64);
+    if (!bundles_) continue;
+    const size_t member = std::ranges::find(spec.ranks, leg.peer) - spec.ranks.begin(), bytes = leg.size * width_;
+    if (leg.kind == Leg::Kind::send ? bundles_->takes_to(member, bytes) : bundles_->takes_from(member, bytes)) {
+      cursors_[index].bundled = member;
+    }
   }
-  std::ranges::sort(by_peer_, {}, [&](size_t index) { return plan_.legs[index].peer; });
+  peers.erase(Leg::none);
+  peers_.assign(peers.begin(), peers.end());
+  first_greeting_ = std::exchange(slots, slots + greetings_.size());
   slots_ = std::make_unique<Post[]>(slots);
+  for (Post& post : std::span(slots_.get(), slots)) post.label = plan_.label;
   if (staging_bytes_ > negligible_staging_bytes) queue_ = engine.staging_queue(spec.ranks);
 }
 
@@ -91,14 +104,28 @@ void Exchange::run(const void* source, void* destination) {
 
 void Exchange::begin() {
   if (queue_ != nullptr) turn_ = queue_->begun++;
-  for (Cursor& cursor : cursors_) cursor.posted = cursor.done = 0;
-  int peer = Leg::none;
-  uint64_t serial = 0;
-  for (const size_t index : by_peer_) {
+  for (const int peer : peers_) engine_.next_serial(peer);
+  for (size_t index = 0; index < cursors_.size(); ++index) {
     const Leg& leg = plan_.legs[index];
-    if (std::exchange(peer, leg.peer) != leg.peer) serial = engine_.next_serial(peer);
-    cursors_[index].tag = make_tag(TagSpace::collective, serial, leg.channel);
+    cursors_[index].posted = cursors_[index].done = 0;
+    if (travels(leg)) cursors_[index].tag = engine_.collective_tag(leg.peer, leg.channel);
   }
+  for (size_t side = 0; side < greetings_.size(); ++side) {
+    const int peer = side == 0 ? plan_.greets : plan_.greeted_by;
+    if (peer == Leg::none) continue;
+    Post& post = *(greetings_[side] = &slots_[first_greeting_ + side]);
+    post.address(peer, engine_.collective_tag(peer, opening_channel), {});
+    side == 0 ? engine_.send(post) : engine_.receive(post);
+  }
+  if (bundles_) bundles_->begin(plan_.label);
+}
+
+bool Exchange::collect_greetings() {
+  for (Post*& post : greetings_) {
+    if (post != nullptr && !engine_.collect(*post)) return false;
+    post = nullptr;
+  }
+  return true;
 }
 
 bool Exchange::take_turn() {
@@ -131,7 +158,8 @@ bool Exchange::advance() {
     }
     complete &= cursor.done == leg.size;
   }
-  if (!complete) return moved;
+  if (bundles_) moved |= bundles_->advance();
+  if (!complete || (bundles_ && !bundles_->finished()) || !collect_greetings()) return moved;
   if (staging_bytes_ > 0) engine_.return_staging(std::exchange(staging_, nullptr), staging_bytes_);
   if (queue_ != nullptr) ++queue_->finished;
   finish();
@@ -155,7 +183,8 @@ bool Exchange::post_chunks(const Leg& leg, Cursor& cursor) {
     size_t slot = cursor.oldest + cursor.under_way++;
     if (slot >= cursor.slots) slot -= cursor.slots;
     std::byte* buffer = sends && !leg.sends_result ? const_cast<std::byte*>(source_) : destination_;
-    std::byte* data = leg.staged ? staging_ + cursor.staging + slot * std::min(chunk_, leg.stretch) * width_ : nullptr;
+    std::byte* data =
+        leg.staged ? staging_ + cursor.staging + slot * std::min(chunk_, leg.stretch) * width_of(leg) : nullptr;
     if (!leg.terms.empty()) {
       add_terms(leg, begin, end, data);
     } else if (const int64_t start = sends ? leg.from_start : leg.to_start; start != Leg::none && !leg.staged) {
@@ -170,20 +199,23 @@ bool Exchange::post_chunks(const Leg& leg, Cursor& cursor) {
       });
     }
     Post& post = slots_[cursor.first_slot + slot];
-    post.address(leg.peer, cursor.tag, {data, static_cast<size_t>((end - begin) * width_)});
+    post.address(leg.peer, cursor.tag, {data, static_cast<size_t>((end - begin) * width_of(leg))});
     // Borrowing spares a staged chunk one copy, and lets a large result bypass the caches.
     post.borrows = !sends && (leg.staged || result_bytes_ >= uncached_bytes);
     post.urgent = leg.size * width_ <= eager_bytes;
-    sends ? engine_.send(post) : engine_.receive(post);
+    if (cursor.bundled) {
+      sends ? bundles_->send(*cursor.bundled, post) : bundles_->receive(*cursor.bundled, post);
+    } else {
+      sends ? engine_.send(post) : engine_.receive(post);
+    }
     cursor.posted = end;
   }
   return cursor.posted != before;
 }
 
-void Exchange::check_length(const Post& post, int64_t elements) const {
-  if (post.bytes == elements * width_) return;
-  fail("rank {} sent {} bytes where {} were due: the ranks disagree about a transfer", post.peer, post.bytes,
-       elements * width_);
+void Exchange::check_length(const Post& post, int64_t bytes) const {
+  if (post.bytes == bytes) return;
+  fail("rank {} sent {} bytes where {} were due: the ranks disagree about a transfer", post.peer, post.bytes, bytes);
 }
 
 void Exchange::retire(Cursor& cursor, int64_t end) {
@@ -199,7 +231,7 @@ bool Exchange::retire_chunks(const Leg& leg, Cursor& cursor) {
     const Post& post = slots_[cursor.first_slot + cursor.oldest];
     const int64_t begin = cursor.done;
     const int64_t end = chunk_end(leg, begin);
-    check_length(post, end - begin);
+    check_length(post, (end - begin) * width_of(leg));
     if (leg.kind == Leg::Kind::receive && (leg.staged || post.view != post.data)) {
       leg.to.for_each(begin, end, [&](int64_t position, int64_t offset, int64_t count) {
         copy_block(destination_ + offset * width_, post.view + (position - begin) * width_, count * width_,
@@ -221,16 +253,20 @@ bool Exchange::has_terms(const Leg& leg) {
 
 void Exchange::add_terms(const Leg& leg, int64_t begin, int64_t end, std::byte* staged) {
   for (const int term : leg.terms) {
-    if (term != Leg::none && engine_.collect(oldest_of(term))) check_length(oldest_of(term), end - begin);
+    if (term != Leg::none && engine_.collect(oldest_of(term)))
+      check_length(oldest_of(term), (end - begin) * width_of(plan_.legs[term]));
   }
+  const bool goes_on = leg.terms[0] != Leg::none && plan_.legs[leg.terms[0]].is_partial;
+  const TermTypes types{goes_on ? DType::f32 : dtype_, dtype_, leg.is_partial ? DType::f32 : dtype_};
   for_each_common_run(leg, begin, end, [&](int64_t position, int64_t from, int64_t to, int64_t count) {
-    const int64_t in_chunk = (position - begin) * width_;
+    const int64_t in_chunk = position - begin;
     for (size_t i = 0; i < leg.terms.size(); ++i) {
       const int term = leg.terms[i];
-      terms_[i] = term == Leg::none ? source_ + from * width_ : oldest_of(term).view + in_chunk;
+      terms_[i] =
+          term == Leg::none ? source_ + from * width_ : oldest_of(term).view + in_chunk * width_of(plan_.legs[term]);
     }
-    combine_terms(reduction_, dtype_, {terms_.data(), leg.terms.size()}, count,
-                  staged != nullptr ? staged + in_chunk : destination_ + to * width_);
+    combine_terms(reduction_, types, {terms_.data(), leg.terms.size()}, count,
+                  staged != nullptr ? staged + in_chunk * width_of(leg) : destination_ + to * width_);
   });
   for (const int term : leg.terms) {
     if (term != Leg::none) retire(cursors_[term], end);

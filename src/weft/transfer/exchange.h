@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "weft/transfer/communicator.h"
@@ -9,6 +11,7 @@
 
 namespace weft {
 
+class Bundles;
 struct Post;
 struct StagingQueue;
 
@@ -33,6 +36,8 @@ class Exchange final : public Operation {
     size_t slots = 0;
     size_t staging = 0;
     uint64_t tag = 0;
+    /// The peer's place in the group, if the leg travels in a bundle.
+    std::optional<size_t> bundled;
     int64_t posted = 0;
     int64_t done = 0;
     size_t oldest = 0;
@@ -43,11 +48,14 @@ class Exchange final : public Operation {
   void begin() override;
   bool advance() override;
   bool take_turn();
+  /// Says whether both are done.
+  bool collect_greetings();
+  int64_t width_of(const Leg& leg) const { return leg.is_partial ? int64_t{sizeof(float)} : width_; }
   int64_t chunk_end(const Leg& leg, int64_t position) const;
   bool post_chunks(const Leg& leg, Cursor& cursor);
   bool retire_chunks(const Leg& leg, Cursor& cursor);
   void retire(Cursor& cursor, int64_t end);
-  void check_length(const Post& post, int64_t elements) const;
+  void check_length(const Post& post, int64_t bytes) const;
   Post& oldest_of(int leg);
   /// Whether the next chunk of each of its terms has come.
   bool has_terms(const Leg& leg);
@@ -62,10 +70,14 @@ class Exchange final : public Operation {
   int64_t width_;
   int64_t chunk_;
   size_t result_bytes_;
-  /// The legs, with those to one peer side by side.
-  std::vector<size_t> by_peer_;
+  /// Each rank that a message goes to or comes from, once.
+  std::vector<int> peers_;
   std::vector<Cursor> cursors_;
   std::unique_ptr<Post[]> slots_;
+  /// The plan's empty send and receive, which follow the legs' slots. Null unless under way.
+  std::array<Post*, 2> greetings_{};
+  size_t first_greeting_ = 0;
+  std::unique_ptr<Bundles> bundles_;
   std::vector<const std::byte*> terms_;
   size_t staging_bytes_ = 0;
   StagingQueue* queue_ = nullptr;

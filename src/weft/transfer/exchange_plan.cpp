@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "weft/base/error.h"
+#include "weft/base/host_routing.h"
 
 namespace weft {
 namespace {
@@ -62,15 +63,53 @@ int64_t start_of_only_run(const Runs& runs) {
   return offset_of(runs.size() - 1) - offset_of(0) == runs.size() - 1 ? offset_of(0) : Leg::none;
 }
 
+/// The rank of the only member whose box has elements, or -1.
+int only_holder(const ExchangeSpec& spec, const std::vector<Box>& boxes) {
+  const auto has_elements = [](const Box& box) { return box.size() > 0; };
+  if (std::ranges::count_if(boxes, has_elements) != 1) return -1;
+  return spec.ranks[std::ranges::find_if(boxes, has_elements) - boxes.begin()];
+}
+
+CollectiveLabel label_of(const ExchangeSpec& spec) {
+  using enum CollectiveLabel::Kind;
+  CollectiveLabel::Fields fields{.kind = reshard, .dtype = spec.dtype, .reduction = spec.reduction};
+  const bool to_all = all_equal(spec.destinations, spec.destinations[0]);
+  if (const int giver = only_holder(spec, spec.sources); giver >= 0) {
+    fields.kind = to_all ? broadcast : scatter;
+    fields.root = giver;
+  } else if (const int taker = only_holder(spec, spec.destinations); taker >= 0) {
+    fields.kind = spec.reduction ? reduce : gather;
+    fields.root = taker;
+  } else if (to_all) {
+    fields.kind = spec.is_barrier ? barrier : spec.reduction ? all_reduce : all_gather;
+  } else if (spec.reduction) {
+    fields.kind = reduce_scatter;
+  }
+  std::vector<int64_t> details(spec.ranks.begin(), spec.ranks.end());
+  details.push_back(spec.algorithm ? static_cast<int64_t>(*spec.algorithm) : -1);
+  for (const std::vector<Box>* boxes : {&spec.sources, &spec.destinations}) {
+    for (const Box& box : *boxes) {
+      fields.count = std::max(fields.count, box.size());
+      details.insert(details.end(), box.origin.begin(), box.origin.end());
+      details.insert(details.end(), box.shape.begin(), box.shape.end());
+    }
+  }
+  return CollectiveLabel::of(fields, details);
+}
+
+/// For the legs of one lane of an algorithm that passes data on.
+uint32_t sum_channel(int lane) { return 2 * lane + 1; }
+uint32_t result_channel(int lane) { return 2 * lane + 2; }
+
 class ExchangePlanner {
  public:
   ExchangePlanner(const ExchangeSpec& spec, int member, std::span<const int> hosts)
-      : spec_(spec), own_(member), members_(static_cast<int>(spec.ranks.size())), all_(members_) {
+      : spec_(spec),
+        own_(member),
+        members_(static_cast<int>(spec.ranks.size())),
+        all_(members_),
+        by_host_(members_by_host(spec.ranks, hosts)) {
     std::iota(all_.begin(), all_.end(), 0);
-    for (const int other : all_) {
-      if (other == 0 || hosts[spec.ranks[other]] != hosts[spec.ranks[other - 1]]) by_host_.emplace_back();
-      by_host_.back().push_back(other);
-    }
   }
 
   ExchangePlan plan() {
@@ -80,9 +119,14 @@ class ExchangePlanner {
       reduce_scatter();
     } else if (all_want_the_same_pieces()) {
       share_pieces();
+    } else if (bundles_pay()) {
+      copy_in_bundles();
     } else {
       copy_directly();
     }
+    plan_.label = label_of(spec_);
+    plan_.greets = unless_opened(own_ + 1, true);
+    plan_.greeted_by = unless_opened(own_ + members_ - 1, false);
     for (Leg& leg : plan_.legs) {
       leg.from_start = start_of_only_run(leg.from);
       leg.to_start = start_of_only_run(leg.to);
@@ -94,6 +138,15 @@ class ExchangePlanner {
   int64_t bytes_of(const Box& box) const { return box.size() * static_cast<int64_t>(byte_size(spec_.dtype)); }
   int hosts() const { return static_cast<int>(by_host_.size()); }
 
+  /// A neighbour's rank, unless a leg to or from it is on the opening channel.
+  int unless_opened(int place, bool sends) const {
+    const int rank = spec_.ranks[place % members_];
+    const auto opens = [&](const Leg& leg) {
+      return leg.peer == rank && leg.channel == opening_channel && (leg.kind == Leg::Kind::send) == sends;
+    };
+    return members_ == 1 || std::ranges::any_of(plan_.legs, opens) ? Leg::none : rank;
+  }
+
   /// `bytes` is what each member must get from the others.
   Algorithm choose(int64_t bytes, bool has_one_root) const {
     if (spec_.algorithm) return *spec_.algorithm;
@@ -101,7 +154,11 @@ class ExchangePlanner {
       return has_one_root && members_ > few_members ? Algorithm::tree : Algorithm::direct;
     }
     if (hosts() == 1) return Algorithm::direct;
-    if (hosts() < members_) return Algorithm::hosts_first;
+    if (hosts() < members_) {
+      const bool is_narrow_sum = spec_.reduction && spec_.dtype != DType::f32;
+      return !is_narrow_sum || narrow_sums_go_hosts_first(members_, hosts()) ? Algorithm::hosts_first
+                                                                             : Algorithm::direct;
+    }
     return members_ > (has_one_root && !spec_.reduction ? 2 : few_members) ? Algorithm::ring : Algorithm::direct;
   }
 
@@ -166,6 +223,37 @@ class ExchangePlanner {
     add_own_copy();
   }
 
+  /// Whether every member has one small piece for every other, and the hosts have enough members.
+  bool bundles_pay() const {
+    if (spec_.algorithm ? spec_.algorithm != Algorithm::hosts_first || hosts() == 1
+                        : !all_to_all_bundles(members_, hosts()))
+      return false;
+    for (const Box& wanted : spec_.destinations) {
+      int64_t offered = 0;
+      for (const Box& source : spec_.sources) {
+        const Box piece = intersect(source, wanted);
+        if (piece.size() == 0 || bytes_of(piece) > most_bundled_bytes) return false;
+        offered += piece.size();
+      }
+      if (offered != wanted.size()) return false;
+    }
+    return true;
+  }
+
+  void copy_in_bundles() {
+    assign_suppliers(own_);
+    plan_.algorithm = Algorithm::hosts_first;
+    plan_.bundles = true;
+    for (int step = 1; step < members_; ++step) {
+      const int other = (own_ + step) % members_;
+      for (const auto& [from, to] : {std::pair(own_, other), std::pair(other, own_)}) {
+        add_collective(from, spec_.sources[from], to, opening_channel,
+                       intersect(spec_.sources[from], spec_.destinations[to]));
+      }
+    }
+    add_own_copy();
+  }
+
   /// An all-gather or a broadcast: each wanted element has one holder.
   bool all_want_the_same_pieces() const {
     const Box& whole = spec_.destinations[0];
@@ -212,7 +300,8 @@ class ExchangePlanner {
     const auto origin = [&](int member) -> const Box& {
       return member == root && !spec_.reduction ? spec_.sources[member] : spec_.destinations[member];
     };
-    const uint32_t channel = 2 * lane + 1;
+    const bool is_one_hop = plan_.algorithm == Algorithm::direct && !spec_.reduction;
+    const uint32_t channel = is_one_hop ? opening_channel : result_channel(lane);
     if (own_ != root) {
       const int arrival = add_collective(supplier[own_], origin(supplier[own_]), own_, channel, piece);
       plan_.legs[arrival].after = last;
@@ -236,7 +325,8 @@ class ExchangePlanner {
       if (std::ranges::count(givers, own_) == 0) return Leg::none;
       return add(make_leg(Leg::Kind::send, reducer, channel, part, source, run));
     }
-    Leg sum = make_leg(Leg::Kind::reduce, own_, channel, part, plan_.relays ? part : spec_.destinations[own_], run);
+    Leg sum = make_leg(Leg::Kind::reduce, own_, channel, part,
+                       encloses(spec_.destinations[own_], part) ? spec_.destinations[own_] : part, run);
     sum.from = Runs(part, source);
     sum.staged = false;
     for (const int giver : givers) {
@@ -249,7 +339,7 @@ class ExchangePlanner {
   void reduce_directly() {
     for (int step = 1; step <= members_; ++step) {
       const int reducer = (own_ + step) % members_;
-      if (spec_.destinations[reducer].size() > 0) add_sum(spec_.destinations[reducer], reducer, all_, 0);
+      if (spec_.destinations[reducer].size() > 0) add_sum(spec_.destinations[reducer], reducer, all_, opening_channel);
     }
   }
 
@@ -260,7 +350,7 @@ class ExchangePlanner {
     for (std::vector<int> givers : by_host_) {
       const int previous = std::exchange(reducer, givers[lane % givers.size()]);
       if (previous != Leg::none) givers.insert(givers.begin(), previous);
-      const int leg = add_sum(slice, reducer, givers, 2 * lane);
+      const int leg = add_sum(slice, reducer, givers, sum_channel(lane));
       if (previous == own_) {
         plan_.legs[leg].sends_result = true;
         plan_.legs[leg].after = last;
@@ -270,39 +360,40 @@ class ExchangePlanner {
     spread(slice, reducer, lane, last);
   }
 
-  /// The same chain for a part that only `owner` wants. The others have no room for it, and so relay it.
-  void relay_from_host_to_host(int owner) {
-    const Box &part = spec_.destinations[owner], &source = spec_.sources[0];
-    const int64_t run = contiguous_length(part, source);
+  /// The same chain where only `owner` has room for the sum, and so the others relay it. Returns this member's leg in
+  /// it.
+  int relay_from_host_to_host(const Box& part, int owner, int lane) {
     std::vector<int> chain;
-    for (const std::vector<int>& host : by_host_) chain.push_back(host[owner % host.size()]);
+    for (const std::vector<int>& host : by_host_) chain.push_back(host[lane % host.size()]);
     if (owner >= by_host_.back().front()) chain.back() = owner;
-    const uint32_t channel = 2 * owner;
-    for (int host = 0; host < hosts(); ++host) {
-      std::vector<int> givers = by_host_[host];
-      if (own_ < givers.front() || own_ > givers.back()) continue;
-      if (host > 0) givers.insert(givers.begin(), chain[host - 1]);
-      const int leg = add_sum(part, chain[host], givers, channel);
-      const bool is_last = host + 1 == hosts();
-      if (own_ != chain[host] || (is_last && own_ == owner)) break;
+    int host = 0;
+    while (own_ > by_host_[host].back()) ++host;
+    std::vector<int> givers = by_host_[host];
+    if (host > 0) givers.insert(givers.begin(), chain[host - 1]);
+    const int leg = add_sum(part, chain[host], givers, sum_channel(lane));
+    const bool is_last = host + 1 == hosts();
+    if (own_ == chain[host] && host > 0) plan_.legs[plan_.legs[leg].terms[0]].is_partial = true;
+    if (own_ == chain[host] && !(is_last && own_ == owner)) {
       Leg& relay = plan_.legs[leg];
       relay.kind = Leg::Kind::send;
       relay.peer = spec_.ranks[is_last ? owner : chain[host + 1]];
-      relay.channel += is_last ? 1 : 0;
+      relay.channel = is_last ? result_channel(lane) : sum_channel(lane);
+      relay.is_partial = !is_last;
       relay.staged = true;
     }
     if (own_ == owner && chain.back() != owner) {
-      add(make_leg(Leg::Kind::receive, chain.back(), channel + 1, part, part, run));
+      add(make_leg(Leg::Kind::receive, chain.back(), result_channel(lane), part, part,
+                   contiguous_length(part, spec_.sources[0])));
     }
+    return leg;
   }
 
   void reduce_scatter() {
-    // A sum that is passed on would be rounded twice in a narrower type.
-    plan_.relays = spec_.dtype == DType::f32 && choose(bytes_of(spec_.sources[0]), false) == Algorithm::hosts_first;
+    plan_.relays = choose(bytes_of(spec_.sources[0]), false) == Algorithm::hosts_first;
     if (!plan_.relays) return reduce_directly();
     plan_.algorithm = Algorithm::hosts_first;
     for (const int owner : all_) {
-      if (spec_.destinations[owner].size() > 0) relay_from_host_to_host(owner);
+      if (spec_.destinations[owner].size() > 0) relay_from_host_to_host(spec_.destinations[owner], owner, owner);
     }
   }
 
@@ -312,8 +403,8 @@ class ExchangePlanner {
     spec_.sources = spec_.destinations = std::vector(members_, Box::whole({size}));
     if (members_ == 1) return add_own_copy();
     plan_.algorithm = choose(bytes, true);
-    // A sum that is passed on would be rounded twice in a narrower type.
-    if (plan_.algorithm == Algorithm::hosts_first && spec_.dtype != DType::f32) plan_.algorithm = Algorithm::direct;
+    // The destination is too narrow to hold a sum that is not finished.
+    plan_.relays = plan_.algorithm == Algorithm::hosts_first && spec_.dtype != DType::f32;
     if (plan_.algorithm == Algorithm::direct && bytes * (members_ - 1) <= small_exchange_bytes) {
       plan_.snapshot = size;
       return reduce_directly();
@@ -329,10 +420,13 @@ class ExchangePlanner {
       };
       const Box slice{{border(lane)}, {border(lane + 1) - border(lane)}};
       if (slice.size() == 0) continue;
-      if (plan_.algorithm == Algorithm::hosts_first) {
+      if (plan_.relays) {
+        const int reducer = by_host_.back()[lane % by_host_.back().size()];
+        spread(slice, reducer, lane, relay_from_host_to_host(slice, reducer, lane));
+      } else if (plan_.algorithm == Algorithm::hosts_first) {
         sum_from_host_to_host(slice, lane);
       } else {
-        spread(slice, lane, lane, add_sum(slice, lane, all_, 2 * lane));
+        spread(slice, lane, lane, add_sum(slice, lane, all_, sum_channel(lane)));
       }
     }
   }
@@ -341,7 +435,6 @@ class ExchangePlanner {
   int own_;
   int members_;
   std::vector<int> all_;
-  /// The members, cut wherever the host changes.
   std::vector<std::vector<int>> by_host_;
   ExchangePlan plan_;
 };
@@ -355,6 +448,15 @@ int place_in_group(std::span<const int> ranks, int rank, int job_size) {
     fail("the ranks of a group must be distinct, and from 0 to {}", job_size - 1);
   }
   return static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin());
+}
+
+std::vector<std::vector<int>> members_by_host(std::span<const int> ranks, std::span<const int> hosts) {
+  std::vector<std::vector<int>> by_host;
+  for (int member = 0; member < std::ssize(ranks); ++member) {
+    if (member == 0 || hosts[ranks[member]] != hosts[ranks[member - 1]]) by_host.emplace_back();
+    by_host.back().push_back(member);
+  }
+  return by_host;
 }
 
 ExchangeSpec ExchangeSpec::all_reduce(std::vector<int> ranks, const Shape& shape, DType dtype, Reduction reduction) {

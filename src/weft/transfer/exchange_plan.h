@@ -10,6 +10,7 @@
 
 #include "weft/base/dtype.h"
 #include "weft/base/region.h"
+#include "weft/transfer/label.h"
 
 namespace weft {
 
@@ -18,7 +19,7 @@ enum class Algorithm : uint8_t {
   direct,       ///< Data goes straight to whoever wants it. A large all-reduce sums a slice on each member first.
   ring,         ///< What all want is passed from each member to the next.
   tree,         ///< It spreads along a tree. An all-reduce sums on the first member.
-  hosts_first,  ///< Sums grow from host to host, and a result enters each host once.
+  hosts_first,  ///< Sums grow from host to host, and a result enters each host once. An all-to-all goes in Bundles.
 };
 
 /// All members give the same description. Buffers are dense and row-major over their boxes.
@@ -33,12 +34,18 @@ struct ExchangeSpec {
   DType dtype = DType::f32;       ///< Reductions need f32, bf16 or f16.
   std::optional<Reduction> reduction;
   /// Chosen by size and topology unless given. There is a choice only where all members want the same, and in a
-  /// reduce-scatter, between `direct` and `hosts_first`.
+  /// reduce-scatter or an all-to-all of small pieces, between `direct` and `hosts_first`.
   std::optional<Algorithm> algorithm;
+  /// Only changes what an error calls it.
+  bool is_barrier = false;
 
   static ExchangeSpec all_reduce(std::vector<int> ranks, const Shape& shape, DType dtype = DType::f32,
                                  Reduction reduction = Reduction::sum);
 };
+
+/// Each member's first message on this channel goes to the next member, and waits for nothing. So whatever two of them
+/// take the collective to be, they compare their labels.
+inline constexpr uint32_t opening_channel = 0;
 
 struct Leg {
   enum class Kind : uint8_t { send, receive, term, reduce, copy };
@@ -60,6 +67,8 @@ struct Leg {
   /// Whether this end's chunks lie scattered, and so go through staging memory.
   bool staged = false;
   bool sends_result = false;
+  /// Whether it carries a sum that is not finished, and so fp32.
+  bool is_partial = false;
   /// The leg that must be done with an element first, and whether that matters only if both buffers are one.
   int after = none;
   bool only_in_place = false;
@@ -75,6 +84,11 @@ struct ExchangePlan {
   int64_t snapshot = 0;
   /// Whether any member has relays.
   bool relays = false;
+  bool bundles = false;
+  /// The ranks that an empty message must go to and come from, since no leg with them is on the opening channel.
+  int greets = Leg::none;
+  int greeted_by = Leg::none;
+  CollectiveLabel label;
 
   int64_t sent_elements() const;
 };
@@ -82,7 +96,9 @@ struct ExchangePlan {
 /// Checks the group, too.
 int place_in_group(std::span<const int> ranks, int rank, int job_size);
 
-/// `hosts` is Topology::hosts.
+/// The places in the group, cut wherever the host changes. `hosts` is Topology::hosts.
+std::vector<std::vector<int>> members_by_host(std::span<const int> ranks, std::span<const int> hosts);
+
 ExchangePlan plan_exchange(const ExchangeSpec& spec, int rank, std::span<const int> hosts);
 
 }  // namespace weft

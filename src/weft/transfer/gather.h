@@ -18,7 +18,7 @@ std::vector<Value> gather_values(const Value& own, Communicator& communicator) {
   return all;
 }
 
-/// Likewise for texts of any lengths.
-std::vector<std::string> gather_texts(const std::string& own, Communicator& communicator);
+/// Likewise for texts of any lengths. With `only_first`, ranks other than 0 get empty ones.
+std::vector<std::string> gather_texts(const std::string& own, Communicator& communicator, bool only_first = false);
 
 }  // namespace weft

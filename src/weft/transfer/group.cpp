@@ -16,6 +16,12 @@ std::vector<int> all_ranks_of(const Communicator& communicator) {
   return ranks;
 }
 
+int64_t elements_in(int64_t bytes, DType dtype) {
+  const auto width = static_cast<int64_t>(byte_size(dtype));
+  if (width == 0 || bytes % width != 0) fail("{} bytes are no whole number of {}", bytes, to_string(dtype));
+  return bytes / width;
+}
+
 }  // namespace
 
 Group::Group(Communicator& communicator) : Group(communicator, all_ranks_of(communicator)) {}
@@ -65,28 +71,33 @@ Request Group::reduce(const void* source, void* destination, int64_t count, int 
   return start({Spread::everywhere, Spread::at_root, true, count, dtype, root}, source, destination);
 }
 
-Request Group::all_gather(const void* source, void* destination, int64_t bytes) {
-  return start({Spread::in_parts, Spread::everywhere, false, bytes, DType::i8, 0}, source, destination);
+Request Group::all_gather(const void* source, void* destination, int64_t bytes, DType dtype) {
+  return start({Spread::in_parts, Spread::everywhere, false, elements_in(bytes, dtype), dtype, 0}, source, destination);
 }
 
-Request Group::gather(const void* source, void* destination, int64_t bytes, int root) {
-  return start({Spread::in_parts, Spread::at_root, false, bytes, DType::i8, root}, source, destination);
+Request Group::gather(const void* source, void* destination, int64_t bytes, int root, DType dtype) {
+  return start({Spread::in_parts, Spread::at_root, false, elements_in(bytes, dtype), dtype, root}, source, destination);
 }
 
-Request Group::scatter(const void* source, void* destination, int64_t bytes, int root) {
-  return start({Spread::at_root, Spread::in_parts, false, bytes, DType::i8, root}, source, destination);
+Request Group::scatter(const void* source, void* destination, int64_t bytes, int root, DType dtype) {
+  return start({Spread::at_root, Spread::in_parts, false, elements_in(bytes, dtype), dtype, root}, source, destination);
 }
 
-Request Group::broadcast(void* data, int64_t bytes, int root) {
-  return start({Spread::at_root, Spread::everywhere, false, bytes, DType::i8, root}, data, data);
+Request Group::broadcast(void* data, int64_t bytes, int root, DType dtype) {
+  return start({Spread::at_root, Spread::everywhere, false, elements_in(bytes, dtype), dtype, root}, data, data);
+}
+
+AllToAll& Group::idle_all_to_all() {
+  if (all_to_all_.use_count() != 1) all_to_all_ = std::make_shared<AllToAll>(communicator_, ranks_);
+  return *all_to_all_;
 }
 
 Request Group::all_to_all(std::span<const std::span<const std::byte>> sends,
-                          std::span<const std::span<std::byte>> rooms) {
+                          std::span<const std::span<std::byte>> rooms, DType dtype) {
   if (sends.size() != ranks_.size() || rooms.size() != ranks_.size()) {
     fail("an all-to-all in a group of {} was given {} sends and {} rooms", size(), sends.size(), rooms.size());
   }
-  if (all_to_all_.use_count() != 1) all_to_all_ = std::make_shared<AllToAll>(communicator_, ranks_);
+  idle_all_to_all().describe(CollectiveLabel::Kind::all_to_all, dtype);
   for (size_t member = 0; member < ranks_.size(); ++member) {
     all_to_all_->sending(member) = sends[member];
     all_to_all_->receiving(member) = rooms[member];
@@ -97,7 +108,11 @@ Request Group::all_to_all(std::span<const std::span<const std::byte>> sends,
 
 // Each member waits for an empty message from all the others.
 Request Group::barrier() {
-  return all_to_all(std::vector<std::span<const std::byte>>(size()), std::vector<std::span<std::byte>>(size()));
+  idle_all_to_all().describe(CollectiveLabel::Kind::group_barrier, DType::i8);
+  for (size_t member = 0; member < ranks_.size(); ++member)
+    all_to_all_->sending(member) = all_to_all_->receiving(member) = {};
+  all_to_all_->start();
+  return Request(all_to_all_);
 }
 
 }  // namespace weft

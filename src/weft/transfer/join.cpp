@@ -17,7 +17,7 @@ namespace weft {
 namespace {
 
 /// Changes with anything that ranks say to each other.
-constexpr uint32_t transfer_protocol_version = 1;
+constexpr uint32_t transfer_protocol_version = 2;
 
 struct JoiningCard {
   uint32_t version;
@@ -37,7 +37,7 @@ struct JoiningCard {
 JoiningCard make_card(const TransferOptions& options, const SharedFile* file) {
   JoiningCard card{.version = transfer_protocol_version,
                    .route = options.route ? static_cast<int32_t>(*options.route) : -1,
-                   .policy = static_cast<int32_t>(options.policy),
+                   .policy = options.policy ? static_cast<int32_t>(*options.policy) : -1,
                    .process = getpid(),
                    .descriptor = file == nullptr ? -1 : file->descriptor(),
                    .timeout_ms = options.timeout.count(),

@@ -8,7 +8,7 @@ namespace weft {
 /// Communicator::links, by the names of their fields.
 Json own_links(Communicator& communicator);
 
-/// For each rank of the job, its `host` and its `links`. All ranks call it.
+/// For each rank of the job, its `host` and its `links`. All ranks call it, but only rank 0 gets the links.
 Json gather_links(Communicator& communicator);
 
 }  // namespace weft

@@ -12,17 +12,19 @@ constexpr size_t arrivals_per_block = 4096;
 
 }  // namespace
 
-TagMatcher::TagMatcher(size_t peers) : receives_(peers), arrivals_(peers) { add_graph(); }
+TagMatcher::TagMatcher(size_t peers, int rank) : rank_(rank), receives_(peers), arrivals_(peers) { add_block(); }
 
-void TagMatcher::add_graph() {
+void TagMatcher::add_block() {
   blocks_.emplace_back(new EarlyMessage[arrivals_per_block]);
   used_in_block_ = 0;
 }
 
-EarlyMessage& TagMatcher::keep(size_t peer, uint64_t tag) {
-  if (free_ == nullptr && used_in_block_ == arrivals_per_block) add_graph();
+EarlyMessage& TagMatcher::keep(size_t peer, uint64_t tag, const CollectiveLabel& label) {
+  if (free_ == nullptr && used_in_block_ == arrivals_per_block) add_block();
   EarlyMessage& arrival = free_ != nullptr ? *std::exchange(free_, free_->next) : blocks_.back()[used_in_block_++];
   arrival.tag = tag;
+  arrival.label_count = label.count;
+  arrival.label_rest = label.rest;
   arrivals_[peer].push(arrival);
   return arrival;
 }
@@ -32,6 +34,7 @@ const EarlyMessage* TagMatcher::post(size_t peer, Parcel& receive) {
   if (arrival == nullptr) {
     receives_[peer].push(receive);
   } else {
+    receive.check_label({arrival->label_count, arrival->label_rest}, rank_);
     arrival->next = std::exchange(free_, arrival);
   }
   return arrival;

@@ -48,6 +48,9 @@ struct EarlyMessage {
   EarlyMessage* next;
   uint64_t tag;
   uint64_t bytes;
+  /// The two words of its label. They have no initializers, so that a block of these stays untouched.
+  uint64_t label_count;
+  uint64_t label_rest;
   /// For an offer: how the route finds the data.
   uint64_t ticket;
   uint64_t place;
@@ -56,12 +59,18 @@ struct EarlyMessage {
 
 class TagMatcher {
  public:
-  explicit TagMatcher(size_t peers);
+  /// `rank` is this one's.
+  TagMatcher(size_t peers, int rank);
 
   bool expects(size_t peer) const { return !receives_[peer].empty(); }
-  Parcel* take_receive(size_t peer, uint64_t tag) { return receives_[peer].take(tag); }
+  /// This and `post` throw if the two labels differ.
+  Parcel* take_receive(size_t peer, uint64_t tag, const CollectiveLabel& label) {
+    Parcel* receive = receives_[peer].take(tag);
+    if (receive != nullptr) receive->check_label(label, rank_);
+    return receive;
+  }
   /// Room to keep what no receive has asked for yet.
-  EarlyMessage& keep(size_t peer, uint64_t tag);
+  EarlyMessage& keep(size_t peer, uint64_t tag, const CollectiveLabel& label);
 
   /// Returns what has already come for the receive, which stays valid until the next `keep`. Otherwise queues it.
   const EarlyMessage* post(size_t peer, Parcel& receive);
@@ -70,8 +79,9 @@ class TagMatcher {
   static void fit(Parcel& receive, uint64_t bytes);
 
  private:
-  void add_graph();
+  void add_block();
 
+  int rank_;
   std::vector<Chain<Parcel>> receives_;
   std::vector<Chain<EarlyMessage>> arrivals_;
   std::vector<std::unique_ptr<EarlyMessage[]>> blocks_;

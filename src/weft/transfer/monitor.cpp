@@ -21,7 +21,8 @@ int64_t nanoseconds_now() {
 
 void Monitor::sending(Post& post) {
   Link& link = links_[post.peer];
-  link.sent_bytes += post.bytes;
+  link.sent_bytes_by_policy[static_cast<size_t>(post.policy)] += post.bytes;
+  ++link.sent_messages;
   sent_bytes_ += post.bytes;
   const bool large = post.bytes > small_send_bytes;
   post.timed_since = large || link.small_sends++ % small_sends_per_sample == 0 ? nanoseconds_now() : 0;
@@ -58,8 +59,10 @@ LinkReport Monitor::report(int peer) const {
   const Link& link = links_[peer];
   const double busy_s = static_cast<double>(link.busy_nanoseconds) * 1e-9;
   return {.peer = peer,
-          .sent_bytes = link.sent_bytes,
+          .sent_bytes = std::reduce(link.sent_bytes_by_policy.begin(), link.sent_bytes_by_policy.end()),
           .received_bytes = link.received_bytes,
+          .sent_messages = link.sent_messages,
+          .sent_bytes_by_policy = link.sent_bytes_by_policy,
           .bytes_per_s = busy_s > 0 ? static_cast<double>(link.large_bytes) / busy_s : 0,
           .latency_p50_s = percentile(link.latencies, 0.5),
           .latency_p99_s = percentile(link.latencies, 0.99)};

@@ -25,8 +25,9 @@ class Monitor {
   using Histogram = std::array<uint64_t, 160>;
 
   struct Link {
-    uint64_t sent_bytes = 0;
+    std::array<uint64_t, 3> sent_bytes_by_policy{};
     uint64_t received_bytes = 0;
+    uint64_t sent_messages = 0;
     uint64_t small_sends = 0;
     uint64_t large_bytes = 0;
     int large_under_way = 0;

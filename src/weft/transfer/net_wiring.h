@@ -9,7 +9,7 @@ namespace weft {
 inline void use_net_route(Wiring& wiring, const std::shared_ptr<net::Rendezvous>& rendezvous) {
   wiring.far_route = Route::net;
   wiring.open_far_route = [rendezvous, options = wiring.options](const std::vector<int>& peers, Doorbell& doorbell) {
-    return rendezvous->open_route({.peers = peers, .policy = options.policy, .timeout = options.timeout}, doorbell);
+    return rendezvous->open_route({.peers = peers, .timeout = options.timeout}, doorbell);
   };
 }
 

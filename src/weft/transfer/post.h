@@ -15,6 +15,9 @@ struct Post : Parcel {
   /// Names the sender's parcel while it is on loan.
   uint64_t loan = 0;
 
+  /// It travels within one of the Bundles, and so no route or monitor sees it.
+  bool bundled = false;
+
   // The monitor's.
   bool is_send = false;
   int64_t timed_since = 0;
@@ -35,5 +38,7 @@ inline constexpr int channel_bits = 24;
 constexpr uint64_t make_tag(TagSpace space, uint64_t serial, uint32_t channel) {
   return static_cast<uint64_t>(space) << 62 | serial << (channel_bits + 2) >> 2 | channel;
 }
+
+constexpr TagSpace space_of(uint64_t tag) { return static_cast<TagSpace>(tag >> 62); }
 
 }  // namespace weft

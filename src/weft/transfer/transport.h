@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "weft/transfer/label.h"
 #include "weft/transfer/options.h"
 
 namespace weft {
@@ -18,12 +19,21 @@ struct Parcel {
   uint64_t bytes = 0;
   /// A send that goes ahead of waiting messages with other tags.
   bool urgent = false;
+  /// How this end cuts and orders it. The other end may have another.
+  Policy policy = Policy::balanced;
+  /// It travels with a send, and must be that of the receive.
+  CollectiveLabel label;
 
   /// The transport sets it last, and then rings the rank's doorbell unless it is within one of the calls below.
   std::atomic<bool> done = false;
   /// The transport's own, so that it can queue messages without allocating.
   Parcel* next = nullptr;
   uint64_t position = 0;
+
+  /// For a receive on `rank` that has met its message.
+  void check_label(const CollectiveLabel& sent, int rank) const {
+    if (sent != label) throw Disagreement(rank, label, peer, sent);
+  }
 };
 
 /// What it took to keep a link reliable.
@@ -49,7 +59,8 @@ class Transport {
   virtual void receive(Parcel& parcel) = 0;
 
   /// Does the work that no thread of the transport's own does, and says whether there was any. Throws an Error that
-  /// names the peer if one is lost, or sent more than a receive had room for. The doorbell rings for that too.
+  /// names the peer if one is lost, or sent another label or more bytes than a receive expects. The doorbell rings for
+  /// that too.
   virtual bool progress() = 0;
   /// Whether pending messages need calls of `progress` that no doorbell announces.
   virtual bool needs_polling() const { return false; }

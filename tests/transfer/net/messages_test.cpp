@@ -12,12 +12,13 @@ using testing::ElementsAre;
 /// Rank 0's boxes, over a channel whose packets pile up until the test hands them to rank 1's.
 class Messages : public testing::Test {
  protected:
-  Parcel& parcel(uint64_t tag, uint64_t bytes, bool urgent = false) {
+  Parcel& parcel(uint64_t tag, uint64_t bytes, bool urgent = false, Policy policy = Policy::balanced) {
     Parcel& made = parcels.emplace_back();
     made.tag = tag;
     made.data = memory.data();
     made.bytes = bytes;
     made.urgent = urgent;
+    made.policy = policy;
     return made;
   }
 
@@ -27,9 +28,11 @@ class Messages : public testing::Test {
   }
 
   /// A message of 2 MiB is accepted and begun, and then one of 1.9 MiB and one of 0.1. In which order do they end?
-  std::vector<uint64_t> order_under(Policy policy) {
-    Outbox outbox(channel, completions, policy);
-    for (const uint64_t kibibytes : {2048, 1946, 102}) outbox.post(parcel(0, kibibytes << 10));
+  std::vector<uint64_t> order_under(Policy policy) { return order_under({policy, policy, policy}); }
+  std::vector<uint64_t> order_under(const std::array<Policy, 3>& of_each) {
+    const Policy* policies = of_each.data();
+    Outbox outbox(channel, completions);
+    for (const uint64_t kibibytes : {2048, 1946, 102}) outbox.post(parcel(0, kibibytes << 10, false, *policies++));
     outbox.announce();
     outbox.on_accept(0);
     for (uint64_t cut = 0; cut < 1 << 20;) cut += outbox.cut_chunk(false).value_or(Chunk{.data = memory}).data.size();
@@ -54,10 +57,11 @@ TEST_F(Messages, ThePolicySetsTheOrderOfLargeOnes) {
   EXPECT_THAT(order_under(Policy::latency), ElementsAre(2, 1, 0));
   EXPECT_THAT(order_under(Policy::balanced), ElementsAre(2, 0, 1));
   EXPECT_THAT(order_under(Policy::bandwidth), ElementsAre(0, 1, 2));
+  EXPECT_THAT(order_under({Policy::bandwidth, Policy::latency, Policy::balanced}), ElementsAre(1, 2, 0));
 }
 
 TEST_F(Messages, AnUrgentOnePassesOtherTagsButNotItsOwn) {
-  Outbox outbox(channel, completions, Policy::balanced);
+  Outbox outbox(channel, completions);
   outbox.post(parcel(1, 10'001));
   outbox.post(parcel(2, 10'002));
   outbox.post(parcel(1, 10'003));
@@ -107,7 +111,7 @@ TEST_F(Messages, EvenAPeerWithTheTokenCannotWriteOutsideAReceive) {
 TEST_F(Messages, APeerCannotOverdrawItsCreditOrAcceptTwice) {
   Inbox inbox(channel, completions);
   EXPECT_THROW(for (int i = 0; i < 300; ++i) inbox.on_whole(0, Bytes(memory).first(most_whole_bytes)), Violation);
-  Outbox outbox(channel, completions, Policy::balanced);
+  Outbox outbox(channel, completions);
   EXPECT_THROW(outbox.on_credit(1), Violation);
   EXPECT_THROW(outbox.on_accept(0), Violation);
   outbox.post(parcel(0, 10'000));

@@ -50,7 +50,8 @@ std::vector<std::string> in_processes(int count, const std::function<void(int)>&
   return outcomes;
 }
 
-NetRank::NetRank(RendezvousOptions rendezvous, const JobOptions& options) : rank(rendezvous.rank) {
+NetRank::NetRank(RendezvousOptions rendezvous, const JobOptions& options)
+    : rank(rendezvous.rank), policy(options.policy) {
   rendezvous.size = options.ranks;
   rendezvous.forward = [&](Ports own) {
     ports = own;
@@ -59,7 +60,7 @@ NetRank::NetRank(RendezvousOptions rendezvous, const JobOptions& options) : rank
     faults.seed = random_bits(faults.seed, rank);
     return relay.emplace(own, faults).ports();
   };
-  RouteOptions route_options{.policy = options.policy, .timeout = options.timeout};
+  RouteOptions route_options{.timeout = options.timeout};
   for (int peer = 0; peer < options.ranks; ++peer) {
     if (peer != rank) route_options.peers.push_back(peer);
   }
@@ -81,6 +82,7 @@ void address_parcel(Parcel& parcel, int peer, uint64_t tag, std::span<const std:
 
 void NetRank::start_send(Parcel& parcel, int peer, uint64_t tag, std::span<const std::byte> data, bool urgent) {
   address_parcel(parcel, peer, tag, data, urgent);
+  parcel.policy = policy;
   route->send(parcel);
 }
 

@@ -35,6 +35,7 @@ class NetRank {
   uint64_t receive(int peer, uint64_t tag, std::span<std::byte> room = {});
 
   int rank;
+  Policy policy;
   /// Its own, behind the relay if there is one.
   Ports ports;
   std::optional<Relay> relay;

@@ -12,6 +12,10 @@
 namespace weft {
 namespace {
 
+uint32_t piece_bytes_for(Policy policy) {
+  return policy == Policy::latency ? 256 << 10 : policy == Policy::balanced ? 8 << 20 : 1 << 30;
+}
+
 class MpiRoute final : public Transport {
  public:
   MpiRoute(std::shared_ptr<MpiLibrary> mpi, const std::vector<int>& peers, const TransferOptions& options)
@@ -19,11 +23,8 @@ class MpiRoute final : public Transport {
         ranks_(peers),
         peers_(mpi_->size()),
         timeout_(options.timeout),
-        piece_bytes_(options.policy == Policy::latency    ? 256 << 10
-                     : options.policy == Policy::balanced ? 8 << 20
-                                                          : 1 << 30),
         largest_tag_(mpi_->largest_tag()),
-        matcher_(mpi_->size()),
+        matcher_(mpi_->size(), mpi_->rank()),
         envelopes_(new Envelope[inbox_size + outbox_size]) {
     if (!mpi_->allows_threads()) refuse("MPI: was started without support for threads; ask for MPI_THREAD_MULTIPLE");
     for (size_t slot = 0; slot < inbox_size; ++slot) listen(slot);
@@ -40,7 +41,7 @@ class MpiRoute final : public Transport {
   void receive(Parcel& parcel) override {
     ++unmatched_;
     if (const EarlyMessage* early = matcher_.post(parcel.peer, parcel)) {
-      accept(parcel, early->bytes, static_cast<int>(early->ticket), early->content.data());
+      accept(parcel, early->bytes, static_cast<int>(early->ticket), early->place, early->content.data());
     }
   }
 
@@ -91,6 +92,9 @@ class MpiRoute final : public Transport {
       int mpi_tag;
       uint64_t tag;
       uint64_t bytes;
+      CollectiveLabel label;
+      /// The sender's choice.
+      uint64_t piece_bytes;
     } head;
     std::array<std::byte, eager_bytes> content;
   };
@@ -105,6 +109,7 @@ class MpiRoute final : public Transport {
     Parcel* parcel;
     bool sends;
     int mpi_tag;
+    uint64_t piece_bytes;
     MpiLibrary::Request request = 0;
   };
   struct Peer {
@@ -132,19 +137,20 @@ class MpiRoute final : public Transport {
       Parcel& parcel = waiting_.front();
       waiting_.pop();
       if (parcel.bytes <= eager_bytes) {
-        post(parcel.peer, {Envelope::Kind::message, 0, parcel.tag, parcel.bytes}, &parcel);
+        post(parcel.peer, {Envelope::Kind::message, 0, parcel.tag, parcel.bytes, parcel.label}, &parcel);
         continue;
       }
       int& mpi_tag = peers_[parcel.peer].last_tag;
       mpi_tag = mpi_tag % largest_tag_ + 1;
-      post(parcel.peer, {Envelope::Kind::message, mpi_tag, parcel.tag, parcel.bytes});
+      const uint64_t piece_bytes = piece_bytes_for(parcel.policy);
+      post(parcel.peer, {Envelope::Kind::message, mpi_tag, parcel.tag, parcel.bytes, parcel.label, piece_bytes});
       parcel.position = 0;
-      launch(flights_.emplace_back(Flight{&parcel, true, mpi_tag}));
+      launch(flights_.emplace_back(Flight{&parcel, true, mpi_tag, piece_bytes}));
     }
     return moved;
   }
 
-  void accept(Parcel& receive, uint64_t bytes, int mpi_tag, const std::byte* content) {
+  void accept(Parcel& receive, uint64_t bytes, int mpi_tag, uint64_t piece_bytes, const std::byte* content) {
     --unmatched_;
     TagMatcher::fit(receive, bytes);
     if (bytes <= eager_bytes) {
@@ -152,13 +158,13 @@ class MpiRoute final : public Transport {
       return receive.done.store(true, std::memory_order_release);
     }
     receive.position = 0;
-    launch(flights_.emplace_back(Flight{&receive, false, mpi_tag}));
+    launch(flights_.emplace_back(Flight{&receive, false, mpi_tag, piece_bytes}));
   }
 
   void launch(Flight& flight) {
     Parcel& parcel = *flight.parcel;
     std::byte* data = parcel.data + parcel.position;
-    const auto bytes = static_cast<int>(std::min(piece_bytes_, parcel.bytes - parcel.position));
+    const auto bytes = static_cast<int>(std::min(flight.piece_bytes, parcel.bytes - parcel.position));
     flight.request = flight.sends ? mpi_->send(parcel.peer, flight.mpi_tag, data, bytes)
                                   : mpi_->receive(parcel.peer, flight.mpi_tag, data, bytes);
     parcel.position += bytes;
@@ -196,11 +202,12 @@ class MpiRoute final : public Transport {
   }
 
   void deliver(int rank, const Envelope::Head& head, const std::byte* content) {
-    if (Parcel* receive = matcher_.take_receive(rank, head.tag))
-      return accept(*receive, head.bytes, head.mpi_tag, content);
-    EarlyMessage& early = matcher_.keep(rank, head.tag);
+    if (Parcel* receive = matcher_.take_receive(rank, head.tag, head.label))
+      return accept(*receive, head.bytes, head.mpi_tag, head.piece_bytes, content);
+    EarlyMessage& early = matcher_.keep(rank, head.tag, head.label);
     early.bytes = head.bytes;
     early.ticket = head.mpi_tag;
+    early.place = head.piece_bytes;
     if (head.bytes <= eager_bytes) std::copy_n(content, head.bytes, early.content.data());
   }
 
@@ -238,7 +245,6 @@ class MpiRoute final : public Transport {
   /// By rank.
   std::vector<Peer> peers_;
   Clock::duration timeout_;
-  uint64_t piece_bytes_;
   int largest_tag_;
   TagMatcher matcher_;
   size_t unmatched_ = 0;

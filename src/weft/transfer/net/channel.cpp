@@ -99,9 +99,10 @@ void Channel::transmit() {
   if (!flight_.empty() && datagrams_arrive()) loop_.due(loop_.now() + shortest_timeout);
 }
 
-void Channel::say_farewell(uint32_t farewell) {
-  emit(true, {}, 0, farewell);
-  emit(false, {}, 0, farewell);
+void Channel::say_farewell(uint32_t farewell, std::string_view last_words) {
+  const Bytes payload = std::as_bytes(std::span(last_words.substr(0, most_packet_bytes - sizeof(PacketHeader))));
+  emit(true, payload, 0, farewell);
+  emit(false, payload, 0, farewell);
 }
 
 void Channel::accept(Bytes packet, bool as_datagram) {
@@ -117,8 +118,12 @@ void Channel::accept(Bytes packet, bool as_datagram) {
     if (newest_datagram_ == 0) acknowledge_by_ = loop_.now();
     newest_datagram_ = std::max(newest_datagram_, header.stamp);
   }
-  if (header.farewell != 0) farewell_ = header.farewell;
   take_acknowledgement(header);
+  if (header.farewell != 0) {
+    farewell_ = header.farewell;
+    last_words_.assign(reinterpret_cast<const char*>(packet.data()), packet.size());
+    return;
+  }
   if (packet.empty()) return;
   owes_reliable_answer_ = owes_reliable_answer_ || !as_datagram;
   take_payload(header.number, packet);

@@ -2,6 +2,8 @@
 
 #include <deque>
 #include <functional>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "weft/transfer/net/wire.h"
@@ -27,7 +29,7 @@ class Channel {
   /// Sends what is new, what seems lost, acknowledgements and heartbeats.
   void transmit();
   /// Sends a last packet, which nothing acknowledges.
-  void say_farewell(uint32_t farewell);
+  void say_farewell(uint32_t farewell, std::string_view last_words);
 
   /// Takes any bytes at all, and ignores those that the peer did not seal for this rank.
   void accept(Bytes packet, bool as_datagram);
@@ -37,6 +39,8 @@ class Channel {
   Time last_heard() const { return last_heard_; }
   /// The peer's, or 0.
   uint32_t farewell() const { return farewell_; }
+  const std::string& last_words() const { return last_words_; }
+  int rank() const { return static_cast<int>(rank_); }
   uint64_t retransmissions() const { return retransmissions_; }
 
  private:
@@ -91,6 +95,7 @@ class Channel {
   Time acknowledge_by_ = Time::max();
   Time last_heard_;
   uint32_t farewell_ = 0;
+  std::string last_words_;
 };
 
 }  // namespace weft::net

@@ -17,7 +17,8 @@ Duration patience_for(Duration timeout) {
   return std::clamp<Duration>(timeout / 10, std::chrono::milliseconds(250), std::chrono::seconds(4));
 }
 
-uint32_t bulk_lanes_for(Policy policy) { return policy == Policy::bandwidth ? lane_count - first_bulk_lane : 2; }
+/// The lanes from this one on are for the policy `bandwidth` alone.
+constexpr uint32_t first_extra_lane = first_bulk_lane + 2;
 
 }  // namespace
 
@@ -27,12 +28,11 @@ Link::Link(Roster& roster, int peer, const RouteOptions& options, Completions& c
     : roster_(roster),
       loop_(roster.loop),
       peer_(peer),
-      policy_(options.policy),
       timeout_(options.timeout),
       channel_(loop_, roster.job_key, roster.rank, peer, heartbeat_for(timeout_),
                {.datagram = [this](Bytes packet) { roster_.datagrams.send(packet, roster_.addresses[peer_].udp); },
                 .reliable = [this](Bytes packet) { queue_packet(packet); }}),
-      outbox_(channel_, completions, options.policy),
+      outbox_(channel_, completions),
       inbox_(channel_, completions) {
   for (uint32_t lane = 0; lane < lane_count; ++lane) {
     const auto delivered = [this, lane](const Chunk& chunk) {
@@ -116,8 +116,8 @@ void Link::read_records() {
 
 void Link::obey(const Record& record, Bytes data) {
   switch (record.kind) {
-    case Record::whole: return inbox_.on_whole(record.key, data);
-    case Record::offer: return inbox_.on_offer(record.key, record.count);
+    case Record::whole: return inbox_.on_whole(record.key, data, record.label);
+    case Record::offer: return inbox_.on_offer(record.key, record.count, record.label);
     case Record::accept: return outbox_.on_accept(record.key);
     case Record::credit: return outbox_.on_credit(record.count);
     case Record::delivered:
@@ -132,7 +132,7 @@ void Link::move_chunks() try {
   if (peer_said_goodbye_) return;
   for (uint32_t lane = urgent_lane; lane < lane_count; ++lane) {
     read_chunks(lane);
-    if (lane < first_bulk_lane + bulk_lanes_for(policy_)) write_chunks(lane);
+    write_chunks(lane);
   }
 } catch (const Violation& violation) {
   blame(violation.what());
@@ -141,7 +141,10 @@ void Link::move_chunks() try {
 void Link::write_chunks(uint32_t lane) {
   OutLane& out = out_[lane];
   out.advance();
-  for (size_t bytes = 0; bytes < chunk_bytes_for(policy_) && out.has_room();) {
+  for (size_t bytes = 0; out.has_room();) {
+    const std::optional<Policy> policy = outbox_.next_policy(lane == urgent_lane);
+    if (!policy || bytes >= chunk_bytes_for(*policy)) return;
+    if (lane >= first_extra_lane && policy != Policy::bandwidth) return;
     const std::optional<Chunk> chunk = outbox_.cut_chunk(lane == urgent_lane);
     if (!chunk) return;
     // A small chunk still costs a system call.
@@ -153,7 +156,7 @@ void Link::write_chunks(uint32_t lane) {
 
 void Link::read_chunks(uint32_t lane) {
   InLane& in = in_[lane];
-  for (size_t bytes = 0; bytes < chunk_bytes_for(policy_);) {
+  for (size_t bytes = 0; bytes < chunk_bytes_for(Policy::balanced);) {
     const ChunkHeader* header = in.announced();
     if (!header) return;
     if (header->bytes == 0 || header->bytes > most_chunk_bytes) throw Violation("sent a chunk of an impossible size");
@@ -166,6 +169,7 @@ void Link::read_chunks(uint32_t lane) {
 void Link::watch_peer() {
   if (channel_.farewell() >= farewell_blaming) {
     const auto culprit = static_cast<int>((channel_.farewell() - farewell_blaming) % roster_.addresses.size());
+    if (!channel_.last_words().empty()) throw Disagreement(channel_.last_words());
     if (culprit == peer_) blame("has failed");
     if (culprit == roster_.rank) throw LinkFailure(culprit, fmt::format("rank {} has given up on this rank", peer_));
     throw LinkFailure(culprit, fmt::format("rank {} at {} is lost, as rank {} reports", culprit,
@@ -205,9 +209,9 @@ bool Link::leave() {
   return channel_.settled() || peer_gone_ || (peer_said_goodbye_ && loop_.due(*said_goodbye_ + time_to_linger));
 }
 
-void Link::say_farewell(uint32_t farewell) {
+void Link::say_farewell(uint32_t farewell, std::string_view last_words) {
   if (peer_gone_) return;
-  channel_.say_farewell(farewell);
+  channel_.say_farewell(farewell, last_words);
   write_packet_lane();
 }
 

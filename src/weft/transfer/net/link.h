@@ -41,7 +41,7 @@ class Link {
 
   /// Call it on every pass from then on. Says whether the peer needs no more from this rank.
   bool leave();
-  void say_farewell(uint32_t farewell);
+  void say_farewell(uint32_t farewell, std::string_view last_words = {});
   LinkRepairs repairs() const;
 
  private:
@@ -57,7 +57,6 @@ class Link {
   Roster& roster_;
   EventLoop& loop_;
   int peer_;
-  Policy policy_;
   Duration timeout_;
   Channel channel_;
   Outbox outbox_;

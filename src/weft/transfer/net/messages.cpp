@@ -46,11 +46,11 @@ void Outbox::announce() {
     const uint64_t cost = parcel.bytes + credit_per_message;
     if (parcel.bytes <= most_whole_bytes && credit_used_ + cost <= (parcel.urgent ? 2 : 1) * credit_bytes) {
       credit_used_ += cost;
-      channel_.write(bytes_of(Record{Record::whole, parcel.tag, parcel.bytes}));
+      channel_.write(bytes_of(Record{Record::whole, parcel.tag, parcel.bytes, parcel.label}));
       channel_.write({parcel.data, parcel.bytes});
       completions_.finish(parcel);
     } else {
-      channel_.write(bytes_of(Record{Record::offer, parcel.tag, parcel.bytes}));
+      channel_.write(bytes_of(Record{Record::offer, parcel.tag, parcel.bytes, parcel.label}));
       offers_.emplace(offers_made_++, Offer{&parcel});
     }
   }
@@ -64,10 +64,10 @@ void Outbox::on_accept(uint64_t message) {
   const Parcel& parcel = *found->second.parcel;
   if (parcel.bytes == 0) return on_delivery({.message = message});
   // Shortest first; or oldest first; or by when it would end if it began now, which starves nothing.
-  const uint64_t place = policy_ == Policy::latency     ? parcel.bytes
-                         : policy_ == Policy::bandwidth ? message
-                                                        : bytes_cut_ + parcel.bytes;
-  turns_[parcel.urgent].emplace(place, message);
+  const uint64_t place = parcel.policy == Policy::latency     ? parcel.bytes
+                         : parcel.policy == Policy::bandwidth ? message
+                                                              : bytes_cut_ + parcel.bytes;
+  turns_[parcel.urgent].emplace(std::pair(parcel.policy, place), message);
 }
 
 void Outbox::on_credit(uint64_t bytes) {
@@ -75,12 +75,17 @@ void Outbox::on_credit(uint64_t bytes) {
   credit_used_ -= bytes;
 }
 
+std::optional<Policy> Outbox::next_policy(bool urgent) const {
+  if (turns_[urgent].empty()) return std::nullopt;
+  return turns_[urgent].begin()->first.first;
+}
+
 std::optional<Chunk> Outbox::cut_chunk(bool urgent) {
   auto& turns = turns_[urgent];
   if (turns.empty()) return std::nullopt;
   const uint64_t message = turns.begin()->second;
   Offer& offer = offers_.at(message);
-  const uint64_t bytes = std::min<uint64_t>(offer.parcel->bytes - offer.cut, chunk_bytes_for(policy_));
+  const uint64_t bytes = std::min<uint64_t>(offer.parcel->bytes - offer.cut, chunk_bytes_for(offer.parcel->policy));
   const Chunk chunk{message, offer.cut, {offer.parcel->data + offer.cut, bytes}};
   offer.cut += bytes;
   bytes_cut_ += bytes;
@@ -98,6 +103,7 @@ void Outbox::on_delivery(const Chunk& chunk) {
 
 void Inbox::post(Parcel& parcel) {
   const std::optional<Early> early = take_oldest(early_, parcel.tag);
+  if (early) parcel.check_label(early->label, channel_.rank());
   if (!early) {
     posted_.emplace(parcel.tag, &parcel);
   } else if (early->offer) {
@@ -107,17 +113,23 @@ void Inbox::post(Parcel& parcel) {
   }
 }
 
-void Inbox::on_whole(uint64_t tag, Bytes data) {
-  credit_used_ += data.size() + credit_per_message;
-  if (credit_used_ > 2 * credit_bytes) throw Violation("sent more than its credit allows");
-  if (const std::optional<Parcel*> parcel = take_oldest(posted_, tag)) return deliver(**parcel, data);
-  early_.emplace(tag, Early{std::nullopt, data.size(), {data.begin(), data.end()}});
+Parcel* Inbox::take_receive(uint64_t tag, const CollectiveLabel& label) {
+  Parcel* receive = take_oldest(posted_, tag).value_or(nullptr);
+  if (receive != nullptr) receive->check_label(label, channel_.rank());
+  return receive;
 }
 
-void Inbox::on_offer(uint64_t tag, uint64_t bytes) {
+void Inbox::on_whole(uint64_t tag, Bytes data, const CollectiveLabel& label) {
+  credit_used_ += data.size() + credit_per_message;
+  if (credit_used_ > 2 * credit_bytes) throw Violation("sent more than its credit allows");
+  if (Parcel* parcel = take_receive(tag, label)) return deliver(*parcel, data);
+  early_.emplace(tag, Early{std::nullopt, data.size(), label, {data.begin(), data.end()}});
+}
+
+void Inbox::on_offer(uint64_t tag, uint64_t bytes, const CollectiveLabel& label) {
   const uint64_t offer = offers_seen_++;
-  if (const std::optional<Parcel*> parcel = take_oldest(posted_, tag)) return accept(**parcel, offer, bytes);
-  early_.emplace(tag, Early{offer, bytes, {}});
+  if (Parcel* parcel = take_receive(tag, label)) return accept(*parcel, offer, bytes);
+  early_.emplace(tag, Early{offer, bytes, label, {}});
 }
 
 void Inbox::deliver(Parcel& parcel, Bytes data) {

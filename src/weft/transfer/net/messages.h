@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <unordered_map>
+#include <utility>
 
 #include "weft/transfer/net/channel.h"
 #include "weft/transfer/net/lane.h"
@@ -32,8 +33,7 @@ struct Violation : std::runtime_error {
 
 class Outbox {
  public:
-  Outbox(Channel& channel, Completions& completions, Policy policy)
-      : channel_(channel), completions_(completions), policy_(policy) {}
+  Outbox(Channel& channel, Completions& completions) : channel_(channel), completions_(completions) {}
 
   void post(Parcel& parcel);
   /// Writes as many records as the channel has room for.
@@ -43,6 +43,8 @@ class Outbox {
 
   void on_accept(uint64_t message);
   void on_credit(uint64_t bytes);
+  /// Of the message that the next chunk would be cut from.
+  std::optional<Policy> next_policy(bool urgent) const;
   std::optional<Chunk> cut_chunk(bool urgent);
   void on_delivery(const Chunk& chunk);
 
@@ -56,14 +58,14 @@ class Outbox {
 
   Channel& channel_;
   Completions& completions_;
-  Policy policy_;
   std::deque<Parcel*> urgent_;
   std::deque<Parcel*> ordinary_;
   uint64_t credit_used_ = 0;
   std::unordered_map<uint64_t, Offer> offers_;
   uint64_t offers_made_ = 0;
-  /// The accepted offers with bytes left to cut, by their place in the policy's order. The urgent ones are second.
-  std::array<std::multimap<uint64_t, uint64_t>, 2> turns_;
+  /// The accepted offers with bytes left to cut, by their policy and their place in its order. The urgent ones are
+  /// second.
+  std::array<std::multimap<std::pair<Policy, uint64_t>, uint64_t>, 2> turns_;
   uint64_t bytes_cut_ = 0;
 };
 
@@ -75,8 +77,8 @@ class Inbox {
   /// Whether any receive waits for the peer.
   bool waiting() const { return !posted_.empty() || !filling_.empty(); }
 
-  void on_whole(uint64_t tag, Bytes data);
-  void on_offer(uint64_t tag, uint64_t bytes);
+  void on_whole(uint64_t tag, Bytes data, const CollectiveLabel& label = {});
+  void on_offer(uint64_t tag, uint64_t bytes, const CollectiveLabel& label = {});
   /// Ask anew before each read: the answer is the user's buffer, and only until the message is done.
   Room room_for(const ChunkHeader& chunk);
   void on_chunk(const ChunkHeader& chunk);
@@ -86,6 +88,7 @@ class Inbox {
     /// Otherwise `data` is the whole message.
     std::optional<uint64_t> offer;
     uint64_t bytes;
+    CollectiveLabel label;
     std::vector<std::byte> data;
   };
   struct Filling {
@@ -93,6 +96,7 @@ class Inbox {
     uint64_t missing;
   };
 
+  Parcel* take_receive(uint64_t tag, const CollectiveLabel& label);
   void deliver(Parcel& parcel, Bytes data);
   void accept(Parcel& parcel, uint64_t offer, uint64_t bytes);
 

@@ -20,7 +20,7 @@ struct Ports {
 };
 
 struct RendezvousOptions {
-  /// Where rank 0 listens.
+  /// Where rank 0 listens. The name is looked up again and again until rank 0 answers.
   std::string host = "127.0.0.1";
   uint16_t port = 0;
   /// Keeps every socket on loopback, whatever `host` says. So does a `host` of localhost or a loopback address.
@@ -45,11 +45,11 @@ struct RendezvousOptions {
 struct RouteOptions {
   /// The ranks that this one reaches by this route, each of which must list this one too.
   std::vector<int> peers;
-  Policy policy = Policy::balanced;
   /// A peer that is silent for this long is lost. Heartbeats come from the route's thread, so a busy peer is not.
   std::chrono::milliseconds timeout = std::chrono::seconds(60);
 };
 
+struct Endpoint;
 struct Roster;
 
 class Rendezvous {
@@ -66,6 +66,8 @@ class Rendezvous {
   std::unique_ptr<Transport> open_route(const RouteOptions& options, Doorbell& doorbell);
 
  private:
+  void meet(const Endpoint& host, bool alone, const RendezvousOptions& options);
+
   std::vector<std::string> cards_;
   std::unique_ptr<Roster> roster_;
 };

@@ -19,6 +19,7 @@ using Notice = std::vector<std::byte>;
 
 /// Rank 0 gives up when the first rank would, and has this long to tell the others why.
 constexpr Duration time_for_verdict = 5s;
+constexpr Duration lookup_pause = 1s;
 constexpr size_t most_reason_bytes = 1024;
 
 std::string text_of(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
@@ -195,15 +196,47 @@ class Host {
   std::string problem_;
 };
 
+/// The name of a host that is just starting may not be known yet.
+Endpoint find_host(const RendezvousOptions& options) {
+  EventLoop loop;
+  for (bool is_first = true;; is_first = false) {
+    try {
+      return Endpoint::resolve(options.host, options.port);
+    } catch (const InputError& error) {
+      if (loop.due(options.timeout)) throw;
+      if (is_first)
+        warn(fmt::format("{}. Rank {} goes on looking for {:.0f} s", error.what(), options.rank,
+                         std::chrono::duration<double>(options.timeout).count()));
+    }
+    for (const Time again = loop.now() + lookup_pause; !loop.due(again);) wait_for_news(loop, options);
+  }
+}
+
+/// Thrown when rank 0's name has come to mean another address, as when a scheduler has started its host anew.
+struct HostMoved : std::exception {};
+
+void check_address(const Endpoint& host, const RendezvousOptions& options) {
+  if (options.one_host) return;
+  try {
+    if (Endpoint::resolve(options.host, options.port).host() != host.host()) throw HostMoved();
+  } catch (const InputError&) {
+    // The last address is the best guess.
+  }
+}
+
 /// Calls until rank 0 is there.
 Session reach_host(EventLoop& loop, const Endpoint& host, const RendezvousOptions& options, const Key& key) {
   std::string last_problem = "no answer";
+  // A call to an address that no host has may get no answer at all, so the name is watched during one too.
+  auto wait = [&, next_lookup = loop.now() + lookup_pause]() mutable {
+    if (!loop.due(next_lookup)) return wait_for_news(loop, options);
+    check_address(host, options);
+    next_lookup = loop.now() + lookup_pause;
+  };
   for (Duration pause = 2ms;; pause = std::min<Duration>(2 * pause, 500ms)) {
     Call call(loop, host, key, options.rank, 0);
     Call::Outcome outcome = Call::Outcome::pending;
-    while ((outcome = call.advance()) == Call::Outcome::pending && !loop.due(options.timeout)) {
-      wait_for_news(loop, options);
-    }
+    while ((outcome = call.advance()) == Call::Outcome::pending && !loop.due(options.timeout)) wait();
     switch (outcome) {
       case Call::Outcome::accepted: return std::move(call.session());
       case Call::Outcome::not_weft:
@@ -216,7 +249,7 @@ Session reach_host(EventLoop& loop, const Endpoint& host, const RendezvousOption
       case Call::Outcome::broken: last_problem = call.session().stream->why_broken(); break;
       case Call::Outcome::pending: break;
     }
-    for (const Time again = loop.now() + pause; !loop.due(again);) wait_for_news(loop, options);
+    for (const Time again = loop.now() + pause; !loop.due(again);) wait();
     if (loop.due(options.timeout)) {
       fail("rank 0 did not join the job in time at {} ({}); check that it is started, and that no firewall is between",
            host.text(), last_problem);
@@ -269,8 +302,25 @@ Rendezvous::Rendezvous(const RendezvousOptions& options) {
   if (options.port == 0) refuse("port 0: the other ranks cannot know where rank 0 listens; choose a port");
   if (options.card.size() > most_card_bytes) fail("a rank's card holds {} bytes at most", most_card_bytes);
 
+  const auto deadline = std::chrono::steady_clock::now() + options.timeout;
+  const auto in_time_left = [&] {
+    RendezvousOptions rest = options;
+    rest.timeout = std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
+    return rest;
+  };
   const bool alone = options.one_host || options.size == 1;
-  const Endpoint host = alone ? Endpoint::loopback(options.port) : Endpoint::resolve(options.host, options.port);
+  while (true) {
+    const Endpoint host = alone ? Endpoint::loopback(options.port) : find_host(in_time_left());
+    try {
+      meet(host, alone, in_time_left());
+      return;
+    } catch (const HostMoved&) {
+      // The address that this rank listens on may change with it.
+    }
+  }
+}
+
+void Rendezvous::meet(const Endpoint& host, bool alone, const RendezvousOptions& options) {
   const Endpoint local = listening_address(host, options, alone);
   roster_ = std::make_unique<Roster>(options.rank, local.with_port(0));
 

@@ -94,6 +94,8 @@ class NetRoute final : public Transport {
       while (pass()) roster_->loop.wait();
     } catch (const LinkFailure& failure) {
       give_up(failure.culprit, failure.what());
+    } catch (const Disagreement& disagreement) {
+      give_up(roster_->rank, disagreement.what(), disagreement.what());
     } catch (const std::exception& error) {
       give_up(roster_->rank, error.what());
     }
@@ -161,15 +163,15 @@ class NetRoute final : public Transport {
     if (std::exchange(completions_.any, false)) doorbell_.ring();
   }
 
-  void say_farewell(uint32_t farewell) {
-    for (auto& [rank, peer] : peers_) peer.link.say_farewell(farewell);
+  void say_farewell(uint32_t farewell, std::string_view last_words = {}) {
+    for (auto& [rank, peer] : peers_) peer.link.say_farewell(farewell, last_words);
   }
 
   /// The peers learn the culprit, or they would blame this rank for leaving.
-  void give_up(int culprit, std::string reason) {
+  void give_up(int culprit, std::string reason, std::string_view last_words = {}) {
     failure_ = std::move(reason);
     try {
-      say_farewell(farewell_blaming + culprit);
+      say_farewell(farewell_blaming + culprit, last_words);
     } catch (const std::exception& error) {
       failure_ += fmt::format("; the other ranks could not be told: {}", error.what());
     }

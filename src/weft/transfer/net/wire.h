@@ -7,13 +7,14 @@
 #include <type_traits>
 #include <vector>
 
+#include "weft/transfer/label.h"
 #include "weft/transfer/net/sockets.h"
 
 namespace weft::net {
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr uint32_t wire_version = 1;
+constexpr uint32_t wire_version = 2;
 constexpr std::array<char, 4> wire_magic = {'W', 'E', 'F', 'T'};
 
 using Key = std::array<std::byte, 32>;
@@ -105,7 +106,7 @@ constexpr uint32_t farewell_blaming = 2;
 struct PacketHeader {
   uint64_t seal = 0;
   uint32_t from = 0;
-  /// Not 0 in the sender's last packet.
+  /// Not 0 in the sender's last packet, whose payload is its last words, if it has any.
   uint32_t farewell = 0;
   /// Counts transmissions from 1, so a packet that is sent again has a new one.
   uint64_t stamp = 0;
@@ -136,6 +137,8 @@ struct Record {
   Kind kind = whole;
   uint64_t key = 0;
   uint64_t count = 0;
+  /// Of a message.
+  CollectiveLabel label = {};
 };
 
 template <typename T>

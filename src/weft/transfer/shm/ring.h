@@ -13,8 +13,9 @@ namespace weft {
 
 struct Note {
   enum class Kind : uint32_t {
-    whole,    ///< A message, with its content.
-    offer,    ///< A message that stays with the sender, at `place` if the receiver can reach it.
+    whole,    ///< A message, with its content. Its label lies in `ticket` and `place`.
+    offer,    ///< A message that stays with the sender, at `place` if the receiver can reach it. Its content is its
+              ///< label.
     taken,    ///< The receiver has read the offer `ticket` in place.
     grant,    ///< The sender is to deliver `ticket` to the receive `tag`: at `place`, or else in pieces.
     piece,    ///< The next bytes for the receive `ticket`.
@@ -35,6 +36,7 @@ struct JointCopy {
   uint64_t from;
   uint64_t to;
   uint64_t bytes;
+  uint64_t block_bytes;
 };
 
 /// Rings shrink as peers multiply, so that a rank's rings stay about the size of a second-level cache.
@@ -43,6 +45,9 @@ constexpr size_t ring_capacity(size_t members) { return members <= 3 ? 128 << 10
 /// One end of a ring.
 class Ring {
  public:
+  /// Content up to this size lies in the cell.
+  static constexpr size_t inline_bytes = 16;
+
   static constexpr size_t memory_bytes(size_t capacity) { return sizeof(Shared) + capacity; }
 
   /// `capacity` is a power of two.
@@ -52,9 +57,8 @@ class Ring {
   size_t largest_content() const { return capacity_ / 4; }
   JointCopy& joint_copy() const { return shared_->joint_copy; }
 
-  /// Fails if the ring is full. `content` has `note.bytes`.
-  bool try_write(const Note& note, const std::byte* content = nullptr) {
-    const size_t length = content == nullptr ? 0 : note.bytes;
+  /// Fails if the ring is full.
+  bool try_write(const Note& note, const void* content = nullptr, size_t length = 0) {
     const uint64_t start = start_of(length);
     const uint64_t end = start + stored_bytes(length);
     if (cells_ - freed_cells_ >= cell_count || end - freed_bytes_ > capacity_) {
@@ -93,7 +97,6 @@ class Ring {
 
  private:
   static constexpr size_t cell_count = 256;
-  static constexpr size_t inline_bytes = 16;
 
   struct alignas(64) Cell {
     std::atomic<uint64_t> number;

@@ -1,6 +1,7 @@
 #include "weft/transfer/shm/shm_route.h"
 
 #include <algorithm>
+#include <cstring>
 #include <thread>
 #include <utility>
 
@@ -21,6 +22,8 @@ size_t block_bytes_for(Policy policy) {
 uint64_t ticket_of(const Parcel& parcel) { return reinterpret_cast<uintptr_t>(&parcel); }
 Parcel& parcel_of(uint64_t ticket) { return *reinterpret_cast<Parcel*>(ticket); }  // NOLINT(performance-no-int-to-ptr)
 
+static_assert(sizeof(CollectiveLabel) <= Ring::inline_bytes, "an offer takes only its cell");
+
 void mark_done(Parcel& parcel) { parcel.done.store(true, std::memory_order_release); }
 
 void deliver_whole(Parcel& receive, const std::byte* content, uint64_t bytes) {
@@ -37,9 +40,8 @@ ShmRoute::ShmRoute(std::shared_ptr<const SharedFile> file, const std::vector<int
                static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin()),
                Ring::memory_bytes(ring_capacity(ranks.size()))),
       options_(options),
-      block_bytes_(block_bytes_for(options.policy)),
       link_of_rank_(job_size),
-      matcher_(ranks.size()) {
+      matcher_(ranks.size(), rank) {
   const int own = static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin());
   const size_t capacity = ring_capacity(ranks.size());
   for (int member = 0; member < ranks.size(); ++member) {
@@ -59,11 +61,12 @@ void ShmRoute::send(Parcel& parcel) {
 
 bool ShmRoute::try_send(Link& link, Parcel& parcel) {
   if (parcel.bytes <= eager_bytes) {
-    if (!link.out.try_write({Note::Kind::whole, parcel.tag, parcel.bytes}, parcel.data)) return false;
+    const Note whole{Note::Kind::whole, parcel.tag, parcel.bytes, parcel.label.count, parcel.label.rest};
+    if (!link.out.try_write(whole, parcel.data, parcel.bytes)) return false;
     mark_done(parcel);
   } else {
     const Note offer{Note::Kind::offer, parcel.tag, parcel.bytes, ticket_of(parcel), segment_.place_of(parcel.data)};
-    if (!link.out.try_write(offer)) return false;
+    if (!link.out.try_write(offer, &parcel.label, sizeof parcel.label)) return false;
     ++link.open;
   }
   segment_.seat(link.member).news.ring();
@@ -99,7 +102,8 @@ void ShmRoute::accept_offer(Link& link, Post& receive, const Note& offer) {
     joint.from = offer.place;
     joint.to = own_place;
     joint.bytes = offer.bytes;
-    const uint64_t blocks = (offer.bytes + block_bytes_ - 1) / block_bytes_;
+    joint.block_bytes = block_bytes_for(receive.policy);
+    const uint64_t blocks = (offer.bytes + joint.block_bytes - 1) / joint.block_bytes;
     joint.unfinished.store(blocks);
     joint.unclaimed.store(blocks);
     link.joint_pull = true;
@@ -120,11 +124,13 @@ void ShmRoute::handle(Link& link, const Note& note) {
     case Note::Kind::whole:
     case Note::Kind::offer: {
       const bool whole = note.kind == Note::Kind::whole;
-      if (Parcel* receive = matcher_.take_receive(link.member, note.tag)) {
+      CollectiveLabel label{note.ticket, note.place};
+      if (!whole) std::memcpy(&label, link.in.content(sizeof label), sizeof label);
+      if (Parcel* receive = matcher_.take_receive(link.member, note.tag, label)) {
         if (whole) return deliver_whole(*receive, link.in.content(note.bytes), note.bytes);
         return accept_offer(link, static_cast<Post&>(*receive), note);
       }
-      EarlyMessage& early = matcher_.keep(link.member, note.tag);
+      EarlyMessage& early = matcher_.keep(link.member, note.tag, label);
       early.bytes = note.bytes;
       early.ticket = note.ticket;
       early.place = note.place;
@@ -157,8 +163,8 @@ bool ShmRoute::copy_joint_block(JointCopy& joint) {
   do {
     if (left == 0) return false;
   } while (!joint.unclaimed.compare_exchange_weak(left, left - 1));
-  const uint64_t start = (left - 1) * block_bytes_;
-  const uint64_t bytes = std::min<uint64_t>(block_bytes_, joint.bytes - start);
+  const uint64_t start = (left - 1) * joint.block_bytes;
+  const uint64_t bytes = std::min(joint.block_bytes, joint.bytes - start);
   std::byte* to = segment_.at(joint.to + start);
   const std::byte* from = segment_.at(joint.from + start);
   copy_block(to, from, bytes, joint.bytes);
@@ -177,10 +183,11 @@ bool ShmRoute::advance(Link& link, const Copy& copy, bool& moved) {
     return !link.joint_pull;
   }
   const bool streams = copy.kind == Copy::Kind::stream;
-  const uint64_t bytes = std::min(parcel.bytes - parcel.position, streams ? link.out.largest_content() : block_bytes_);
+  const uint64_t bytes =
+      std::min(parcel.bytes - parcel.position, streams ? link.out.largest_content() : block_bytes_for(parcel.policy));
   std::byte* own = parcel.data + parcel.position;
   if (streams) {
-    if (!link.out.try_write({Note::Kind::piece, 0, bytes, copy.ticket}, own)) return false;
+    if (!link.out.try_write({Note::Kind::piece, 0, bytes, copy.ticket}, own, bytes)) return false;
     segment_.seat(link.member).news.ring();
   } else {
     std::byte* other = segment_.at(copy.place + parcel.position);

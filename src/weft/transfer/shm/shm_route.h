@@ -76,7 +76,6 @@ class ShmRoute final : public Transport {
 
   Segment segment_;
   TransferOptions options_;
-  size_t block_bytes_;
   std::vector<Link> links_;
   std::vector<size_t> link_of_rank_;
   TagMatcher matcher_;
