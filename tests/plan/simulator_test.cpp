@@ -104,16 +104,30 @@ TEST(Simulator, AGroupUsesOneLinkForEachOfItsMembersOnAHost) {
   EXPECT_DOUBLE_EQ(time(TransferPattern::all_to_all, {0, 1, 2, 3, 4, 5, 6, 7}).busy_s, 4.0 / 7);
 }
 
-TEST(Simulator, NarrowSumsGoStraightOnWeftsOwnRoutes) {
+TEST(Simulator, NarrowSumsCrossHostsInFp32OnWeftsOwnRoutesWhereThatSendsLess) {
   Machine machine = plain_machine();
   machine.between_hosts = {.bandwidth = 1};
-  const auto busy_s = [&](bool is_narrow) {
-    return transfer_time({TransferPattern::reduce_scatter, 1, {8, 2}, is_narrow}, machine).busy_s;
+  const auto busy_s = [&](int64_t members, bool is_narrow) {
+    return transfer_time({TransferPattern::reduce_scatter, 1, {members, 2}, is_narrow}, machine).busy_s;
   };
-  EXPECT_DOUBLE_EQ(busy_s(false), 0.25);
-  EXPECT_DOUBLE_EQ(busy_s(true), 4.0 / 7);
+  EXPECT_DOUBLE_EQ(busy_s(16, false), 0.125);
+  EXPECT_DOUBLE_EQ(busy_s(16, true), 0.25);
+  EXPECT_DOUBLE_EQ(busy_s(4, true), 2.0 / 3);
   machine.device = "gpu";
-  EXPECT_DOUBLE_EQ(busy_s(true), 0.25);
+  EXPECT_DOUBLE_EQ(busy_s(16, true), 0.125);
+}
+
+TEST(Simulator, AnAllToAllOfSmallPiecesTakesAHopWithinItsHost) {
+  Machine machine = plain_machine();
+  machine.inside_host.latency_s = 1;
+  machine.between_hosts = {.latency_s = 10, .bandwidth = 1};
+  const auto latency_s = [&](int64_t members, double piece) {
+    const double bytes = piece * static_cast<double>(members - 1);
+    return transfer_time({TransferPattern::all_to_all, bytes, {members, 2}}, machine).latency_s;
+  };
+  EXPECT_DOUBLE_EQ(latency_s(8, 4096), 11);
+  EXPECT_DOUBLE_EQ(latency_s(8, 4097), 10);
+  EXPECT_DOUBLE_EQ(latency_s(4, 4096), 10);
 }
 
 TEST(Simulator, OnlyWhatLeavesARackTakesTheSlowestLink) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "weft/base/error.h"
+#include "weft/base/host_routing.h"
 #include "weft/compile/pipeline/stage_ops.h"
 #include "weft/sharding/reshard.h"
 
@@ -30,10 +31,19 @@ double share_leaving(const TransferWork& work, int64_t places, const Machine& ma
   if (places == 1) return 0;
   if (work.pattern == TransferPattern::direct) return 1;
   const auto members = static_cast<double>(work.group.members), count = static_cast<double>(places);
-  // Weft's own routes pass on no narrow sum, since that would round it twice.
-  const bool goes_straight =
-      work.pattern == TransferPattern::all_to_all || (adds(work) && work.is_narrow && !machine.is_gpu());
-  return goes_straight ? (members - members / count) / (members - 1) : count / members;
+  const double straight = (members - members / count) / (members - 1);
+  if (work.pattern == TransferPattern::all_to_all) return straight;
+  if (!adds(work) || !work.is_narrow || machine.is_gpu()) return count / members;
+  if (!narrow_sums_go_hosts_first(work.group.members, work.group.hosts)) return straight;
+  // Weft's own routes pass the sum on in fp32. An all-reduce's other half is the result, which is narrow again.
+  return (work.pattern == TransferPattern::all_reduce ? 1.5 : 2) * count / members;
+}
+
+/// Whether the pieces for other hosts first go to a gateway on their own.
+bool goes_in_bundles(const TransferWork& work, const Machine& machine) {
+  return work.pattern == TransferPattern::all_to_all && !machine.is_gpu() &&
+         all_to_all_bundles(work.group.members, work.group.hosts) &&
+         work.bytes <= static_cast<double>(most_bundled_bytes * (work.group.members - 1));
 }
 
 /// The tokens that reach the busiest rank, over those that reach any with even routing. A token goes to a rank only
@@ -102,10 +112,12 @@ LinkTime transfer_time(const TransferWork& work, const Machine& machine) {
     time.tier = tier;
     outermost = &link;
   };
-  carry(0, machine.inside_host, 1 - off_host);
+  const bool bundled = goes_in_bundles(work, machine);
+  const double own_gateway = static_cast<double>(work.group.hosts) / static_cast<double>(work.group.members);
+  carry(0, machine.inside_host, 1 - off_host * (bundled ? own_gateway : 1));
   if (machine.inside_rack && off_host > off_rack) carry(1, *machine.inside_rack, off_host - off_rack);
   if (machine.between_hosts && off_rack > 0) carry(2, *machine.between_hosts, off_rack);
-  time.latency_s = message_steps(work) * outermost->latency_s;
+  time.latency_s = message_steps(work) * outermost->latency_s + (bundled ? machine.inside_host.latency_s : 0);
   time.stolen_s = time.busy_s * outermost->interference;
   return time;
 }
