@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+
+#include "weft/train/observer.h"
+#include "weft/train/slow_rank.h"
+
+namespace weft {
+
+/// Every few seconds, between two steps, the ranks compare their pace and bring run.json up to date.
+class Checkups {
+ public:
+  Checkups(const RunView& run, std::function<void()> write_record);
+
+  /// Call it before the ranks meet between two steps. They add up what it returns.
+  float before_meeting();
+  /// Takes that sum.
+  void after_meeting(float votes);
+
+ private:
+  void look_for_slow_rank();
+  /// A clock that stands still while the executor waits for other ranks.
+  double work_clock_s() const;
+
+  const RunView& run_;
+  std::function<void()> write_record_;
+  SlowRankFinder finder_;
+  /// Since the last checkup. The first meeting follows no step.
+  int64_t steps_ = -1;
+  double work_s_ = 0;
+  double work_began_s_ = 0;
+  // By rank 0's clock.
+  double next_checkup_s_ = 0;
+  double next_record_s_ = 0;
+};
+
+}  // namespace weft
