@@ -1,6 +1,7 @@
 #include "weft/transfer/launch_environment.h"
 
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <map>
@@ -28,10 +29,23 @@ TEST(Launch, SrunMeetsAtItsFirstNodeUnlessItBringsMpi) {
       {"SLURM_PROCID", "3"}, {"SLURM_STEP_NUM_TASKS", "8"}, {"SLURM_STEP_NODELIST", "gpu[07-09,12],login"}};
   const Launch plain = launch_under(variables).value();
   EXPECT_EQ(std::tuple(plain.rank, plain.size, plain.host, plain.has_mpi), std::tuple(3, 8, "gpu07", false));
+  variables["PMI_RANK"] = "3";
+  EXPECT_FALSE(launch_under(variables)->has_mpi) << "under pmi2";
   variables["PMIX_RANK"] = "3";
   EXPECT_TRUE(launch_under(variables)->has_mpi);
   EXPECT_EQ(first_slurm_host("a1,b[2-3]"), "a1");
   EXPECT_EQ(first_slurm_host("rack[2,4]-node[10-11].ib"), "rack2-node10.ib");
+}
+
+TEST(Launch, WhatIsTypedIntoSlurmsShellIsNoJobButAStepStartedThereIs) {
+  std::map<std::string, std::string> variables = {{"SLURM_PROCID", "0"},
+                                                  {"SLURM_STEP_NUM_TASKS", "2"},
+                                                  {"SLURM_STEP_NODELIST", "a"},
+                                                  {"SLURM_PTY_PORT", "4000"},
+                                                  {"PMI_SIZE", "2"}};
+  EXPECT_FALSE(launch_under(variables));
+  variables["SLURM_TASK_PID"] = std::to_string(getpid());
+  EXPECT_TRUE(launch_under(variables));
 }
 
 TEST(Launch, TheInnermostLauncherCounts) {

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string_view>
 
+#include "weft/base/environment.h"
 #include "weft/runtime/shared_array.h"
 
 namespace weft {
@@ -24,13 +25,15 @@ constexpr std::chrono::milliseconds echo_time(50);
 std::optional<SharedArray<std::atomic<bool>>> job_was_signalled;
 std::atomic<std::chrono::steady_clock::duration> first_own_signal;
 std::string_view stop_note;
+/// When Slurm ends a job, both the node's daemon and srun send SIGTERM. SIGKILL follows if that does not do.
+bool is_under_slurm = false;
 
 void on_stop_signal(int signal) {
   const int earlier_errno = errno;
   const auto now = std::chrono::steady_clock::now().time_since_epoch();
   auto first = std::chrono::steady_clock::duration::zero();
   // The others come again by themselves, as SIGXCPU does each second.
-  const bool may_insist = signal == SIGINT || signal == SIGTERM;
+  const bool may_insist = signal == SIGINT || (signal == SIGTERM && !is_under_slurm);
   if (may_insist && !first_own_signal.compare_exchange_strong(first, now) && now - first > echo_time) {
     std::signal(signal, SIG_DFL);
     std::raise(signal);
@@ -45,6 +48,7 @@ void on_stop_signal(int signal) {
 
 StopSignals::StopSignals(std::string_view note) {
   stop_note = note;
+  is_under_slurm = !environment_variable("SLURM_STEP_ID").empty();
   job_was_signalled.emplace(1);
   first_own_signal = std::chrono::steady_clock::duration::zero();
   for (size_t i = 0; i < handled_signals.size(); ++i) {

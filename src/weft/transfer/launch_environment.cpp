@@ -55,13 +55,26 @@ Launch torchrun_launch() {
 Launch srun_launch() {
   Launch launch = launch_from("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID");
   launch.on_one_host = environment_variable("SLURM_STEP_NUM_NODES") == "1";
-  launch.has_mpi = is_set("PMIX_RANK") || is_set("PMI_RANK");
+  // Open MPI, as distributions build it, aborts in MPI_Init under Slurm's other plug-ins, such as pmi2.
+  launch.has_mpi = is_set("PMIX_RANK");
   launch.name = environment_variable("SLURM_JOB_ID") + "." + environment_variable("SLURM_STEP_ID");
   if (launch.host.empty()) launch.host = first_slurm_host(environment_variable("SLURM_STEP_NODELIST"));
   if (launch.host.empty()) refuse("SLURM_STEP_NODELIST: is not set; set MASTER_ADDR to rank 0's address");
   // Below the ports that Linux hands out, and apart for the jobs that share a node.
   if (launch.port == 0) launch.port = 20000 + hash_bytes(launch.name) % 10000;
   return launch;
+}
+
+/// Whether a person has typed this command into the shell of `srun --pty` or `salloc`. That shell is a step's task, but
+/// the other tasks do not run what it runs. A step that is started from it inherits SLURM_PTY_PORT, but no terminal.
+bool is_typed_into_slurm_shell() {
+  if (!is_set("SLURM_PTY_PORT")) return false;
+  const std::optional<int> task = parse_exactly<int>(environment_variable("SLURM_TASK_PID"));
+  if (!task) return true;
+  std::error_code absent;
+  const fs::path input = fs::read_symlink(fmt::format("/proc/{}/fd/0", *task), absent);
+  // An interactive shell gives each command a process group of its own, and a script does not.
+  return input.parent_path() == "/dev/pts" && getpgid(*task) != getpgrp();
 }
 
 std::string boot_id() {
@@ -79,7 +92,9 @@ std::optional<Launch> find_launch() {
   }
   const bool open_mpi = is_set("OMPI_COMM_WORLD_SIZE");
   // A batch script has most of Slurm's variables too, but is no step.
-  if (!open_mpi && !is_set("MPI_LOCALNRANKS") && is_set("SLURM_STEP_NUM_TASKS")) return srun_launch();
+  if (!open_mpi && !is_set("MPI_LOCALNRANKS") && is_set("SLURM_STEP_NUM_TASKS")) {
+    return is_typed_into_slurm_shell() ? std::nullopt : std::optional(srun_launch());
+  }
   if (!open_mpi && !is_set("PMI_SIZE")) return std::nullopt;
   Launch launch =
       open_mpi ? launch_from("mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK")
