@@ -10,7 +10,7 @@ PYTHON ?= $(ENVIRONMENTS)/peers/bin/python
 HAS_CUDA = grep -q "^build weft_cuda:" build/build.ninja
 
 .PHONY: all configure run test test-asan test-tsan fuzz lint conformance bench bench-net reference clean
-.PHONY: python wheel deb test-install cuda gpu-bundle test-gpu
+.PHONY: python wheel deb test-install test-slurm cuda gpu-bundle test-gpu
 
 all: configure
 	cmake --build --preset release -j $(JOBS) --target weft
@@ -88,6 +88,10 @@ deb: all
 
 test-install:
 	scripts/test-install
+
+test-slurm: all
+	@scripts/install-packages slurm
+	scripts/test-slurm
 
 FUZZ_SECONDS ?= 300
 fuzz:

@@ -89,6 +89,14 @@ TEST_F(Faults, ASecondSignalEndsAJobThatCannotSave) {
   expect_nothing_lost("--ranks 2");
 }
 
+TEST_F(Faults, UnderSlurmASecondSigtermLetsTheSaveFinish) {
+  const Outcome outcome =
+      strike("--ranks 2 --save-every 3", "kill -STOP $2; kill $job; sleep 0.2; kill $job; sleep 0.2; kill -CONT $2",
+             "SLURM_STEP_ID=0");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(weft("export run --out model")["step"], logged_steps());
+}
+
 TEST_F(Faults, AKilledLauncherLeavesNoProcessAndNoSharedMemory) {
   // Memory that has no name goes with the last process.
   const Outcome outcome = strike("--ranks 3 --save-every 1", "cat /proc/$job/maps /proc/$1/maps; kill -KILL $job");
