@@ -7,6 +7,7 @@
 #include "weft/ops/adamw.h"
 #include "weft/ops/attention.h"
 #include "weft/ops/convolution.h"
+#include "weft/ops/draw.h"
 #include "weft/ops/embedding.h"
 #include "weft/ops/experts.h"
 #include "weft/ops/fill.h"
@@ -92,10 +93,36 @@ CaseInputs resumed(CaseInputs inputs) {
   return inputs;
 }
 CaseInputs keyed(const Shape& shape) { return {var(shape), ids(Shape(shape.begin(), shape.end() - 1), 1e9)}; }
-CaseInputs cached(int64_t b, int64_t k, int64_t g, int64_t d, int64_t t, const std::vector<double>& positions) {
+/// One sequence for each sample, from place 1 on. A position of -1 is padding.
+CaseInputs cached(int64_t b, int64_t k, int64_t g, int64_t d, int64_t t, std::vector<double> positions) {
   const int64_t s = std::ssize(positions) / b;
-  return {constant({b, s, k, g, d}), constant({b, s, k, d}), constant({b, s, k, d}),
-          constant({b, k, t, d}),    constant({b, k, t, d}), listed(DType::i32, {b, s}, positions)};
+  std::vector<double> places;
+  for (double& position : positions) {
+    places.push_back(position < 0 ? -1 : position + 1);
+    position = std::max(0.0, position);
+  }
+  return {constant({b, s, k, g, d}),
+          constant({b, s, k, d}),
+          constant({b, s, k, d}),
+          constant({b, k, t + 1, d}),
+          constant({b, k, t + 1, d}),
+          listed(DType::i32, {b, s}, positions),
+          listed(DType::i32, {b, s}, places),
+          ids({b, s}, 1),
+          ids({b, s}, 1)};
+}
+/// Three sequences and padding. Two share a prompt, and the window of 9 has left that of the last behind.
+CaseInputs decoding(int64_t g) {
+  CaseInputs inputs = cached(1, 2, g, 20, 60, {7, 12, 0, 15});
+  inputs[6].listed = {22, 37, -1, 52};
+  inputs[7] = listed(DType::i32, {1, 4}, {2, 2, 0, 10});
+  inputs[8] = listed(DType::i32, {1, 4}, {6, 6, 0, 3});
+  return inputs;
+}
+CaseInputs drawing(int64_t rows, int64_t vocabulary) {
+  CaseInput seen = ids({rows, 9}, static_cast<double>(vocabulary));
+  seen.low = -1;
+  return {constant({rows, vocabulary}, -4, 4), ids({rows}, 1e9), seen};
 }
 std::vector<double> counting(double first, size_t count) {
   std::vector<double> numbers(count);
@@ -234,13 +261,24 @@ std::vector<OpCase> make_cases() {
        qkv(1, 2048, 1, 4, 128), model_sized},
       {"attention/8192", of(Attention({0.18f})), qkv(1, 8192, 1, 2, 32), model_sized},
       {"attention/8192_in_documents", of(Attention({0.18f})), qkv(1, 8192, 1, 2, 32, 512), model_sized},
-      {"cached_attention/window", of(CachedAttention(0.3f, 3)), cached(1, 2, 3, 10, 9, {0, 1, 2, 3, 4})},
-      {"cached_attention/prompt", of(CachedAttention(0.3f)), cached(1, 2, 3, 10, 9, {0, 1, 2, 3, 4})},
-      {"cached_attention/tiles", of(CachedAttention(0.3f)), cached(1, 2, 2, 10, 190, counting(101, 75))},
-      {"cached_attention/window_tiles", of(CachedAttention(0.3f, 110)), cached(2, 1, 2, 6, 270, counting(90, 140))},
-      {"cached_attention/token", of(CachedAttention(0.3f)), cached(2, 3, 1, 20, 40, {39, 17})},
-      {"cached_attention/capped", of(CachedAttention(0.9f, 0, 0.7f)), cached(1, 2, 3, 10, 9, {0, 1, 2, 3, 4})},
-      {"cached_attention/capped_tiles", of(CachedAttention(0.9f, 0, 0.7f)), cached(1, 1, 2, 10, 30, counting(9, 21))},
+      {"cached_attention/window", of(CachedAttention({0.3f, 3}, true)), cached(1, 2, 3, 10, 9, {0, 1, 2, 3, 4})},
+      {"cached_attention/prompt", of(CachedAttention({0.3f}, true)), cached(1, 2, 3, 10, 9, {0, 1, 2, 3, 4})},
+      {"cached_attention/tiles", of(CachedAttention({0.3f}, true)), cached(1, 2, 2, 10, 190, counting(101, 75))},
+      {"cached_attention/window_tiles", of(CachedAttention({0.3f, 110}, true)),
+       cached(2, 1, 2, 6, 270, counting(90, 140))},
+      {"cached_attention/padded_tiles", of(CachedAttention({0.3f}, true)), cached(1, 1, 2, 10, 30, counting(-70, 90))},
+      {"cached_attention/rows", of(CachedAttention({0.3f})), decoding(3)},
+      {"cached_attention/window_rows", of(CachedAttention({0.3f, 9})), decoding(10)},
+      {"draw", of(Draw({})), drawing(9, 1100)},
+      {"draw/greedy", of(Draw({1.5, 0})), drawing(9, 11)},
+      {"draw/top_k", of(Draw({1, 3, 5})), drawing(9, 70)},
+      {"draw/top_p", of(Draw({1.2, 1.5, 0, 0.4})), drawing(9, 300)},
+      {"draw/both_limits", of(Draw({1, 2, 20, 0.6})), drawing(9, 70)},
+      {"cached_attention/token", of(CachedAttention({0.3f}, true)), cached(2, 3, 1, 20, 40, {39, 17})},
+      {"cached_attention/capped", of(CachedAttention({.scale = 0.9f, .cap = 0.7f}, true)),
+       cached(1, 2, 3, 10, 9, {0, 1, 2, 3, 4})},
+      {"cached_attention/capped_tiles", of(CachedAttention({.scale = 0.9f, .cap = 0.7f}, true)),
+       cached(1, 1, 2, 10, 30, counting(9, 21))},
       {"convolution", of(Convolution()), {var({2, 75, 3, 13}), var({4, 3, 13}), positions(2, 75, 9)}},
       {"convolution/runs",
        of(Convolution(three_runs(9))),
@@ -260,7 +298,7 @@ std::vector<OpCase> make_cases() {
       recurrence_case("added_states", WriteRule::add, RecurrenceForm::states, {2, 9, 2, 1, 3}, 4, 7),
       recurrence_case("qwen", WriteRule::delta, RecurrenceForm::whole, {1, 1024, 8, 2, 128}, 128, 1024, model_sized),
       recurrence_case("granite", WriteRule::add, RecurrenceForm::whole, {1, 1024, 1, 24, 64}, 128, 1024, model_sized),
-      {"cached_attention/gpt2", of(CachedAttention(0.125f)), cached(1, 12, 1, 64, 1024, {1000}), model_sized},
+      {"cached_attention/gpt2", of(CachedAttention({0.125f}, true)), cached(1, 12, 1, 64, 1024, {1000}), model_sized},
 
       {"fused_loss", of(LinearCrossEntropy{}), head(23, 19, 257)},
       {"fused_loss/chunks", of(LinearCrossEntropy{}), head(1031, 5, 19)},

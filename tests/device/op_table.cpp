@@ -134,10 +134,11 @@ void expect_close(const HostTensors& actual, const HostTensors& expected, double
 // a sum by at most one rounding, and the sum by about that much of the largest, or of 0.1 if all terms cancel.
 void expect_mixed_close(const HostCall& call, const HostTensors& actual, const HostTensors& exact) {
   const std::string_view op = call.op->name();
-  const bool rounds_factors = op.starts_with("attention") || dynamic_cast<const HeadOp*>(call.op) != nullptr;
+  const bool rounds_factors = op.find("attention") != op.npos || dynamic_cast<const HeadOp*>(call.op) != nullptr;
   for (size_t i = 0; i < exact.size(); ++i) {
     SCOPED_TRACE("result " + std::to_string(i));
-    const bool is_statistic = op.starts_with("attention") ? actual[i].dtype == DType::f32 : exact[i].shape().size() < 2;
+    const bool is_statistic =
+        op.find("attention") != op.npos ? actual[i].dtype == DType::f32 : exact[i].shape().size() < 2;
     if (!rounds_factors || is_statistic) {
       expect_close(actual[i], exact[i]);
     } else {

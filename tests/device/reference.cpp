@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
+#include <set>
 
 #include "weft/base/error.h"
 #include "weft/device/rng.h"
@@ -11,6 +12,7 @@
 #include "weft/ops/adamw.h"
 #include "weft/ops/attention.h"
 #include "weft/ops/convolution.h"
+#include "weft/ops/draw.h"
 #include "weft/ops/embedding.h"
 #include "weft/ops/experts.h"
 #include "weft/ops/fill.h"
@@ -238,18 +240,48 @@ void compute(const CachedAttention& op, Arrays a) {
   for (const size_t cache : {1, 2}) {
     std::copy_n(a.in(cache + 2), a.size(3), a.out(cache));
     for (int64_t row = 0; row < a.size(1) / dim; ++row) {
-      std::copy_n(a.in(cache) + row * dim, dim, a.out(cache) + cache_start(row) + a.id(5, row / kv_heads) * dim);
+      if (const int64_t place = a.id(6, row / kv_heads); place >= 0)
+        std::copy_n(a.in(cache) + row * dim, dim, a.out(cache) + cache_start(row) + place * dim);
     }
   }
   for (int64_t query = 0; query < a.size(0) / dim; ++query) {
-    const int64_t start = cache_start(query / group), position = a.id(5, query / group / kv_heads);
+    const int64_t heads = kv_heads * group, token = query / heads, position = a.id(5, token),
+                  window = op.settings.window;
+    if (a.id(6, token) < 0) continue;
     std::vector<SeenKey> seen;
-    for (int64_t key = position; key >= 0 && (op.window == 0 || std::ssize(seen) < op.window); --key) {
-      seen.push_back({a.out(1) + start + key * dim, a.out(2) + start + key * dim});
+    for (int64_t key = position; key >= 0 && (window == 0 || std::ssize(seen) < window); --key) {
+      const int64_t place = key < a.id(8, token) ? a.id(7, token) + key : a.id(6, token) - (position - key);
+      const int64_t start = cache_start(query / group) + place * dim;
+      seen.push_back({a.out(1) + start, a.out(2) + start});
     }
-    const int64_t heads = kv_heads * group, token = query / heads;
     a.out(3)[(token / seq * heads + query % heads) * seq + token % seq] =
-        attend(a.in(0) + query * dim, seen, dim, op.scale, op.cap, a.out() + query * dim);
+        attend(a.in(0) + query * dim, seen, dim, op.settings.scale, op.settings.cap, a.out() + query * dim);
+  }
+}
+
+void compute(const Draw& op, Arrays a) {
+  const auto [penalty, temperature, top_k, top_p] = op.sampling;
+  const int64_t size = a.shape(0).back(), seen = a.shape(2).back();
+  for (int64_t row = 0; row < a.size(1); ++row) {
+    std::vector<double> scores(a.in(0) + row * size, a.in(0) + (row + 1) * size);
+    for (const double id : std::set(a.in(2) + row * seen, a.in(2) + (row + 1) * seen)) {
+      if (id >= 0) scores[id] *= scores[id] > 0 ? 1 / double{penalty} : penalty;
+    }
+    for (double& score : scores) score /= temperature > 0 ? temperature : 1;
+    std::vector<double> kept = scores;
+    std::ranges::sort(kept, std::greater());
+    if (top_k > 0) kept.resize(top_k);
+    size_t count = 0;
+    for (double mass = 0, all = log_sum_exp(kept); count < kept.size() && mass < top_p;)
+      mass += std::exp(kept[count++] - all);
+    double best = -HUGE_VAL;
+    for (int64_t id = 0; id < size; ++id) {
+      const double gumbel = temperature > 0 ? -std::log(-std::log1p(-double{draw_uniform(a.id(1, row), id)})) : 0;
+      if (scores[id] < kept[count - 1] || scores[id] + gumbel <= best) continue;
+      best = scores[id] + gumbel;
+      a.out(0)[row] = scores[id] - log_sum_exp(scores);
+      a.out(1)[row] = static_cast<double>(id);
+    }
   }
 }
 
@@ -587,7 +619,7 @@ HostTensors run_reference(const HostCall& call) {
                      LinearScores, Scores, Map, BatchedMatmul, RandomNormal, RmsNorm, Rope, RopeAngles, Slice, Sum,
                      SumSquares, ChooseExperts, CountRoutes, ExpertLoad, BalanceLoss, Dispatch, Combine, GroupedLinear,
                      RoutedGated, PackTokens, UnpackTokens, SelectRound, Transpose, ChooseByScore, Convolution,
-                     PickTokens, Recurrence>(*call.op, {call.inputs, outputs});
+                     PickTokens, Recurrence, Draw>(*call.op, {call.inputs, outputs});
   if (!known) fail("{} has no float64 version", call.op->name());
   return outputs;
 }

@@ -10,29 +10,6 @@
 namespace weft {
 namespace {
 
-TEST(Sampling, DrawsInProportionWithinTheLimits) {
-  const std::vector<float> logits = {std::log(0.1F), std::log(0.6F), std::log(0.3F)};
-  const auto shares = [&](const Sampling& sampling) {
-    std::vector<double> counts(logits.size());
-    for (int draw = 0; draw < 1000; ++draw) counts[sample_token(logits, sampling, draw / 1000.0)] += 0.001;
-    return counts;
-  };
-  const auto near = [](const std::vector<double>& all) { return testing::Pointwise(testing::DoubleNear(0.002), all); };
-  EXPECT_THAT(shares({}), near({0.1, 0.6, 0.3}));
-  EXPECT_THAT(shares({.temperature = 0}), near({0, 1, 0}));
-  EXPECT_THAT(shares({.temperature = 0.5}), near({1 / 46.0, 36 / 46.0, 9 / 46.0}));
-  EXPECT_THAT(shares({.top_k = 2}), near({0, 2 / 3.0, 1 / 3.0}));
-  EXPECT_THAT(shares({.top_p = 0.7}), near({0, 2 / 3.0, 1 / 3.0}));
-}
-
-TEST(Sampling, TokensTooLightForTheNucleusStillCountTowardItsShare) {
-  std::vector<float> logits(1002, std::log(0.0002F));
-  logits[7] = std::log(0.5F);
-  logits[3] = std::log(0.3F);
-  EXPECT_EQ(sample_token(logits, {.top_p = 0.55}, 0.999), 3);
-  EXPECT_EQ(sample_token(logits, {.top_p = 0.45}, 0.999), 7);
-}
-
 TEST(Memory, TheTightestControlGroupCounts) {
   const Scratch root;
   root.write("proc/meminfo", "MemTotal: 9000 kB\nMemAvailable:   8000 kB\n");

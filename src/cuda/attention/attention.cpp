@@ -6,6 +6,7 @@
 #include "cuda/attention/cudnn_attention.h"
 #include "cuda/attention/kernels.h"
 #include "cuda/binders.h"
+#include "cuda/kernels/operands.h"
 #include "weft/base/error.h"
 
 namespace weft::cuda {
@@ -65,26 +66,30 @@ TiledAttention describe_attention(const AttentionSettings& settings, const Kerne
 
 Kernel bind_cached_attention(Context& context, const CachedAttention& op, const KernelCall& call) {
   CacheAttention a{attention_sizes(call.inputs[0].shape, call.inputs[3].shape[2])};
-  a.scale = op.scale;
-  a.cap = op.cap;
+  const CallOperands io{call};
+  a.scale = op.settings.scale;
+  a.cap = op.settings.cap;
   a.lse = call.outputs[3].as<float>();
-  a.window = static_cast<int>(std::min<int64_t>(op.window, a.keys));
-  a.q = call.inputs[0].as<float>();
-  a.k = call.inputs[1].as<float>();
-  a.v = call.inputs[2].as<float>();
-  a.positions = call.inputs[5].as<int32_t>();
-  a.out = call.outputs[0].as<float>();
-  a.key_cache = call.outputs[1].as<float>();
-  a.value_cache = call.outputs[2].as<float>();
-  return {0, [&context, a, call](std::byte* /*workspace*/) {
+  a.window = static_cast<int>(std::min<int64_t>(op.settings.window, a.keys));
+  a.q = io.in(0);
+  a.k = io.in(1);
+  a.v = io.in(2);
+  a.positions = io.ints(5);
+  a.places = io.ints(6);
+  a.shared_places = io.ints(7);
+  a.shared_counts = io.ints(8);
+  a.out = io.out(0);
+  a.key_cache = io.out(1);
+  a.value_cache = io.out(2);
+  return {io.size(0) * sizeof(float), [&context, a, call](std::byte* workspace) {
             for (const size_t cache : {1, 2}) {
               const DeviceTensor &before = call.inputs[cache + 2], &after = call.outputs[cache];
               if (before.data == after.data || after.size() == 0) continue;
-              check(cudaMemcpyAsync(after.data, before.data, after.size() * sizeof(float), cudaMemcpyDeviceToDevice,
-                                    context.stream),
+              check(cudaMemcpyAsync(after.data, before.data, after.size() * byte_size(after.dtype),
+                                    cudaMemcpyDeviceToDevice, context.stream),
                     "copying a cache");
             }
-            run(a, context.stream);
+            run(a, reinterpret_cast<float*>(workspace), context.stream);
           }};
 }
 

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cuda/kernels/floats.h"
 #include "weft/device/rng.h"
 
 namespace weft::cuda {
@@ -83,14 +84,15 @@ struct AttentionMerge : AttentionSizes {
 };
 void run(const AttentionMerge& merge, cudaStream_t stream);
 
-/// All in f32. `keys` counts the places in the caches, which must already hold the earlier tokens.
+/// `keys` counts the places in the caches, which must already hold the earlier tokens.
 struct CacheAttention : AttentionSizes {
   float scale = 1, cap = 0;
   int window = 0;
-  const int32_t* positions = nullptr;
-  const float *q = nullptr, *k = nullptr, *v = nullptr;
-  float *out = nullptr, *lse = nullptr, *key_cache = nullptr, *value_cache = nullptr;
+  const int32_t *positions = nullptr, *places = nullptr, *shared_places = nullptr, *shared_counts = nullptr;
+  Floats q, k, v, out, key_cache, value_cache;
+  float* lse = nullptr;
 };
-void run(const CacheAttention& attention, cudaStream_t stream);
+/// `sums` has a float for each of q's.
+void run(const CacheAttention& attention, float* sums, cudaStream_t stream);
 
 }  // namespace weft::cuda

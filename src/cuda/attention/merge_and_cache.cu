@@ -47,28 +47,30 @@ __device__ int64_t cache_start(const CacheAttention& a, int64_t token, int64_t k
 
 __global__ void extend_caches(CacheAttention a) {
   const int64_t index = thread_in_grid(), token = index / a.key_stride();
-  if (token >= int64_t{a.samples} * a.queries) return;
+  if (token >= int64_t{a.samples} * a.queries || a.places[token] < 0) return;
   const int64_t place =
-      cache_start(a, token, index / a.dim % a.kv_heads) + int64_t{a.positions[token]} * a.dim + index % a.dim;
-  a.key_cache[place] = a.k[index];
-  a.value_cache[place] = a.v[index];
+      cache_start(a, token, index / a.dim % a.kv_heads) + int64_t{a.places[token]} * a.dim + index % a.dim;
+  store(a.key_cache, place, load(a.k, index));
+  store(a.value_cache, place, load(a.v, index));
 }
 
 /// A block serves one query. In turn, each thread scores a key, and then adds to its own columns of the result.
-__global__ void attend_to_cache(CacheAttention a) {
+__global__ void attend_to_cache(CacheAttention a, float* all_sums) {
   const int64_t row = blockIdx.x, token = row / a.heads(), start = cache_start(a, token, row / a.group % a.kv_heads);
-  const int thread = static_cast<int>(threadIdx.x), end = a.positions[token] + 1;
-  const float* const q = a.q + row * a.dim;
-  float* const out = a.out + row * a.dim;
+  const int thread = static_cast<int>(threadIdx.x), end = a.places[token] < 0 ? 0 : a.positions[token] + 1;
+  const auto offset_of = [&](int key) {
+    const int64_t place = key < a.shared_counts[token] ? a.shared_places[token] + key : a.places[token] + 1 - end + key;
+    return start + place * a.dim;
+  };
+  float* const sums = all_sums + row * a.dim;
   float* const weights = static_shared<float[small_block]>();
-  for (int column = thread; column < a.dim; column += small_block) out[column] = 0;
-  float maximum = nothing_seen, sum = 0;
+  for (int column = thread; column < a.dim; column += small_block) sums[column] = 0;
+  float maximum = nothing_seen, sum = end == 0 ? 1 : 0;
   for (int first = a.window > 0 && a.window < end ? end - a.window : 0; first < end; first += small_block) {
     const int count = end - first < small_block ? end - first : small_block;
-    const int64_t at = start + int64_t{first} * a.dim;
     float dot = 0;
     for (int column = 0; thread < count && column < a.dim; ++column)
-      dot += q[column] * a.key_cache[at + thread * a.dim + column];
+      dot += load(a.q, row * a.dim + column) * load(a.key_cache, offset_of(first + thread) + column);
     const float score = thread >= count ? -INFINITY : a.cap > 0 ? a.cap * tanhf(dot * a.scale / a.cap) : dot * a.scale;
     const float most = fmaxf(maximum, reduce_block(score, Larger{})), shrink = expf(maximum - most);
     maximum = most;
@@ -77,13 +79,17 @@ __global__ void attend_to_cache(CacheAttention a) {
     sum = sum * shrink + reduce_block(weights[thread], Plus{});
     for (int column = thread; column < a.dim; column += small_block) {
       float value = 0;
-      for (int key = 0; key < count; ++key) value += weights[key] * a.value_cache[at + key * a.dim + column];
-      out[column] = out[column] * shrink + value;
+      for (int key = 0; key < count; ++key)
+        value += weights[key] * load(a.value_cache, offset_of(first + key) + column);
+      sums[column] = sums[column] * shrink + value;
     }
   }
-  for (int column = thread; column < a.dim; column += small_block) out[column] /= sum;
-  if (thread == 0)
-    a.lse[(token / a.queries * a.heads() + row % a.heads()) * a.queries + token % a.queries] = maximum + logf(sum);
+  for (int column = thread; column < a.dim; column += small_block)
+    store(a.out, row * a.dim + column, sums[column] / sum);
+  if (thread == 0) {
+    a.lse[(token / a.queries * a.heads() + row % a.heads()) * a.queries + token % a.queries] =
+        end == 0 ? 0 : maximum + logf(sum);
+  }
 }
 
 }  // namespace
@@ -93,10 +99,10 @@ void run(const AttentionMerge& merge, cudaStream_t stream) {
   launch(merge_lse, {blocks_for(merge.query_rows(), small_block), small_block}, stream, merge);
 }
 
-void run(const CacheAttention& a, cudaStream_t stream) {
+void run(const CacheAttention& a, float* sums, cudaStream_t stream) {
   const int64_t fresh = a.key_stride() * a.samples * a.queries;
   if (fresh > 0) launch(extend_caches, {blocks_for(fresh, small_block), small_block}, stream, a);
-  if (a.query_rows() > 0) launch(attend_to_cache, {blocks_for(a.query_rows(), 1), small_block}, stream, a);
+  if (a.query_rows() > 0) launch(attend_to_cache, {blocks_for(a.query_rows(), 1), small_block}, stream, a, sums);
 }
 
 }  // namespace weft::cuda

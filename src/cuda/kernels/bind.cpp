@@ -4,6 +4,7 @@
 
 #include "cuda/binders.h"
 #include "cuda/kernels/chain.h"
+#include "cuda/kernels/draw.h"
 #include "cuda/kernels/embedding.h"
 #include "cuda/kernels/experts.h"
 #include "cuda/kernels/loss.h"
@@ -14,6 +15,7 @@
 #include "cuda/kernels/sums.h"
 #include "weft/device/fused_parts.h"
 #include "weft/ops/adamw.h"
+#include "weft/ops/draw.h"
 #include "weft/ops/embedding.h"
 #include "weft/ops/experts.h"
 #include "weft/ops/fill.h"
@@ -177,6 +179,22 @@ ScoreRowsGrad work_of(const ScoresGrad& /*op*/, CallOperands io) {
 HeldIds held_ids(const DeviceTensor& ids, const DeviceTensor& indexed, int64_t skipped = -1) {
   return {ids.as<int32_t>(), ids.size(), indexed.origin[0], indexed.shape[0], skipped};
 }
+Drawing work_of(const Draw& op, CallOperands io) {
+  const auto [penalty, temperature, top_k, top_p] = op.sampling;
+  return {io.rows(0),
+          io.width(0),
+          io.width(2),
+          penalty,
+          temperature,
+          top_p,
+          top_k,
+          io.f32s(0),
+          io.ints(1),
+          io.ints(2),
+          io.call.outputs[0].as<float>(),
+          io.call.outputs[1].as<int32_t>()};
+}
+
 Lookup work_of(const Embedding& /*op*/, CallOperands io) {
   return {held_ids(io.call.inputs[0], io.call.inputs[1]), io.in(1), io.out(), io.width(1)};
 }
@@ -356,7 +374,7 @@ std::optional<Kernel> bind_kernel(Context& context, const KernelCall& call) {
                     AdamW, Slice, Broadcast, RandomNormal, SumSquares, Sum, RmsNorm, LayerNorm, NormInputGrad,
                     NormWeightGrad, Scores, ScoresGrad, Embedding, EmbeddingGrad, Dispatch, Combine, RoutedGated,
                     RoutedGatedGrad, ChooseExperts, ChooseExpertsGrad, ChooseByScore, ChooseByScoreGrad, Transpose,
-                    BalanceLoss, BalanceLossGrad, CountRoutes, ExpertLoad, PackTokens, UnpackTokens, SelectRound>(
+                    BalanceLoss, BalanceLossGrad, CountRoutes, ExpertLoad, PackTokens, UnpackTokens, SelectRound, Draw>(
       context, call);
 }
 

@@ -12,8 +12,9 @@
 
 namespace weft {
 
-/// A `gradient` buffer is spent once it is read: a graph that only reads it may overwrite it.
-enum class BufferKind : uint8_t { weight, gradient, optimizer, other };
+/// A `gradient` buffer is spent once it is read: a graph that only reads it may overwrite it. Those of `generation` lie
+/// where a step has its gradients and activations, and so last only while no other graphs run than those that use them.
+enum class BufferKind : uint8_t { weight, gradient, optimizer, generation, other };
 
 /// A tensor that lasts from one run of a graph to the next.
 struct Buffer {

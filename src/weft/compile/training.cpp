@@ -34,17 +34,6 @@ WholeGraph compile_graph(const Model& model, const Layout& layout, const Trainin
   return whole;
 }
 
-StagedGraph stage_graph(const WholeGraph& whole, const Mesh& mesh, const StagePartition& partition,
-                        const Schedule& schedule) {
-  std::vector<bool> defers_weights(schedule.stages);
-  for (const std::vector<StageCall>& calls : schedule.ranks) {
-    for (const StageCall& call : calls) {
-      if (call.work == Work::weight_gradient) defers_weights[call.stage] = true;
-    }
-  }
-  return {whole.name, split_into_stages(whole.sharded, mesh, partition, whole.weights, defers_weights)};
-}
-
 std::vector<Recomputation> choose_recompute(const Recomputer& recomputer, const RecomputePlan& plan) {
   std::vector<Recomputation> recomputations;
   for (const std::string& layer : recomputer.layers()) {
@@ -151,35 +140,6 @@ void add_start(Module& module, std::span<const HeldParameter> trained, std::span
   if (settings.precision == Precision::mixed) add(graphs::round_weights, rounded_weights_graph(trained));
 }
 
-/// Adds the stages that each rank calls, and returns the calls.
-std::vector<std::vector<Call>> add_stages(Pipeline& pipeline, const Schedule& schedule, const Timeline& timeline,
-                                          const GraphOfMicroBatch& graph_of, size_t threads = 1) {
-  parallel_for(pipeline.modules.size(), threads, [&](size_t rank) {
-    Module& module = pipeline.modules[rank];
-    for (const StageCall& call : schedule.ranks[module.pipeline_rank()]) {
-      const StagedGraph& staged_graph = graph_of(call.micro_batch);
-      const std::string name = staged_graph.graph_name(call.stage);
-      if (!module.graphs().contains(name)) module.add_graph(name, staged_graph.stages.graphs[call.stage]);
-    }
-  });
-  return derive_calls(schedule, timeline, graph_of, factor_type_of(pipeline.modules[0].options().precision),
-                      pipeline.p2p_buffer_bytes);
-}
-
-/// Evaluation takes the way of the first micro-batch's forward pass. Each of its messages has a P2P buffer of its own.
-void add_evaluation(Pipeline& pipeline, const WholeGraph& whole, const StagePartition& partition, Schedule schedule) {
-  schedule.micro_batches = 1;
-  Timeline all_at_once;
-  for (std::vector<StageCall>& calls : schedule.ranks) {
-    std::erase_if(calls, [](const StageCall& call) { return call.work != Work::forward || call.micro_batch != 0; });
-    all_at_once.ranks.emplace_back(calls.size(), CallTime{0, 1});
-  }
-  const StagedGraph staged_graph = stage_graph(whole, pipeline.modules[0].mesh(), partition, schedule);
-  const auto calls =
-      add_stages(pipeline, schedule, all_at_once, [&](int) -> const StagedGraph& { return staged_graph; });
-  for (Module& module : pipeline.modules) module.add_sequence(sequences::evaluate, calls[module.pipeline_rank()]);
-}
-
 bool is_dual_pipe(const std::string& pipeline) {
   return lower_case(pipeline) == "dualpipe" || lower_case(pipeline) == "dualpipe-v";
 }
@@ -218,6 +178,8 @@ TrainingCompiler::TrainingCompiler(const Model& model, const Layout& layout, con
     evaluation_ = compile_graph(model, layout, settings,
                                 {std::string(graphs::evaluate), full.samples, full.seq, false, full.whole_samples});
   }
+
+  if (settings.generation) generation_ = shard_generation(model, layout, *settings.generation, settings.quantization);
 
   const ShardedGraph& whole = graphs_.front().sharded;
   CompiledTraining& training = training_;
@@ -305,7 +267,8 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
     module.add_sequence(sequences::step, std::move(calls[rank]));
   });
 
-  if (evaluation_) add_evaluation(pipeline, *evaluation_, training.partition, schedule);
+  if (evaluation_) add_forward_sequence(pipeline, *evaluation_, training.partition, schedule);
+  if (generation_) add_generation(pipeline, *generation_, training.partition, schedule);
   return training;
 }
 
@@ -319,7 +282,7 @@ Pipeline compile_evaluation(const Model& model, int64_t samples, int64_t seq, Pr
   const StagePartition partition = partition_stages(whole.sharded.graph, 1);
   Pipeline pipeline{{Module({}, 0, {.precision = precision})}};
   pipeline.modules[0].declare_frozen(model.parameters());
-  add_evaluation(pipeline, whole, partition, schedule_for(layout.options(), 1, partition));
+  add_forward_sequence(pipeline, whole, partition, schedule_for(layout.options(), 1, partition));
   return pipeline;
 }
 

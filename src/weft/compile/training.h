@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "weft/compile/cost.h"
+#include "weft/compile/generation.h"
 #include "weft/compile/module.h"
 #include "weft/compile/passes/forward.h"
 #include "weft/compile/passes/precision.h"
@@ -69,6 +70,8 @@ struct TrainingSettings {
   /// Whether the update takes a limit for the gradient's norm, from which on it changes nothing.
   bool limits_norm = false;
   Objective objective = next_token;
+  /// If the run also generates.
+  std::optional<GenerationSettings> generation;
   /// Needs one compile thread.
   PassObserver after_pass;
 };
@@ -98,15 +101,6 @@ struct CompiledTraining {
 /// The graph that takes whole micro-batches.
 BatchSpec micro_batch_spec(const Layout& layout, const TrainingSettings& settings);
 
-/// A graph's graph for the whole model, with explicit reshards.
-struct WholeGraph {
-  std::string name;
-  ShardedGraph sharded;
-  std::set<std::string> weights;
-  /// The objective's losses and metrics.
-  std::map<std::string, Shape> sums;
-};
-
 /// Does once the work that no choice of recompute changes. That includes the stage partition and the schedule, which
 /// decide the order of some sums. The layout must outlive it.
 class TrainingCompiler {
@@ -128,6 +122,7 @@ class TrainingCompiler {
   std::vector<WholeGraph> graphs_;
   std::vector<Recomputer> recomputers_;
   std::optional<WholeGraph> evaluation_;
+  std::optional<GenerationGraphs> generation_;
   /// Without the pipeline and the recomputations.
   CompiledTraining training_;
 };

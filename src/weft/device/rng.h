@@ -45,12 +45,21 @@ namespace dropout_hash {
 inline constexpr uint32_t column_step = 0x9e3779b9, first_factor = 0x85ebca6b, second_factor = 0xc2b2ae35;
 }  // namespace dropout_hash
 
-/// What dropout multiplies by: 0, or the scale of kept elements.
-constexpr float dropout_factor(DropoutRule rule, uint32_t row_key, uint32_t column) {
+constexpr uint32_t column_bits(uint32_t row_key, uint32_t column) {
   uint32_t bits = row_key + column * dropout_hash::column_step;
   bits = (bits ^ (bits >> 16)) * dropout_hash::first_factor;
   bits = (bits ^ (bits >> 13)) * dropout_hash::second_factor;
-  return (bits ^ (bits >> 16)) < rule.threshold ? 0 : rule.kept_scale;
+  return bits ^ (bits >> 16);
+}
+
+/// What dropout multiplies by: 0, or the scale of kept elements.
+constexpr float dropout_factor(DropoutRule rule, uint32_t row_key, uint32_t column) {
+  return column_bits(row_key, column) < rule.threshold ? 0 : rule.kept_scale;
+}
+
+/// In (0, 1). A token's noise in a draw is −log(1 − this), and the token with the most weight for its noise wins.
+constexpr float draw_uniform(uint32_t key, uint32_t token) {
+  return (static_cast<float>(column_bits(key, token)) + 0.5f) * 0x1.fffffep-33f;
 }
 
 }  // namespace weft

@@ -36,4 +36,11 @@ std::vector<ValueId> rewrite(const Graph& source, Graph& target, const NodeRewri
   return new_ids;
 }
 
+std::optional<ValueId> find_input(const Graph& graph, std::string_view name) {
+  for (ValueId index = 0; index < graph.inputs().size(); ++index) {
+    if (graph.value(graph.inputs()[index]).name == name) return index;
+  }
+  return std::nullopt;
+}
+
 }  // namespace weft

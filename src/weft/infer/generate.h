@@ -1,7 +1,7 @@
 #pragma once
 
 #include <functional>
-#include <span>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,41 +9,49 @@
 
 namespace weft {
 
-struct Sampling {
-  /// 0 takes the likeliest token.
-  double temperature = 1;
-  /// 0 for no limit.
-  int64_t top_k = 0;
-  double top_p = 1;
-};
+/// Of train's options it has those of the model, the layout and the seed.
+struct GenerateConfig : TrainConfig {
+  GenerateConfig() { precision = "fp32"; }
 
-struct GenerateConfig : InputConfig {
   std::string prompt;
-  /// Whether the prompt is a user's message, to be answered.
+  /// A file of them.
+  std::string prompts;
+  /// Whether a prompt is a user's message, to be answered.
   bool chat = false;
   std::string system;
-  /// No option. The messages before the prompt: the user's and the assistant's in turn.
-  std::vector<std::string> history;
-  int64_t tokens = 100;
-  Sampling sampling;
-  int64_t seed = 0;
+  std::optional<int64_t> new_tokens, top_k;
+  std::optional<double> temperature, top_p, repetition_penalty;
 };
 
 struct Generation {
+  /// Its text, or else the JSON of its messages.
+  std::string prompt;
   std::vector<int32_t> prompt_tokens;
   /// New tokens only. One that ends the text is the last, and is not part of `text`.
   std::vector<int32_t> tokens;
   std::string text;
-  /// One after another. The first token takes the reading of the prompt.
-  double load_s = 0, first_token_s = 0, later_tokens_s = 0;
-  /// Whether it ended early, at the last position that the model has.
-  bool fills_context = false;
+  enum class End : uint8_t { stop, token_limit, context } end = End::stop;
 };
 
-/// `uniform` is a random number in [0, 1).
-int32_t sample_token(std::span<const float> logits, const Sampling& sampling, double uniform);
+/// One after another. The first token takes the reading of its prompt.
+struct GenerationTimes {
+  double load_s = 0, first_token_s = 0, later_tokens_s = 0;
+  int64_t prompt_tokens = 0, new_tokens = 0;
+};
 
-/// `show` gets the prompt, unless it is a chat, and then the new text piece by piece.
-Generation generate(GenerateConfig config, const std::function<void(std::string_view)>& show);
+/// What the first rank tells the user, and asks.
+struct GenerationView {
+  /// Gets a single prompt, unless it is a chat, and then the new text piece by piece.
+  std::function<void(std::string_view)> show;
+  /// In the order of the prompts.
+  std::function<void(const Generation&)> finish;
+  /// For a chat without a prompt. Nothing ends it.
+  std::function<std::optional<std::string>()> next_message;
+  /// Once all prompts have their text, but not in such a chat.
+  std::function<void(const GenerationTimes&)> conclude;
+};
+
+/// The model is loaded once. Call it before starting threads, since it may fork.
+void generate(GenerateConfig config, const GenerationView& view);
 
 }  // namespace weft

@@ -70,6 +70,8 @@ struct Attention final : AttentionOp, SequenceMixer {
   void differentiate(Backward& backward) const override;
   std::vector<Tensor> over_context(std::vector<Tensor> inputs, const ContextSplit& split) const override;
   std::vector<Tensor> with_cache(std::vector<Tensor> inputs, const MixerCache& cache) const override;
+  std::vector<Tensor> with_branches(const std::vector<Tensor>& inputs, Tensor key_ordinals) const override;
+  bool allows_branches(int64_t length) const override { return settings.window == 0 || settings.window >= length; }
 };
 
 /// Attention's inputs and then its results over earlier keys -> its results over those keys and these
@@ -94,22 +96,25 @@ struct AttentionGrad final : AttentionOp {
   bool can_accumulate(size_t result) const override { return result == 0; }
 };
 
-/// (q, k, v, key cache, value cache, positions) -> (out, key cache, value cache, log-sum-exp)
+/// (q, k, v, key cache, value cache, positions, CachePlaces) -> (out, key cache, value cache, log-sum-exp)
 ///
-/// Writes k and v into the caches at their positions, then lets each query see the cache up to its own position.
-/// The rest of the cache is never read. Positions are below t.
+/// Writes k and v into the caches, then lets each query see its sequence up to its own position. The rest of the cache
+/// is never read. Padding gives any finite result.
 struct CachedAttention final : EinsumOp {
-  explicit CachedAttention(float scale, int64_t window = 0, float cap = 0) : scale(scale), window(window), cap(cap) {}
+  explicit CachedAttention(AttentionSettings settings, bool is_one_run = false)
+      : settings(settings), is_one_run(is_one_run) {}
   std::string_view name() const override { return "cached_attention"; }
-  OpTraits traits() const override { return {"fffff#", "ffff"}; }
-  Signature signature() const override { return {"bskgd,bskd,bskd,bktd,bktd,#bs->bskgd,bktd,bktd,bkgs", "stdg"}; }
+  OpTraits traits() const override { return {"sssss####", "sssf"}; }
+  Signature signature() const override {
+    return {"bskgd,bskd,bskd,bktd,bktd,#bs,#bs,#bs,#bs->bskgd,bktd,bktd,bkgs", "stdg"};
+  }
   std::optional<size_t> in_place_input(size_t result) const override {
     return result == 1 || result == 2 ? std::optional(result + 2) : std::nullopt;
   }
 
-  float scale;
-  int64_t window;
-  float cap;
+  AttentionSettings settings;
+  /// A promise that a row has padding and then tokens of one sequence, none of which is shared.
+  bool is_one_run;
 };
 
 /// Queries and keys are the same tokens. `sinks` is [k, g]: for each head, the score of one more key, whose value is 0.

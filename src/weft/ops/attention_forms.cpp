@@ -1,4 +1,4 @@
-// Attention under context parallelism, and with a KV cache.
+// Attention under context parallelism, with a KV cache, and over two answers to one prompt.
 #include "weft/ops/attention.h"
 #include "weft/ops/elementwise.h"
 
@@ -113,14 +113,22 @@ std::vector<Tensor> Attention::over_context(std::vector<Tensor> inputs, const Co
 }
 
 std::vector<Tensor> Attention::with_cache(std::vector<Tensor> inputs, const MixerCache& cache) const {
-  const Shape part = inputs[attention_input::k].shape(), all = {1, part[2], cache.capacity, part[3]};
-  const Tensor keys = cache.open("key_cache", all), values = cache.open("value_cache", all);
+  const Shape part = inputs[attention_input::k].shape(), all = {part[0], part[2], cache.capacity, part[3]};
+  const Tensor keys = cache.open_tokens("keys", all), values = cache.open_tokens("values", all);
+  const Tensor positions = inputs[attention_input::positions];
+  const auto& [own, shared, shared_count] = cache.places;
   inputs.resize(attention_input::v + 1);
-  inputs.insert(inputs.end(), {keys, values, cache.positions});
-  const std::vector<Tensor> results = apply_op(CachedAttention(settings.scale, settings.window, settings.cap), inputs);
+  inputs.insert(inputs.end(), {keys, values, positions, own, shared, shared_count});
+  const std::vector<Tensor> results = apply_op(CachedAttention(settings, cache.runs.size() == 1), inputs);
   MixerCache::store(keys, results[1]);
   MixerCache::store(values, results[2]);
   return {results[0], results[3]};
+}
+
+std::vector<Tensor> Attention::with_branches(const std::vector<Tensor>& inputs, Tensor key_ordinals) const {
+  std::vector<Tensor> own = inputs;
+  own[attention_input::key_ordinals] = key_ordinals;
+  return apply_op(*this, own);
 }
 
 }  // namespace weft

@@ -38,10 +38,17 @@ std::vector<Tensor> Convolution::over_context(std::vector<Tensor> inputs, const 
 
 std::vector<Tensor> Convolution::with_cache(std::vector<Tensor> inputs, const MixerCache& cache) const {
   Shape shape = inputs[0].shape();
-  const int64_t tokens = std::exchange(shape[1], inputs[1].shape()[0] - 1);
-  const Tensor history = inputs.emplace_back(cache.open("convolution_cache", shape));
-  std::vector<Tensor> results = apply_op(Convolution({{0, tokens}}), inputs);
-  MixerCache::store(history, narrow(concatenate(std::array{history, inputs[0]}, 1), 1, tokens, shape[1]));
+  const int64_t reach = inputs[1].shape()[0] - 1, tokens = std::exchange(shape[1], std::ssize(cache.runs) * reach);
+  const Tensor history = inputs.emplace_back(cache.open_state(shape));
+  std::vector<Tensor> results = apply_op(Convolution(cache.runs), inputs);
+  std::vector<int64_t> latest;
+  for (int64_t start = 0; const auto [place, count] : cache.runs) {
+    for (int64_t at = count - reach; at < count; ++at)
+      latest.push_back(at < 0 ? start + reach + at : shape[1] + place + at);
+    start += reach;
+  }
+  const Tensor all = concatenate(std::array{history, inputs[0]}, 1);
+  MixerCache::store(history, apply_op(PickTokens(latest, shape[1] + tokens), {all})[0]);
   return results;
 }
 

@@ -79,12 +79,11 @@ std::vector<Tensor> Recurrence::over_context(std::vector<Tensor> inputs, const C
 
 std::vector<Tensor> Recurrence::with_cache(std::vector<Tensor> inputs, const MixerCache& cache) const {
   const Shape v = inputs[recurrence_input::v].shape();
-  const TokenRuns all = {{0, v[1]}};
   const Tensor state = inputs.emplace_back(
-      cache.open("state_cache", {v[0], 1, v[2], v[3], inputs[recurrence_input::k].shape().back(), v[4]}));
-  std::vector<Tensor> results = apply_op(Recurrence(writes, RecurrenceForm::resumed, all), inputs);
+      cache.open_state({v[0], std::ssize(cache.runs), v[2], v[3], inputs[recurrence_input::k].shape().back(), v[4]}));
+  std::vector<Tensor> results = apply_op(Recurrence(writes, RecurrenceForm::resumed, cache.runs), inputs);
   inputs.erase(inputs.begin() + recurrence_input::q);
-  MixerCache::store(state, apply_op(Recurrence(writes, RecurrenceForm::states, all), inputs)[0]);
+  MixerCache::store(state, apply_op(Recurrence(writes, RecurrenceForm::states, cache.runs), inputs)[0]);
   return results;
 }
 

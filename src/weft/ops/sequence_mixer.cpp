@@ -16,8 +16,13 @@ TokenRuns token_runs(const ContextSplit& split, int64_t seq) {
   return runs;
 }
 
-Tensor MixerCache::open(std::string_view name, Shape shape) const {
-  return positions.graph->input(fmt::format("{}.{}", name, index), {DType::f32, std::move(shape)});
+Tensor MixerCache::open_tokens(std::string_view name, Shape shape) const {
+  return places.own.graph->input(fmt::format("{}{}.{}", kv_cache_prefix, index, name), {DType::f32, std::move(shape)});
+}
+
+Tensor MixerCache::open_state(Shape shape) const {
+  return places.own.graph->input(fmt::format("{}.{}{}", graph, mixer_state_prefix, index),
+                                 {DType::f32, std::move(shape)});
 }
 
 void MixerCache::store(Tensor opened, Tensor value) { value.graph->output(opened.graph->value(opened.id).name, value); }

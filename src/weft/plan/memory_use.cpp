@@ -7,7 +7,7 @@ namespace weft {
 MemoryUse arena_use(const Module& module, const Program& program) {
   MemoryUse use{.host = program.host_bytes};
   for (const auto& [name, buffer] : module.buffers()) {
-    if (buffer.on_host) continue;
+    if (buffer.on_host || buffer.kind == BufferKind::generation) continue;
     (buffer.kind == BufferKind::weight      ? use.weights
      : buffer.kind == BufferKind::gradient  ? use.gradients
      : buffer.kind == BufferKind::optimizer ? use.optimizer

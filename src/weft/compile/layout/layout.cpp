@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "weft/compile/layout/layout_check.h"
 #include "weft/compile/layout/role_axes.h"
@@ -77,6 +78,14 @@ Layout::Layout(const LayoutOptions& options, std::span<const Parameter> paramete
                   {"vocab", tp.all},
                   {"expert", roles_.at("ep")}};
   for (const std::string& text : options.overrides) overrides_.push_back(parse_override(text, roles_));
+}
+
+Layout Layout::for_generation() const {
+  Layout layout = *this;
+  append(layout.axes_of_dim_["batch"], std::exchange(layout.axes_of_dim_["seq"], {}));
+  layout.options_.sequence_parallel = false;
+  layout.overrides_.clear();
+  return layout;
 }
 
 Annotation Layout::annotate_by_dims(const DimNames& dims) const {

@@ -58,6 +58,10 @@ class Layout {
   const Mesh& mesh() const { return mesh_; }
   const LayoutOptions& options() const { return options_; }
 
+  /// On the same mesh, for graphs that take a few tokens at a time: the context ranks are data ranks, and no sequence
+  /// is split.
+  Layout for_generation() const;
+
   /// Annotates every value that has dimension names.
   Annotations annotate(const Graph& graph) const;
 

@@ -18,7 +18,10 @@ struct ShardedForward : Propagated {
   std::set<std::string> trained;
 };
 
+/// Gives the sequence mixers another form than that for the context ranks.
+using MixerForms = std::function<Graph(const Graph&)>;
+
 ShardedForward shard_forward(const Model& model, const Objective& objective, const Layout& layout,
-                             const BatchSpec& spec, Quantization quantization = {});
+                             const BatchSpec& spec, Quantization quantization = {}, const MixerForms& forms = {});
 
 }  // namespace weft

@@ -16,6 +16,15 @@ namespace {
 /// A micro-batch on a stage, from its first call to its last.
 using Visit = std::pair<std::string, int>;
 
+bool generates(const Module& module, const std::string& name) {
+  const Graph& graph = module.graphs().at(name).graph;
+  const auto is_its = [&](const std::string& buffer) {
+    return module.buffers().at(buffer).kind == BufferKind::generation;
+  };
+  return std::ranges::any_of(graph.inputs(), is_its, [&](ValueId id) { return graph.value(id).name; }) ||
+         std::ranges::any_of(graph.outputs(), is_its, &Output::name);
+}
+
 /// If one graph of a sequence pauses, all count as pausing, so that their stashes can take turns in the same memory.
 std::map<std::string, Pauses> find_pauses(const Module& module) {
   std::map<std::string, Pauses> pauses;
@@ -142,26 +151,38 @@ std::vector<int> Program::group_of(const Instruction& instruction) const {
 Program compile_program(const Module& module, int rank, ArenaEffort effort) {
   Program program{.mesh = module.mesh(), .rank = rank, .pipeline_rank = module.pipeline_rank()};
   size_t buffer_bytes = 0, host_buffer_bytes = 0;
-  for (const auto& [name, buffer] : module.buffers()) {
-    size_t& end = buffer.on_host ? host_buffer_bytes : buffer_bytes;
-    Operand part{buffer.type, local_box(module.mesh(), buffer.sharding, buffer.type.shape, rank), end};
-    part.on_host = buffer.on_host;
-    part.buffer = static_cast<int>(program.buffers.size());
-    program.buffers[name] = part;
-    end += aligned_size(part.bytes());
-  }
+  const auto place_buffers = [&](size_t& device_end, const auto& takes) {
+    for (int number = -1; const auto& [name, buffer] : module.buffers()) {
+      ++number;
+      if (!takes(buffer.kind)) continue;
+      size_t& end = buffer.on_host ? host_buffer_bytes : device_end;
+      Operand part{buffer.type, local_box(module.mesh(), buffer.sharding, buffer.type.shape, rank), end};
+      part.on_host = buffer.on_host;
+      part.buffer = number;
+      program.buffers[name] = part;
+      end += aligned_size(part.bytes());
+    }
+  };
+  place_buffers(buffer_bytes,
+                [](BufferKind kind) { return kind != BufferKind::gradient && kind != BufferKind::generation; });
+  size_t generation_bytes = buffer_bytes;
+  place_buffers(generation_bytes, [](BufferKind kind) { return kind == BufferKind::generation; });
+  place_buffers(buffer_bytes, [](BufferKind kind) { return kind == BufferKind::gradient; });
+  const auto start_of = [&](const std::string& graph) {
+    return generates(module, graph) ? generation_bytes : buffer_bytes;
+  };
 
   std::map<std::string, Pauses> pauses = find_pauses(module);
   std::map<std::string, size_t> accumulators;
   std::map<std::string, GraphMemory> graphs;
   for (const auto& [name, graph] : module.graphs()) {
-    LoweredGraph lowered =
-        lower_graph(module, graph, pauses[name], program, buffer_bytes, host_buffer_bytes, accumulators);
+    const size_t start = start_of(name);
+    LoweredGraph lowered = lower_graph(module, graph, pauses[name], program, start, host_buffer_bytes, accumulators);
     program.host_bytes = std::max(program.host_bytes, host_buffer_bytes + lowered.host_bytes);
     program.graphs[name] = std::move(lowered.instructions);
     const GraphMemory& memory = graphs[name] = lowered.memory;
-    program.arena_bytes = std::max(program.arena_bytes, buffer_bytes + memory.temporary_bytes);
-    program.live_bytes = std::max(program.live_bytes, buffer_bytes + std::ranges::max(memory.most_live));
+    program.arena_bytes = std::max(program.arena_bytes, start + memory.temporary_bytes);
+    program.live_bytes = std::max(program.live_bytes, start + std::ranges::max(memory.most_live));
     program.saved_bytes = std::max(program.saved_bytes, memory.left_live[static_cast<size_t>(Phase::forward)]);
   }
   program.accumulators = accumulators.size();
@@ -169,10 +190,9 @@ Program compile_program(const Module& module, int rank, ArenaEffort effort) {
   for (const auto& [name, calls] : module.sequences()) {
     std::vector<ProgramCall>& placed = program.sequences[name];
     for (const Call& call : calls) placed.push_back(select_instructions(call, program.graphs.at(call.graph)));
-    const size_t live = most_live_in(placed, graphs);
-    program.arena_bytes =
-        std::max(program.arena_bytes, place_stashes(placed, graphs, pauses, buffer_bytes, live, effort));
-    program.live_bytes = std::max(program.live_bytes, buffer_bytes + live);
+    const size_t live = most_live_in(placed, graphs), start = calls.empty() ? 0 : start_of(calls[0].graph);
+    program.arena_bytes = std::max(program.arena_bytes, place_stashes(placed, graphs, pauses, start, live, effort));
+    program.live_bytes = std::max(program.live_bytes, start + live);
     if (module.options().overlap != Overlap::off) placed = start_reductions_early(take_turns(placed, program), program);
   }
   return program;

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "weft/base/error.h"
+#include "weft/base/shape.h"
 #include "weft/base/text.h"
 #include "weft/compile/pipeline/schedule.h"
 #include "weft/plan/machine_file.h"
@@ -56,6 +57,7 @@ Options layout_rows(LayoutConfig& config) {
           "optimizer keeps a GPU's master weights and moments in the host's memory, and updates them on its CPU. It "
           "has not yet run on a GPU.",
           {"none", "optimizer"}),
+      {"decode-batch", "N", &config.decode_batch, "The most sequences that a rank generates at once.", 1, 1 << 16},
       {"memory", "SIZE", &config.memory,
        "The most that each rank may take, such as 2GiB: on a GPU, of its memory. Default: the ranks share what is "
        "free."},
@@ -89,6 +91,10 @@ void resolve_ranks(LayoutConfig& config) {
   if (static_cast<double>(ranks) > most_ranks) refuse("--dp {}: makes more than {} ranks; lower it", dp, most_ranks);
   config.ranks = ranks;
   config.dp = dp;
+}
+
+int64_t decode_rows(const LayoutConfig& config, int64_t sequences) {
+  return std::min(config.decode_batch, ceil_div(sequences, *config.dp * config.cp));
 }
 
 uint64_t memory_bytes(const LayoutConfig& config) {

@@ -44,6 +44,7 @@ struct LayoutConfig {
   std::string memory;
   std::string overlap = "on";
   std::string offload = "none";
+  int64_t decode_batch = 64;
 
   bool joins_a_job() const { return joined_free_bytes || (transfer.transport == "mpi" && ranks > 1); }
 };
@@ -52,6 +53,9 @@ Options layout_rows(LayoutConfig& config);
 
 /// Fills in --ranks and --dp.
 void resolve_ranks(LayoutConfig& config);
+
+/// How many of so many sequences each data or context rank decodes at once.
+int64_t decode_rows(const LayoutConfig& config, int64_t sequences);
 
 /// The value of --memory, which must be given.
 uint64_t memory_bytes(const LayoutConfig& config);

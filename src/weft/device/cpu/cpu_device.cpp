@@ -15,6 +15,7 @@
 #include "weft/ops/adamw.h"
 #include "weft/ops/attention.h"
 #include "weft/ops/convolution.h"
+#include "weft/ops/draw.h"
 #include "weft/ops/elementwise.h"
 #include "weft/ops/embedding.h"
 #include "weft/ops/experts.h"
@@ -53,7 +54,8 @@ constexpr auto binders =
                Broadcast, SumSquares, Slice, RopeAngles, ChooseExperts, ChooseExpertsGrad, CountRoutes, ExpertLoad,
                BalanceLoss, BalanceLossGrad, Dispatch, Combine, GroupedLinear, GroupedWeightGrad, RoutedGated,
                RoutedGatedGrad, PackTokens, UnpackTokens, SelectRound, Transpose, ChooseByScore, ChooseByScoreGrad,
-               Convolution, ConvolutionInputGrad, ConvolutionWeightGrad, PickTokens, Recurrence, RecurrenceGrad>();
+               Convolution, ConvolutionInputGrad, ConvolutionWeightGrad, PickTokens, Recurrence, RecurrenceGrad,
+               Draw>();
 
 class CpuDevice final : public Device {
  public:

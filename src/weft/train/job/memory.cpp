@@ -137,10 +137,13 @@ void refuse_gpu_size(const std::string& model, uint64_t needed, uint64_t availab
 }
 
 std::vector<Program> compile_to_fit(const InputConfig& config, const ModelSource& source, const Pipeline& pipeline,
-                                    std::string_view cure) {
+                                    std::string_view cure, int64_t neighbours) {
   std::vector<Program> programs = first_programs(pipeline);
-  const ProcessOptions options{.threads = config.threads.value_or(default_cpu_threads(1)), .on_gpu = config.on_gpu()};
-  const uint64_t needed = process_memories(pipeline, programs, options, source)[0].total();
+  const ProcessOptions options{.threads = config.threads.value_or(default_cpu_threads(static_cast<int>(neighbours))),
+                               .on_gpu = config.on_gpu()};
+  const uint64_t fullest =
+      std::ranges::max(process_memories(pipeline, programs, options, source), {}, &MemoryUse::total).total();
+  const uint64_t needed = config.on_gpu() ? fullest : fullest * neighbours;
   const uint64_t available = config.on_gpu() ? usable_gpu_bytes(local_gpu_bytes(1)) : available_memory();
   if (needed > available)
     (config.on_gpu() ? refuse_gpu_size : refuse_size)(config.model_name(), needed, available, cure);

@@ -51,8 +51,8 @@ void keep_little_free_memory();
 /// Refuses a job that needs more than is available.
 [[noreturn]] void refuse_size(const std::string& model, uint64_t needed, uint64_t available, std::string_view cure);
 [[noreturn]] void refuse_gpu_size(const std::string& model, uint64_t needed, uint64_t available, std::string_view cure);
-/// For a job of one rank. Returns its first_programs.
+/// For a job without training, of which so many ranks share a host. Returns its first_programs.
 std::vector<Program> compile_to_fit(const InputConfig& config, const ModelSource& source, const Pipeline& pipeline,
-                                    std::string_view cure);
+                                    std::string_view cure, int64_t neighbours = 1);
 
 }  // namespace weft

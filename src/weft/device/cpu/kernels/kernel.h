@@ -147,6 +147,7 @@ Kernel cpu_kernel(Processor& cpu, const struct Sum& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct Broadcast& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct SumSquares& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct Slice& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct Draw& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct RopeAngles& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct ChooseExperts& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct ChooseExpertsGrad& op, Operands io);
