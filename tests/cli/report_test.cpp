@@ -95,13 +95,70 @@ TEST_F(ReportInBrowser, ComparesRunsInAnyStateAndKeepsTheirTextAsText) {
   weft(fmt::format("report '{}' early starting", "run" + markup));
   const Json seen = open("report.html");
   EXPECT_EQ(seen["foreign"], 0);
-  EXPECT_THAT(text_of(seen["first"]),
-              testing::AllOf(HasSubstr("run" + markup), HasSubstr("</script>" + markup), HasSubstr("--lr\t0.01\t0.5"),
-                             HasSubstr("of 9"), HasSubstr("no trace")));
+  EXPECT_THAT(text_of(seen["first"]), testing::AllOf(HasSubstr("run" + markup), HasSubstr("</script>" + markup),
+                                                     testing::ContainsRegex("\t--lr\t.*\t0.01\t.*\t0.5\t"),
+                                                     HasSubstr("of 9"), HasSubstr("no trace")));
   ASSERT_EQ(seen["tabs"].size(), 3);
   for (const Json& tab : seen["tabs"]) EXPECT_THAT(tab["notes"], testing::IsEmpty());
   EXPECT_THAT(text_of(seen["tabs"][1]), testing::AllOf(HasSubstr("dp 1"), HasSubstr("did not record")));
   EXPECT_THAT(text_of(seen["tabs"][2]), HasSubstr("no run.json"));
+}
+
+/// The run has finished 10 steps of 100 tokens, unless it has fewer.
+void write_swept_run(const Scratch& here, int width, double lr, double val_loss, int steps = 10) {
+  const std::string folder = fmt::format("sweep/{}/{}/", width, lr);
+  const Json config = {
+      {"steps", 10}, {"lr", lr}, {"seq", 4}, {"out", folder}, {"set", {"x=1", fmt::format("width={}", width)}}};
+  here.write(folder + "run.json", dump_json({{"config", config},
+                                             {"ranks", Json::array()},
+                                             {"parameters", width * width},
+                                             {"flops_per_token", 6 * width * width}}));
+  here.write(
+      folder + "metrics.jsonl",
+      dump_json({{"step", steps}, {"loss", 9 - val_loss}, {"tokens", 100 * steps}, {"rewards/<u>margins", 0.5}}) +
+          "\n" + dump_json({{"step", steps}, {"val_loss", val_loss}}) + "\n");
+}
+
+void write_sweep(const Scratch& here) {
+  write_swept_run(here, 128, 0.1, 1, 5);
+  write_swept_run(here, 128, 0.2, 2);
+  write_swept_run(here, 64, 0.1, 3);
+  write_swept_run(here, 64, 0.2, 4);
+}
+
+TEST_F(Report, ComparesAFolderOfRunsAndFindsTheBestOfEachSize) {
+  write_sweep(here);
+  const Json result = weft("report sweep");
+  EXPECT_EQ(result["report"], "sweep/report.html");
+  EXPECT_EQ(result["options"], Json({"lr", "set width"}));
+  EXPECT_EQ(result["ranked_by"], "val_loss");
+  EXPECT_EQ(result["best"], Json({"sweep/64/0.1", "sweep/128/0.2"}));
+  const Json& run = result["runs"].at(1);
+  EXPECT_EQ(run["options"], Json({{"lr", 0.2}, {"set width", "64"}}));
+  EXPECT_EQ(std::tuple(run["val_loss"], run["flops"], run["rewards/<u>margins"]),
+            std::tuple(4, 6 * 64 * 64 * 1000, 0.5));
+}
+
+TEST_F(ReportInBrowser, PlotsASweepAgainstFlopsAndAnyScalarAgainstSteps) {
+  write_sweep(here);
+  weft("report sweep");
+  const Json seen = open("sweep/report.html"), &charts = seen["first"]["charts"];
+  EXPECT_EQ(seen["foreign"], 0);
+  EXPECT_THAT(seen["first"]["notes"], testing::IsEmpty());
+  EXPECT_EQ(charts.at("Loss against FLOPs")["data"][3][0], Json({{"x", 6 * 128 * 128 * 1000}, {"y", 2}}));
+  EXPECT_EQ(charts.at("rewards/<u>margins")["data"][0][0], Json({{"x", 10}, {"y", 0.5}}));
+  EXPECT_THAT(text_of(seen["first"]),
+              testing::ContainsRegex("best of each size[^/]*/64/0.1\t4.1k[^/]*/128/0.2\t16.4k"));
+}
+
+TEST_F(Report, WatchingFollowsNewRunsAndLeavesAPageThatStandsStill) {
+  write_sweep(here);
+  const Outcome outcome = shell(R"(mkdir late && echo '{"step": 77, "loss": 1}' >late/metrics.jsonl
+    timeout 60 weft report sweep --watch & watcher=$!
+    await() { until grep -qs "$1" sweep/report.html || ! kill -0 $watcher; do sleep 0.05; done; }
+    await '"reload_s":10' && mv late sweep && await sweep/late && kill $watcher && wait $watcher)");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(read_file(here / "sweep/report.html"), HasSubstr(R"("reload_s":0)"));
 }
 
 TEST_F(Report, ALongRunStaysSmallAndKeepsItsSpike) {

@@ -14,8 +14,6 @@ namespace {
 
 /// About a screen's width.
 constexpr int64_t most_curve_points = 1500;
-constexpr const char* plotted_fields[] = {"loss", "val_loss", "aux_loss", "mtp_loss",     "grad_norm",
-                                          "lr",   "tokens",   "step_s",   "tokens_per_s", "mfu"};
 
 struct Reading {
   double step;
@@ -50,7 +48,7 @@ Json parse_record(std::string_view line) {
 Json read_curves(const fs::path& path, const std::function<void(const std::string&)>& complain) {
   const std::string text = read_text(path);
   std::map<std::string, std::vector<Reading>> fields;
-  double last_step = 0;
+  Json last = {{"step", 0}};
   int64_t number = 0, damaged = 0, first_damaged = 0;
   for (size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
     end = std::min(text.find('\n', begin), text.size());
@@ -63,19 +61,19 @@ Json read_curves(const fs::path& path, const std::function<void(const std::strin
       if (!is_being_written && damaged++ == 0) first_damaged = number;
       continue;
     }
-    last_step = record["step"];
-    for (const char* field : plotted_fields) {
-      if (record.contains(field) && record[field].is_number()) fields[field].push_back({last_step, record[field]});
+    for (const auto& item : record.items()) {
+      if (!item.value().is_number()) continue;
+      last[item.key()] = item.value();
+      if (item.key() != "step") fields[item.key()].push_back({record["step"], item.value()});
     }
   }
   if (damaged > 0) {
     complain(fmt::format("{}:{}: is no record of a step; {} such line{} left out", path.string(), first_damaged,
                          damaged, damaged > 1 ? "s are" : " is"));
   }
-  Json last = {{"step", last_step}}, median = Json::object(), curves = Json::object();
+  Json median = Json::object(), curves = Json::object();
   for (auto& [field, readings] : fields) {
     curves[field] = thin_out(readings);
-    last[field] = readings.back().value;
     const auto middle = readings.begin() + std::ssize(readings) / 2;
     std::ranges::nth_element(readings, middle, {}, &Reading::value);
     median[field] = middle->value;

@@ -1,6 +1,7 @@
 #include "weft/report/run_summary.h"
 
 #include <algorithm>
+#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "weft/base/error.h"
@@ -25,19 +26,38 @@ Json read_run_json(const fs::path& path) {
   return run;
 }
 
+bool is_run_folder(const fs::path& folder) {
+  std::error_code unreadable;
+  return fs::exists(folder / "metrics.jsonl", unreadable) || fs::exists(folder / "run.json", unreadable);
+}
+
 }  // namespace
 
-Json summarize_run(const fs::path& folder) {
-  if (!fs::exists(folder / "metrics.jsonl") && !fs::exists(folder / "run.json")) {
-    refuse("{}: {}; name the --out folder of `weft train`", folder.string(),
-           fs::is_directory(folder) ? "has neither metrics.jsonl nor run.json"
+std::vector<fs::path> find_runs(const fs::path& folder) {
+  if (is_run_folder(folder)) return {folder};
+  std::vector<fs::path> runs;
+  if (fs::is_directory(folder)) {
+    for (fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied), end;
+         entry != end; ++entry) {
+      const bool is_hidden = entry->path().filename().string().starts_with('.');
+      const bool is_run = !is_hidden && is_run_folder(*entry);
+      if (is_run) runs.push_back(*entry);
+      if (is_run || is_hidden) entry.disable_recursion_pending();
+    }
+  }
+  if (runs.empty()) {
+    refuse("{}: {}; name the --out folder of `weft train`, or a folder of those", folder.string(),
+           fs::is_directory(folder) ? "has neither metrics.jsonl nor run.json, and nor has a folder in it"
                                     : (fs::exists(folder) ? "is not a folder" : "does not exist"));
   }
+  // So that 64 comes before 128.
+  std::ranges::sort(runs, [](const fs::path& a, const fs::path& b) { return ::strverscmp(a.c_str(), b.c_str()) < 0; });
+  return runs;
+}
+
+Json summarize_run(const fs::path& folder) {
   Json summary = {{"name", folder.string()}, {"notes", Json::array()}};
-  const auto note = [&](const std::string& text) {
-    warn(text);
-    summary["notes"].push_back(text);
-  };
+  const auto note = [&](const std::string& text) { summary["notes"].push_back(text); };
   const auto add = [&](const char* key, const char* file, const auto& read) {
     try {
       Json part = fs::exists(folder / file) ? read(folder / file) : Json();

@@ -26,7 +26,7 @@ function curveDatasets(run, field, view) {
     ...style,
   });
   const values = points.map((point) => point[1]);
-  if (field === "val_loss") {
+  if (field.startsWith("val_")) {
     const style = { label: `${run.name}, validation`, borderDash: [4, 4], borderWidth: 1 };
     return [line(values, { ...style, pointRadius: points.length < 60 ? 3.5 : 0 })];
   }
@@ -71,9 +71,10 @@ function curveCard(runs, view, width, title, fields, format, axis = {}) {
 }
 
 function showCurves(runs, parent) {
-  const view = { smoothing: 0.3, byTokens: false, logarithmic: false };
+  // The history keeps it through a reload.
+  const view = history.state ?? { smoothing: 0.3, byTokens: false, logarithmic: false };
   const grid = box("grid");
-  const has = (field) => runs.some((run) => run.curves[field]);
+  const has = (field) => runs.some((run) => Object.hasOwn(run.curves, field));
   const draw = () => {
     const scale = view.logarithmic ? { type: "logarithmic" } : {};
     const fromZero = { beginAtZero: true };
@@ -83,18 +84,24 @@ function showCurves(runs, parent) {
       ["half", "Throughput, in tokens a second", ["tokens_per_s"], formatCount, fromZero],
       ["third", "Gradient norm", ["grad_norm"], formatNumber, scale],
       ["third", "Learning rate", ["lr"], formatNumber, fromZero],
-      has("aux_loss")
-        ? ["third", "Balance loss", ["aux_loss"], formatNumber]
-        : ["third", "MFU", ["mfu"], formatPercent, fromZero],
+      ["third", "MFU", ["mfu"], formatPercent, fromZero],
     ];
+    // Any other number gets a card too, which it shares with its validation.
+    const left = new Set(runs.flatMap((run) => Object.keys(run.curves).map((field) => field.replace(/^val_/, ""))));
+    for (const field of ["tokens", "targets", "step_s", ...cards.flatMap((settings) => settings[2])]) left.delete(field);
+    for (const field of [...left].sort()) {
+      const title = has(field) ? field : `val_${field}`;
+      cards.push(["third", title, [field, `val_${field}`].filter(has), formatNumber]);
+    }
     fill(grid, ...cards.map((settings) => curveCard(runs, view, ...settings)));
   };
   const control = (name, key, properties) => {
     const oninput = ({ target }) => {
       view[key] = target.type === "range" ? target.valueAsNumber : target.checked;
+      history.replaceState(view, "");
       draw();
     };
-    return element("label", {}, element("input", { id: key, type: "checkbox", oninput, ...properties }), name);
+    return element("label", {}, element("input", { id: key, type: "checkbox", checked: view[key] === true, oninput, ...properties }), name);
   };
   const controls = [
     control("smoothing", "smoothing", { type: "range", min: 0, max: 1, step: 0.05, value: view.smoothing }),

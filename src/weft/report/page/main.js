@@ -1,8 +1,10 @@
 // The page as a whole.
 
+const { comparison, reload_s } = JSON.parse(document.getElementById("overall").textContent);
 const runs = JSON.parse(document.getElementById("runs").textContent).map((run, index) => ({
   ...run,
   colour: colourAt(index),
+  results: comparison.runs[index],
   config: run.run?.config ?? {},
   ranks: run.run?.ranks ?? [],
   last: run.metrics?.last ?? {},
@@ -36,12 +38,9 @@ function figures({ config, last, median, ranks, run }) {
   ];
 }
 
-const runLabel = (run) => [dot(run.colour), run.name];
-
-function optionsTable(shown, names) {
-  const rows = names.map((name) =>
-    [`--${name.replaceAll("_", "-")}`, ...shown.map((run) => formatOption(run.config[name]))]);
-  return table(["Option", ...shown.map(runLabel)], rows);
+function optionsTable(run) {
+  const rows = Object.entries(run.config).map(([name, value]) => [optionFlag(name), formatOption(value)]);
+  return table(["Option", runLabel(run)], rows);
 }
 
 function overview() {
@@ -58,21 +57,12 @@ function overview() {
   return box("grid", card("", "Runs", () => table(columns, runs.map(row))));
 }
 
-function showDifferences(parent) {
-  const names = [...new Set(runs.flatMap((run) => Object.keys(run.config)))];
-  // An option that a run's version of Weft lacked is no difference.
-  const differs = (name) =>
-    new Set(runs.filter((run) => name in run.config).map((run) => formatOption(run.config[name]))).size > 1;
-  const different = names.filter((name) => name !== "out" && differs(name));
-  if (different.length > 0) parent.append(heading("Options that differ"), box("card", optionsTable(runs, different)));
-}
-
 function showDetails(parent) {
   const details = box("");
   const show = (run) => {
     buttons.forEach((button, index) => button.setAttribute("aria-pressed", runs[index] === run));
     const options = element("details", { className: "card" }, element("summary", {}, "All options"),
-      optionsTable([run], Object.keys(run.config)));
+      optionsTable(run));
     fill(details, box("grid", stepCards(run)), heading("Ranks"), box("grid", rankCards(run), options));
   };
   const buttons = runs.map((run) => element("button", { onclick: () => show(run) }, runLabel(run)));
@@ -80,18 +70,26 @@ function showDetails(parent) {
   show(runs.find((run) => run.measured) ?? runs[0]);
 }
 
+function describe(run) {
+  const { parameters, flops } = run.results;
+  const size = [parameters && `${formatCount(parameters)} parameters`, flops && `${formatFlops(flops)} FLOPs`];
+  return [run.config.model?.replace(/^\{[^]*/, "{...}"), ...size, layoutText(run)];
+}
+
 function showPage() {
   adoptTheme();
   const main = document.querySelector("main");
   const title = runs.length === 1 ? runs[0].name : `${runs.length} runs`;
-  const about = runs.length === 1 ? [runs[0].config.model.replace(/^\{[^]*/, "{...}"), layoutText(runs[0])] : [];
+  const about = runs.length === 1 ? describe(runs[0]) : [];
   document.title = `${title} · Weft`;
   fill(main, element("h1", {}, title), hint(about.filter(Boolean).join(" · ")),
-    ...runs.flatMap((run) => run.notes.map((note) => box("note", note))), overview());
+    ...runs.flatMap((run) => run.notes.map((note) => box("note", note))), ...(runs.length > 1 ? [] : [overview()]));
+  if (runs.length > 1) showComparison(runs, comparison, main);
   showCurves(runs, main);
-  showDifferences(main);
+  if (runs.length > 1) main.append(heading("Progress and speed"), overview());
   showDetails(main);
 }
 
 showPage();
 matchMedia("(prefers-color-scheme: dark)").onchange = showPage;
+if (reload_s > 0) setTimeout(() => location.reload(), 1000 * reload_s);
