@@ -12,7 +12,6 @@
 #include "observed_train.h"
 #include "weft/base/error.h"
 #include "weft/config/run_file.h"
-#include "weft/train/log/metrics_log.h"
 
 namespace weft {
 namespace {
@@ -21,9 +20,8 @@ class PythonCallbacks final : public RunObserver {
  public:
   explicit PythonCallbacks(std::vector<std::string> events) : events_(std::move(events)) {}
 
-  void after_step(const StepMetrics& metrics) override { call_back("step", metrics_record(metrics)); }
-  void after_validation(int64_t step, double loss) override {
-    call_back("validation", {{"step", step}, {"val_loss", loss}});
+  void after_record(const Json& record) override {
+    call_back(record.contains("val_loss") ? "validation" : "step", record);
   }
   bool wants_stop() const override { return stops_; }
 

@@ -36,7 +36,8 @@ TEST(TensorBoard, AfterAResumeEachStepStandsOnce) {
   const Scratch resumed, whole;
   const auto log = [](const fs::path& out, int64_t done, int64_t last) {
     MetricsLog metrics(out, done);
-    for (int64_t step = done + 1; step <= last; ++step) metrics.add_validation(step, 1.0 / static_cast<double>(step));
+    for (int64_t step = done + 1; step <= last; ++step)
+      metrics.add({{"step", step}, {"val_loss", 1.0 / static_cast<double>(step)}});
   };
   log(resumed.path(), 0, 4);
   log(resumed.path(), 2, 5);

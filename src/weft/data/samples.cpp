@@ -182,6 +182,12 @@ Samples blank_samples(int64_t count) {
 }
 
 Samples blended(std::vector<Samples> lists, std::span<const double> weights) {
+  for (int32_t source = 0; Samples & list : lists) {
+    list.read = [read = list.read, own = source++](int64_t index, Sample& into) {
+      read(index, into);
+      into.source = own;
+    };
+  }
   return picked_from(std::move(lists), endless,
                      [bounds = bounds_of(weights)](int64_t at) { return take_turn(bounds, at); });
 }

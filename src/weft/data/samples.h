@@ -23,6 +23,8 @@ struct Sample {
   std::vector<uint8_t> counts;
   /// Of the part before the padding.
   int64_t length;
+  /// Which list of a blend it is from.
+  int32_t source = 0;
 };
 
 /// A numbered list of samples of one length. Its functions allocate nothing, and take only indices below `count`.

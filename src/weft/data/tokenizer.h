@@ -40,6 +40,9 @@ class Tokenizer {
   /// Keeps special tokens, skips ids that name no token, and gives U+FFFD for bytes that are not UTF-8.
   std::string decode(std::span<const int32_t> ids) const;
 
+  /// The bytes of the original text that a token stands for, when it follows `previous`. A special one has none.
+  int64_t text_bytes(int32_t id, int32_t previous) const;
+
   /// One more than the largest id.
   int32_t vocab_size() const;
   /// Equal for tokenizers whose ids stand for the same bytes.

@@ -157,9 +157,9 @@ Tensor ModelBuilder::rope_angles(std::vector<double> frequencies, RopeGain gain)
   return angles;
 }
 
-void ModelBuilder::note_routing(Tensor logits, const Routing& chosen) {
+void ModelBuilder::note_routing(Tensor logits, Tensor log_scores, const Routing& chosen) {
   if (!adapts) return;
-  if (on_routing) on_routing(logits, chosen);
+  if (on_routing) on_routing(logits, log_scores, chosen);
   ++routers_;
 }
 

@@ -126,10 +126,10 @@ class ModelBuilder {
 
   /// Each kind is made once, outside the layers.
   Tensor rope_angles(std::vector<double> frequencies, RopeGain gain = {});
-  /// A router shows its choice here. The logits' softmax is its probabilities.
-  void note_routing(Tensor logits, const Routing& chosen);
+  /// A router shows its choice here. The softmax of `log_scores` is its probabilities.
+  void note_routing(Tensor logits, Tensor log_scores, const Routing& chosen);
   int64_t routers() const { return routers_; }
-  std::function<void(Tensor logits, const Routing&)> on_routing;
+  std::function<void(Tensor logits, Tensor log_scores, const Routing&)> on_routing;
 
   /// The most tokens that a sample can have.
   int64_t context;

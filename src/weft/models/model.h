@@ -42,8 +42,8 @@ struct Model {
   /// A layer's experts and how many of them a token meets, or 0 if there are none.
   int64_t experts = 0;
   int64_t experts_per_token = 0;
-  /// What the experts' balance loss is multiplied by in training.
-  double balance_weight = 0;
+  /// What the experts' balance loss and the routers' z-loss are multiplied by in training.
+  double balance_weight = 0, router_z_weight = 0;
   /// Unless 0: RoPE has other frequencies in a context of more tokens than this.
   int64_t short_context = 0;
   /// The scopes of its layers for multi-token prediction, which it runs only if that loss has a weight.

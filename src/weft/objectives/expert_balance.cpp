@@ -1,4 +1,5 @@
 #include "weft/objectives/expert_balance.h"
+#include "weft/ops/loss.h"
 #include "weft/ops/map.h"
 #include "weft/ops/reduce.h"
 #include "weft/ops/slice.h"
@@ -11,17 +12,23 @@ void balance_experts(Batch& batch, const Model& model, Tensor token_weights) {
   ModelBuilder counter(trial, "", 1, 1, false);
   model.forward(counter);
   const int64_t layers = counter.routers();
-  const double weight = model.balance_weight;
+  const double weight = model.balance_weight, z_weight = model.router_z_weight;
   // 0 for padding, with the mean 1.
   const Tensor shares = weight > 0 ? batch.input("shares", DType::f32) : Tensor();
-  batch.builder().on_routing = [=, &batch, layer = int64_t{0}](Tensor logits, const Routing& chosen) mutable {
+  batch.builder().on_routing = [=, &batch, layer = int64_t{0}](Tensor logits, Tensor log_scores,
+                                                               const Routing& chosen) mutable {
     const int64_t seq = logits.shape()[1], experts = logits.shape()[2];
     batch.metric(expert_load_name, apply_op(ExpertLoad({layers, experts}, layer++), {chosen.ids})[0]);
+    if (z_weight > 0) {
+      const Tensor lse = token_log_probs(logits, batch.input("targets", DType::i32), token_weights).lse;
+      const Tensor terms = lse * lse * token_weights * (z_weight / static_cast<double>(layers));
+      batch.loss("router_z_loss", sum(terms, 0, 2), z_weight);
+    }
     if (weight == 0) return;
     const Tensor counts = label(apply_op(CountRoutes(experts), {chosen.ids, shares})[0], "route_counts", {"batch", ""});
     const BalanceLoss loss(
         static_cast<float>(weight * static_cast<double>(experts) / static_cast<double>(seq * layers)));
-    batch.loss(balance_loss_name, apply_op(loss, {logits, counts, token_weights})[0]);
+    batch.loss("aux_loss", apply_op(loss, {log_scores, counts, token_weights})[0], weight);
   };
 }
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <functional>
+#include <string>
+#include <vector>
 
 #include "weft/models/model.h"
 
@@ -21,10 +23,19 @@ struct BatchSpec {
 /// In training the main loss accumulates in this buffer. In evaluation it replaces NAME.loss.
 inline constexpr std::string_view loss_name = "loss";
 
-/// The weighted loss of multi-token prediction.
-inline constexpr std::string_view mtp_loss_name = "mtp_loss";
+/// Of NextToken in evaluation: how many targets were the likeliest token, and each token's TokenLogProbs.
+inline constexpr std::string_view accuracy_name = "accuracy", log_probs_name = "log_probs",
+                                  is_likeliest_name = "is_likeliest";
+/// Of NextToken on a blend: the input with each token's source, and [sources, 2] sums of weighted losses and weights.
+inline constexpr std::string_view sources_name = "sources", source_sums_name = "source_sums";
 /// The input NAME.roles has each token's TokenRole. Only kernels read it, to skip work.
 inline constexpr std::string_view roles_name = "roles";
+
+struct DeclaredScalar {
+  std::string name;
+  /// What its sum is divided by for the log.
+  double weight = 1;
+};
 
 /// What an objective is written against.
 class Batch {
@@ -40,22 +51,35 @@ class Batch {
   /// A value for each token, which the Feeder must know by this name.
   Tensor input(const std::string& name, DType dtype) { return builder_.input(name, dtype); }
 
-  /// These two are summed over a step and over all ranks. Only a loss is differentiated.
-  void loss(std::string_view name, Tensor value) const {
-    if (is_training()) return builder_.graph().loss(std::string(name), value);
-    builder_.graph().output(spec_.name + "." + std::string(name), value);
-  }
-  void metric(std::string_view name, Tensor value) const { builder_.graph().output(std::string(name), value, true); }
+  /// These two are summed over a step and over all ranks, and a scalar is logged under its name. Only a loss is
+  /// differentiated. If `value` includes a `weight`, the log shows it without. In evaluation a name has one value, and
+  /// a scalar's sum is divided by the count of targets.
+  void loss(std::string_view name, Tensor value, double weight = 1);
+  void metric(std::string_view name, Tensor value);
+  const std::vector<DeclaredScalar>& scalars() const { return scalars_; }
 
  private:
+  void note_scalar(std::string_view name, Tensor value, double weight);
+
   BatchSpec spec_;
   ModelBuilder builder_;
+  std::vector<DeclaredScalar> scalars_;
 };
 
 /// Runs the model on the batch, and declares the losses and the metrics.
 using Objective = std::function<void(Batch&, const Model&)>;
 
+std::vector<DeclaredScalar> declared_scalars(const Objective& objective, const Model& model, const BatchSpec& spec);
+
 /// The cross-entropy of each token's successor.
-void next_token(Batch& batch, const Model& model);
+struct NextToken {
+  /// Of the z-loss, the mean square of the logits' log-sum-exp.
+  double z_weight = 0;
+  /// Of a blend.
+  int64_t sources = 0;
+
+  void operator()(Batch& batch, const Model& model) const;
+};
+inline constexpr NextToken next_token;
 
 }  // namespace weft

@@ -14,6 +14,7 @@
 #include "weft/train/divergence.h"
 #include "weft/train/job/memory.h"
 #include "weft/train/log/run_record.h"
+#include "weft/train/log/step_sums.h"
 #include "weft/train/trainer.h"
 #include "weft/train/validation.h"
 #include "weft/transfer/engine.h"
@@ -60,7 +61,8 @@ class Loop {
                {config_.out, trainer_.state_buffers(), [&out = config_.out] { MetricsLog::sync(out); },
                 snapshot_room(config_)},
                status),
-        record_(view_) {
+        record_(view_),
+        sums_(job.plan) {
     trainer_.rank().executor.report_to(status);
   }
 
@@ -93,6 +95,12 @@ class Loop {
     for (const std::unique_ptr<RunObserver>& observer : observers_) call(*observer);
   }
 
+  void log(const Json& record) {
+    status_.enter(Mode::working, "writing metrics.jsonl");
+    if (reports()) log_->add(record);
+    tell_observers([&](RunObserver& observer) { observer.after_record(record); });
+  }
+
   void begin() {
     if (reports()) record_.announce();
     if (reports() && snapshot_room(config_) > 0 && !saver_.takes_snapshots()) {
@@ -117,7 +125,7 @@ class Loop {
 
   void write_record() {
     status_.enter(Mode::waiting, "gathering run.json");
-    record_.write(saver_.times());
+    record_.write(saver_.times(), trainer_.counts().tokens);
   }
 
   /// Never before the first step, so that each start gets further.
@@ -148,20 +156,19 @@ class Loop {
     const double seconds = record_.end_step(step);
 
     const bool skipped = trainer_.counts().skipped_in_a_row > 0;
-    const StepMetrics metrics{.step = step,
-                              .loss = outcome.loss,
-                              .grad_norm = outcome.grad_norm,
-                              .lr = outcome.lr,
-                              .tokens = trainer_.counts().tokens,
-                              .targets = outcome.targets,
-                              .step_s = seconds,
-                              .tokens_per_s = static_cast<double>(batch_at(config_, step) * *config_.seq) / seconds,
-                              .mfu = outcome.flops / seconds / record_.peak_flops(),
-                              .experts = trainer_.side_metrics(),
-                              .skipped_samples = skipped ? trainer_.last_samples() : std::vector<std::string>()};
+    StepMetrics metrics{.step = step,
+                        .loss = outcome.loss,
+                        .grad_norm = outcome.grad_norm,
+                        .lr = outcome.lr,
+                        .tokens = trainer_.counts().tokens,
+                        .targets = outcome.targets,
+                        .step_s = seconds,
+                        .tokens_per_s = static_cast<double>(batch_at(config_, step) * *config_.seq) / seconds,
+                        .mfu = outcome.flops / seconds / record_.peak_flops(),
+                        .skipped_samples = skipped ? trainer_.last_samples() : std::vector<std::string>()};
+    sums_.add_to(metrics, trainer_.rank().executor);
     judge(metrics);
-    status_.enter(Mode::working, "writing metrics.jsonl");
-    if (reports()) log_->add(metrics);
+    log(metrics_record(metrics));
     tell_observers([&](RunObserver& observer) { observer.after_step(metrics); });
     if (reports()) progress_.show(metrics);
     return skipped;
@@ -207,12 +214,10 @@ class Loop {
     const int64_t step = state_.step;
     if (!config_.validates() || (step % config_.eval_every != 0 && step != config_.steps)) return false;
     status_.enter(Mode::working, "reading samples");
-    const double loss =
-        evaluate_samples(trainer_.rank().executor, communicator_, job_.data.validation, job_.plan.layout.options())
-            .loss;
+    const Validation validation = run_validation(job_.plan, job_.data, trainer_.rank().executor, communicator_);
+    const double loss = validation.loss;
     if (!std::isfinite(loss)) stop_diverged(describe_fault("validation loss", loss));
-    status_.enter(Mode::working, "writing metrics.jsonl");
-    if (reports()) log_->add_validation(step, loss);
+    log(metrics_record(step, validation.scalars));
     tell_observers([&](RunObserver& observer) { observer.after_validation(step, loss); });
     if (reports()) progress_.note(fmt::format("step {}  validation loss {:.4f}", step, loss));
     if (state_.best && loss >= state_.best->val_loss) return false;
@@ -243,6 +248,7 @@ class Loop {
   RunView view_;
   Saver saver_;
   RunRecord record_;
+  StepSums sums_;
   std::optional<MetricsLog> log_;
   std::vector<std::unique_ptr<RunObserver>> observers_;
   bool owes_save_ = false;

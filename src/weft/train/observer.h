@@ -30,6 +30,8 @@ class RunObserver {
   virtual void before_step(int64_t /*step*/) {}
   virtual void after_step(const StepMetrics& /*metrics*/) {}
   virtual void after_validation(int64_t /*step*/, double /*loss*/) {}
+  /// Each line of metrics.jsonl, with all its names. It comes before either of the two above.
+  virtual void after_record(const Json& /*record*/) {}
   /// If one rank's does, all save and end after this step.
   virtual bool wants_stop() const { return false; }
   /// Is not called if the run fails.

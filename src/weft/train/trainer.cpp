@@ -10,7 +10,6 @@
 #include "weft/compile/passes/update.h"
 #include "weft/config/rates.h"
 #include "weft/load/tensor_io.h"
-#include "weft/objectives/expert_balance.h"
 #include "weft/runtime/launcher.h"
 #include "weft/train/job/gpus.h"
 
@@ -161,25 +160,6 @@ std::vector<std::string> Trainer::last_samples() const {
     labels.push_back(samples_.label(at));
   }
   return labels;
-}
-
-SideMetrics Trainer::side_metrics() {
-  SideMetrics metrics;
-  const Model& model = plan_.source.model;
-  Executor& executor = rank_.executor;
-  if (model.mtp_weight > 0)
-    metrics.mtp_loss = executor.read_scalar(executor.buffer(total_name(mtp_loss_name))) / model.mtp_weight;
-  if (model.experts == 0) return metrics;
-  const Operand& load = executor.buffer(total_name(expert_load_name));
-  std::vector<float> row(model.experts);
-  for (size_t at = 0; at < load.bytes(); at += std::span(row).size_bytes()) {
-    executor.read(load, std::as_writable_bytes(std::span(row)), at);
-    metrics.load.emplace_back(row.begin(), row.end());
-  }
-  if (model.balance_weight > 0) {
-    metrics.balance_loss = executor.read_scalar(executor.buffer(total_name(balance_loss_name))) / model.balance_weight;
-  }
-  return metrics;
 }
 
 std::vector<std::string> Trainer::state_buffers() const {

@@ -6,7 +6,6 @@
 
 #include "weft/train/data/feeder.h"
 #include "weft/train/job/training_plan.h"
-#include "weft/train/log/metrics_log.h"
 #include "weft/train/rank.h"
 #include "weft/train/state/run_state.h"
 
@@ -36,8 +35,6 @@ class Trainer {
   /// if the gradient's norm is not finite, their values stay.
   StepOutcome step(int64_t step, const std::function<void()>& before_update = {});
   const RunCounts& counts() const { return counts_; }
-  /// Of the last step.
-  SideMetrics side_metrics();
   /// Of the last step: their labels.
   std::vector<std::string> last_samples() const;
 

@@ -1,29 +1,101 @@
 #include "weft/train/validation.h"
 
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numbers>
+
 #include "weft/compile/training.h"
 #include "weft/transfer/gather.h"
 
 namespace weft {
 
-Evaluation evaluate_samples(Executor& executor, Communicator& communicator, const Samples& samples,
-                            const LayoutOptions& layout) {
-  const std::span<const ProgramCall> calls = executor.sequence(sequences::evaluate);
-  const auto loss = executor.program().buffers.find(fmt::format("{}.loss", graphs::evaluate));
-  const bool has_loss = loss != executor.program().buffers.end();
-  const int64_t targets = samples.counted_in(0, samples.count);
-  double sum = 0;
-  if (!calls.empty()) {
-    Feeder feeder(executor, graphs::evaluate, layout);
-    for (int64_t first = 0; first < samples.count; first += feeder.samples()) {
-      feeder.feed(samples, 1, [&](int64_t row) { return FedRow{first + row}; });
-      for (const ProgramCall& call : calls) executor.run(call);
-      if (has_loss) sum += executor.read_scalar(loss->second);
+Evaluator::Evaluator(Executor& executor, Communicator& communicator, const LayoutOptions& layout,
+                     const Objective& objective, const ModelSource& source)
+    : executor_(executor), communicator_(communicator), tokenizer_(source.tokenizer) {
+  if (!executor.sequence(sequences::evaluate).empty()) feeder_.emplace(executor, graphs::evaluate, layout);
+  // The names do not depend on the sizes, but an objective may need whole pairs.
+  scalars_ = declared_scalars(objective, source.model, {std::string(graphs::evaluate), 2, 2});
+}
+
+Evaluator::Sums Evaluator::run(const Samples& samples, int64_t first, int64_t count,
+                               const std::function<void(int64_t)>& after_batch) {
+  const int64_t end = first + count;
+  Sums sums{.targets = samples.counted_in(first, count)};
+  for (const DeclaredScalar& scalar : scalars_) sums.scalars.push_back({scalar.name});
+  // Only the ranks with the last stage have the sums, and they all have the same.
+  const bool reads = executor_.program().rank == 0;
+  const auto buffer_name = [](std::string_view name) { return fmt::format("{}.{}", graphs::evaluate, name); };
+  for (int64_t at = first; feeder_ && at < end; at += feeder_->samples()) {
+    feeder_->feed(samples, 1, [&](int64_t row) { return FedRow{at + row < end ? at + row : endless}; });
+    for (const ProgramCall& call : executor_.sequence(sequences::evaluate)) executor_.run(call);
+    for (NamedScalar& sum : sums.scalars) {
+      if (executor_.program().buffers.contains(buffer_name(sum.name)))
+        sum.value += executor_.read_scalar(executor_.buffer(buffer_name(sum.name)));
+    }
+    if (after_batch) after_batch(at);
+  }
+  for (size_t i = 0; i < scalars_.size(); ++i) {
+    double& total = sums.scalars[i].value;
+    for (const double part : gather_values(std::exchange(total, 0) * (reads ? 1 : 0), communicator_))
+      total += part / scalars_[i].weight;
+  }
+  if (!tokenizer_) return sums;
+  int64_t bytes = 0;
+  if (feeder_ && reads && executor_.program().buffers.contains(buffer_name(loss_name))) {
+    Sample sample(feeder_->seq());
+    for (int64_t index = first; index < end; ++index) {
+      samples.read(index, sample);
+      for (int64_t at = 0; at < sample.seq(); ++at) bytes += target_bytes(*tokenizer_, sample, at);
     }
   }
-  // Only the ranks with the last stage have a sum, and they all have the same.
-  double total = 0;
-  for (const double part : gather_values(executor.program().rank == 0 ? sum : 0, communicator)) total += part;
-  return {total / static_cast<double>(targets), targets};
+  sums.bytes = std::ranges::max(gather_values(bytes, communicator_));
+  return sums;
+}
+
+Evaluator::Sums& Evaluator::Sums::operator+=(const Sums& other) {
+  if (scalars.empty()) return *this = other;
+  for (size_t i = 0; i < scalars.size(); ++i) scalars[i].value += other.scalars[i].value;
+  targets += other.targets;
+  bytes += other.bytes;
+  return *this;
+}
+
+double Evaluator::Sums::mean_loss() const {
+  return std::ranges::find(scalars, loss_name, &NamedScalar::name)->value / static_cast<double>(targets);
+}
+
+NamedScalars Evaluator::Sums::means() const {
+  NamedScalars means = scalars;
+  for (NamedScalar& mean : means) mean.value /= static_cast<double>(targets);
+  // Only a cross-entropy is a number of bits, and that comes with an accuracy.
+  if (bytes > 0 && std::ranges::count(scalars, accuracy_name, &NamedScalar::name) > 0) {
+    const double bits = mean_loss() * static_cast<double>(targets) / std::numbers::ln2;
+    means.push_back({std::string(bits_per_byte_name), bits / static_cast<double>(bytes)});
+  }
+  return means;
+}
+
+int64_t target_bytes(const Tokenizer& tokenizer, const Sample& sample, int64_t at) {
+  return sample.counts[at] != 0 ? tokenizer.text_bytes(sample.targets[at], sample.inputs[at]) : 0;
+}
+
+Validation run_validation(const TrainingPlan& plan, const TrainingData& data, Executor& executor,
+                          Communicator& communicator) {
+  Evaluator evaluator(executor, communicator, plan.layout.options(), plan.settings.objective, plan.source);
+  Evaluator::Sums all;
+  NamedScalars of_sources;
+  if (data.validation_sources.size() < 2) all = evaluator.run(data.validation, 0, data.validation.count);
+  for (int64_t first = 0; const auto& [name, count] : data.validation_sources) {
+    if (data.validation_sources.size() < 2 || count == 0) continue;
+    const Evaluator::Sums sums = evaluator.run(data.validation, std::exchange(first, first + count), count);
+    of_sources.push_back({"val_loss/" + name, sums.mean_loss()});
+    all += sums;
+  }
+  Validation validation{all.mean_loss(), all.means()};
+  for (NamedScalar& mean : validation.scalars) mean.name.insert(0, "val_");
+  validation.scalars.insert(validation.scalars.end(), of_sources.begin(), of_sources.end());
+  return validation;
 }
 
 }  // namespace weft

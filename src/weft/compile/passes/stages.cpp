@@ -15,12 +15,18 @@ class StageSplitter {
  public:
   StageSplitter(const ShardedGraph& whole, const Mesh& mesh, const StagePartition& partition,
                 const std::set<std::string>& weights)
-      : whole_(whole), graph_(whole.graph), mesh_(mesh), weights_(weights), runs_on_(graph_.nodes().size()) {
+      : whole_(whole),
+        graph_(whole.graph),
+        mesh_(mesh),
+        weights_(weights),
+        runs_on_(graph_.nodes().size()),
+        last_stage_(static_cast<int>(partition.layers.size()) - 1) {
     for (const Node& node : graph_.nodes()) {
       phases_.push_back(is_quick_weight_gradient(node) ? Phase::input_gradient : node.place.phase);
       const bool repeatable = std::ranges::all_of(node.inputs, [&](ValueId id) { return depends_on_data_alone(id); });
       stages_.push_back(repeatable ? any_stage : partition.stage_of_scope.at(node.place.scope));
     }
+    for (const Output& output : graph_.outputs()) runs_on_[graph_.value(output.value).producer] = {stage_of(output)};
     for (NodeId index = static_cast<NodeId>(graph_.nodes().size()); index-- > 0;) visit_inputs(index);
     nodes_of_stage_.resize(partition.layers.size());
     for (NodeId index = 0; index < graph_.nodes().size(); ++index) {
@@ -45,8 +51,7 @@ class StageSplitter {
     pass(Phase::input_gradient, defers_weights ? Phase::input_gradient : Phase::weight_gradient);
     if (defers_weights) pass(Phase::weight_gradient, Phase::weight_gradient);
     for (const Output& output : graph_.outputs()) {
-      const bool is_own = stages_[graph_.value(output.value).producer] == stage;
-      if (is_own) part.graph.output(output.name, copies_[output.value], output.accumulates);
+      if (stage_of(output) == stage) part.graph.output(output.name, copies_[output.value], output.accumulates);
     }
     verify_shardings(part, mesh_);
     return part;
@@ -56,6 +61,12 @@ class StageSplitter {
 
  private:
   static constexpr int any_stage = -1;
+
+  /// The last stage makes a metric of the data alone.
+  int stage_of(const Output& output) const {
+    const int stage = stages_[graph_.value(output.value).producer];
+    return stage == any_stage ? last_stage_ : stage;
+  }
 
   /// Putting off the gradient of a norm's weight or a bias would gain no time, and keep its large inputs.
   bool is_quick_weight_gradient(const Node& node) const {
@@ -158,6 +169,7 @@ class StageSplitter {
   std::vector<int> stages_;
   std::vector<std::set<int>> runs_on_;
 
+  int last_stage_;
   std::vector<std::vector<NodeId>> nodes_of_stage_;
   std::vector<Message> messages_;
   /// By the value and the stage that reads it.

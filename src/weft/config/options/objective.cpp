@@ -15,6 +15,10 @@ Options objective_rows(ObjectiveConfig& config) {
        0, 1},
       {"mtp-loss", "W", &config.mtp_loss,
        "The weight of multi-token prediction. At 0 its layers go into the export unchanged.", 0, any_float},
+      {"z-loss", "W", &config.z_loss,
+       "The weight of the logits' squared log-sum-exp, which keeps them from drifting. PaLM has 1e-4.", 0, any_float},
+      {"router-z-loss", "W", &config.router_z_loss,
+       "The same for the logits of the experts' routers, averaged over layers. ST-MoE has 1e-3.", 0, any_float},
   };
 }
 

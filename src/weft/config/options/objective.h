@@ -12,7 +12,7 @@ namespace weft {
 struct ObjectiveConfig {
   std::optional<double> dropout;
   std::optional<double> aux_loss, router_bias_rate;
-  double mtp_loss = 0;
+  double mtp_loss = 0, z_loss = 0, router_z_loss = 0;
 };
 
 Options objective_rows(ObjectiveConfig& config);

@@ -305,6 +305,10 @@ TokenizerParts parse_parts(const Node& root, TokenIds& ids) {
   for_each_component(member(root, "post_processor"), "processors",
                      [&](const std::string& type, const Node& node) { parse_post_processor(type, node, parts); });
   parse_decoders(root, ids, parts);
+  for (const Node& token : member(root, "added_tokens")) {
+    const auto id = ids.find(text_of(token, "content"));
+    if (id != ids.end() && member(token, "special") == true) parts.special.insert(id->second);
+  }
   return parts;
 }
 

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,8 @@ struct TokenizerParts {
   /// By id, the bytes that a token decodes to.
   std::vector<std::string> decoded;
   bool drops_first_space = false;
+  /// The ids of the tokens that are marked special.
+  std::set<int32_t> special;
 
   std::map<std::string, std::string> files;
 };

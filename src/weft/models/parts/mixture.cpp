@@ -101,7 +101,7 @@ Routing choose_with_bias(ModelBuilder& m, const Mixture& mixture, Tensor logits,
   const std::vector<Tensor> results = apply_op(ChooseByScore(mixture.biased_choice.value()), {scores, bias});
   const Routing chosen{mixture.routing.normalizes ? results[0] / (sum(results[0], 2, 1) + 1e-20) : results[0],
                        results[1]};
-  m.note_routing(map(Function::log, {scores + 1e-20}), chosen);
+  m.note_routing(logits, map(Function::log, {scores + 1e-20}), chosen);
   return chosen;
 }
 
@@ -118,7 +118,7 @@ Routing Mixture::choose(ModelBuilder& m, Tensor x) const {
   if (has_biases) logits = add_bias(precise_map(Function::to_f32, {logits}), m.vector(router + ".bias", score, 0));
   logits = ModelBuilder::name(logits, router, score);
   Routing chosen = biased_choice ? choose_with_bias(m, *this, logits, router) : route(logits, routing);
-  if (!biased_choice) m.note_routing(logits, chosen);
+  if (!biased_choice) m.note_routing(logits, logits, chosen);
   if (scale != 1) chosen.weights = chosen.weights * scale;
   return chosen;
 }

@@ -29,6 +29,8 @@ Feeder::Feeder(Executor& executor, std::string_view graph, const LayoutOptions& 
     shares_.emplace(executor.buffer(name));
     skips_padding_ = skips_padding_ && !counts_padding_;
   }
+  if (const std::string name = fmt::format("{}.{}", graph, sources_name); executor.program().buffers.contains(name))
+    sources_.emplace(executor.buffer(name));
   const auto name_at = [&](const char* name, int64_t depth) {
     return fmt::format("{}.{}", graph, input_at_depth(name, depth));
   };
@@ -77,6 +79,7 @@ void Feeder::feed_row(const Samples& samples, float weight, int64_t row, FedRow 
     return is_target ? TokenRole::target : at < computed ? TokenRole::context : TokenRole::padding;
   });
   write(keys_, [&](int32_t at) { return static_cast<uint32_t>(random_bits(fed.key, at)); });
+  if (sources_) write(*sources_, [&](int32_t /*at*/) { return sample_.source; });
   if (!shares_) return;
   const int64_t length = counts_padding_ ? seq() : sample_.length;
   write(*shares_, [&](int32_t at) { return at < length ? static_cast<float>(seq()) / static_cast<float>(length) : 0; });

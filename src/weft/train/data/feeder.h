@@ -44,6 +44,7 @@ class Feeder {
     }
     if (skips_padding_) executor_.write(roles_.buffer, std::as_bytes(std::span(roles_.words)));
     for (const Input& input : further_) executor_.write(input.buffer, std::as_bytes(std::span(input.words)));
+    if (sources_) executor_.write(sources_->buffer, std::as_bytes(std::span(sources_->words)));
     if (shares_) executor_.write(shares_->buffer, std::as_bytes(std::span(shares_->words)));
   }
 
@@ -77,6 +78,8 @@ class Feeder {
   Input roles_;
   /// What each token counts for in the balance of experts, if they are balanced.
   std::optional<Input> shares_;
+  /// Only for a blend.
+  std::optional<Input> sources_;
   /// For multi-token prediction: the targets and the weights of each depth, in turn.
   std::vector<Input> further_;
   bool counts_padding_, skips_padding_;

@@ -13,6 +13,7 @@
 #include "weft/data/readers/sources.h"
 #include "weft/load/dataset.h"
 #include "weft/train/data/data_defaults.h"
+#include "weft/train/data/source_names.h"
 #include "weft/train/job/memory.h"
 
 namespace weft {
@@ -107,7 +108,8 @@ int64_t tokenizing_threads(const TrainConfig& config) {
 }
 
 /// Each list gives up to its weight's share of the samples that validation may take.
-Samples validation_samples(std::vector<Samples> lists, std::span<const double> weights, const TrainConfig& config) {
+std::vector<Samples> validation_samples(std::vector<Samples> lists, std::span<const double> weights,
+                                        const TrainConfig& config) {
   const double most = config.eval_batches ? static_cast<double>(*config.eval_batches * config.batch) : 400;
   const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
   for (size_t i = 0; i < lists.size(); ++i) {
@@ -115,10 +117,10 @@ Samples validation_samples(std::vector<Samples> lists, std::span<const double> w
     if (config.data_version == 1) lists[i].count = count;
     lists[i] = thinned(std::move(lists[i]), count);
   }
-  return joined(std::move(lists));
+  return lists;
 }
 
-Samples held_out_of(const std::vector<Ingredient>& ingredients, const TrainConfig& config) {
+std::vector<Samples> held_out_of(const std::vector<Ingredient>& ingredients, const TrainConfig& config) {
   std::vector<Samples> lists;
   std::vector<double> weights;
   for (const Ingredient& ingredient : ingredients) {
@@ -128,7 +130,7 @@ Samples held_out_of(const std::vector<Ingredient>& ingredients, const TrainConfi
   return validation_samples(std::move(lists), weights, config);
 }
 
-Samples validation_of(std::span<const Dataset> datasets, const TrainConfig& config) {
+std::vector<Samples> validation_of(std::span<const Dataset> datasets, const TrainConfig& config) {
   std::vector<Samples> lists;
   std::vector<double> weights;
   for (const Dataset& dataset : datasets) {
@@ -252,8 +254,12 @@ TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch) {
     ingredients.push_back(split_dataset(opened.training[i], opened.weights[i], config));
   }
   TrainingData data;
-  data.validation = with_loss_mask(
-      config.val_data.empty() ? held_out_of(ingredients, config) : validation_of(opened.validation, config), plan);
+  const std::vector<Samples> validation =
+      config.val_data.empty() ? held_out_of(ingredients, config) : validation_of(opened.validation, config);
+  data.validation = with_loss_mask(joined(validation), plan);
+  const std::vector<std::string> names = config.val_data.empty() ? blend_names(config) : source_names(config.val_data);
+  for (size_t i = 0; names.size() == validation.size() && i < names.size(); ++i)
+    data.validation_sources.emplace_back(names[i], validation[i].count);
   std::vector<Samples> lists;
   int64_t epoch = 0, examples = 0;
   for (const Ingredient& ingredient : ingredients) {

@@ -17,6 +17,8 @@ struct TrainingData {
   std::function<Samples(std::span<const SourcePlace>)> training_from;
   /// Empty if the run does not validate.
   Samples validation;
+  /// Its parts in their order, by name and count of samples: one for each --val-data, or else each source of a blend.
+  std::vector<std::pair<std::string, int64_t>> validation_sources;
   uint64_t fingerprint = 0;
   /// For people: how much data there is, and how often the run goes through it.
   std::string summary;

@@ -9,6 +9,7 @@
 #include "weft/config/rates.h"
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/load/lora_options.h"
+#include "weft/train/data/source_names.h"
 #include "weft/train/job/fit.h"
 #include "weft/train/job/gpus.h"
 #include "weft/train/job/memory.h"
@@ -60,6 +61,11 @@ void resolve_balance_weight(TrainConfig& config, Model& model, bool is_pretraine
   config.aux_loss = model.balance_weight = config.aux_loss.value_or(model.balance_weight);
   if (model.balance_weight > 0 && model.experts == 0) {
     refuse("--aux-loss {}: balances experts, but {} has none; drop it", model.balance_weight, config.model_name());
+  }
+  model.router_z_weight = config.router_z_loss;
+  if (config.router_z_loss > 0 && model.experts == 0) {
+    refuse("--router-z-loss {}: is for the routers of experts, but {} has none; drop it, or give --z-loss",
+           config.router_z_loss, config.model_name());
   }
 }
 
@@ -197,7 +203,8 @@ TrainingSettings training_settings(const TrainConfig& config, const Model& model
           // Only cuDNN gains by it. Chat data breaks the promise too, but shows only when it is opened.
           .whole_samples = config.device == "cuda" && !config.doc_mask,
           .router_bias_rate = config.router_bias_rate.value_or(0),
-          .offloads_optimizer = config.offload == "optimizer"};
+          .offloads_optimizer = config.offload == "optimizer",
+          .objective = NextToken{config.z_loss, std::ssize(blend_names(config))}};
 }
 
 int64_t default_micro_batch(int64_t rank_samples, int64_t seq, int64_t pp, int64_t tokens_per_row) {

@@ -42,7 +42,7 @@ MetricsLog::MetricsLog(const fs::path& out, int64_t last_step) : file_(reopen_me
                [&](const Json& record, const std::string& /*line*/) { events_.add(record, age_s -= seconds(record)); });
 }
 
-void MetricsLog::write(const Json& record) {
+void MetricsLog::add(const Json& record) {
   file_.write(dump_json(record) + "\n");
   events_.add(record);
 }
@@ -57,16 +57,17 @@ Json metrics_record(const StepMetrics& metrics) {
                  {"step_s", metrics.step_s},
                  {"tokens_per_s", metrics.tokens_per_s},
                  {"mfu", metrics.mfu}};
-  if (metrics.experts.balance_loss) record["aux_loss"] = *metrics.experts.balance_loss;
-  if (metrics.experts.mtp_loss) record["mtp_loss"] = *metrics.experts.mtp_loss;
-  if (!metrics.experts.load.empty()) record["expert_load"] = metrics.experts.load;
+  for (const auto& [name, value] : metrics.scalars) record[name] = value;
+  if (!metrics.expert_load.empty()) record["expert_load"] = metrics.expert_load;
   if (!metrics.skipped_samples.empty()) record["skipped_samples"] = metrics.skipped_samples;
   return record;
 }
 
-void MetricsLog::add(const StepMetrics& metrics) { write(metrics_record(metrics)); }
-
-void MetricsLog::add_validation(int64_t step, double loss) { write({{"step", step}, {"val_loss", loss}}); }
+Json metrics_record(int64_t step, const NamedScalars& scalars) {
+  Json record = {{"step", step}};
+  for (const auto& [name, value] : scalars) record[name] = value;
+  return record;
+}
 
 void MetricsLog::sync(const fs::path& out) { File::append_to(metrics_path(out)).sync(); }
 
@@ -81,7 +82,7 @@ std::optional<double> MetricsLog::first_loss(const fs::path& out) {
 Json MetricsLog::summary(const fs::path& out) {
   Json summary = Json::object();
   read_metrics(out, [&](const Json& record, const std::string& /*line*/) {
-    if (summary.value("step", Json()) != record["step"]) summary.erase("val_loss");
+    if (summary.value("step", Json()) != record["step"]) summary.clear();
     for (const auto& item : record.items()) {
       if (item.key() != "skipped_samples") summary[item.key()] = item.value();
       if (item.value().is_null()) summary.erase(item.key());

@@ -9,15 +9,11 @@
 
 namespace weft {
 
-/// Empty for a model without experts.
-struct SideMetrics {
-  /// For each layer with experts, the tokens that each one got.
-  std::vector<std::vector<int64_t>> load;
-  /// Before its weight is applied. Absent if it is off.
-  std::optional<double> balance_loss;
-  /// Likewise.
-  std::optional<double> mtp_loss;
+struct NamedScalar {
+  std::string name;
+  double value = 0;
 };
+using NamedScalars = std::vector<NamedScalar>;
 
 struct StepMetrics {
   int64_t step = 0;
@@ -31,7 +27,10 @@ struct StepMetrics {
   double step_s = 0;
   double tokens_per_s = 0;
   double mfu = 0;
-  SideMetrics experts;
+  /// Any others, such as those of the objective.
+  NamedScalars scalars;
+  /// For each layer with experts, the tokens that each one got.
+  std::vector<std::vector<int64_t>> expert_load;
   /// The step's samples, if it was skipped. Then the loss and the norm may be NaN.
   std::vector<std::string> skipped_samples;
 };
@@ -39,6 +38,8 @@ struct StepMetrics {
 fs::path metrics_path(const fs::path& out);
 /// A step's line of metrics.jsonl.
 Json metrics_record(const StepMetrics& metrics);
+/// A further line for a step, such as that of its validation.
+Json metrics_record(int64_t step, const NamedScalars& scalars);
 
 /// metrics.jsonl, and the same for TensorBoard. Each record reaches the files as it is added.
 class MetricsLog {
@@ -46,8 +47,7 @@ class MetricsLog {
   /// Drops what an earlier attempt logged after `last_step`, since those steps will run again.
   MetricsLog(const fs::path& out, int64_t last_step);
 
-  void add(const StepMetrics& metrics);
-  void add_validation(int64_t step, double loss);
+  void add(const Json& record);
 
   /// Returns once the lines so far are on the disk.
   static void sync(const fs::path& out);
@@ -56,8 +56,6 @@ class MetricsLog {
   static std::optional<double> first_loss(const fs::path& out);
 
  private:
-  void write(const Json& record);
-
   File file_;
   EventLog events_;
 };

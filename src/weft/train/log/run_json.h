@@ -6,7 +6,14 @@
 
 namespace weft {
 
+struct Model;
 struct TrainingPlan;
+
+struct ParameterCounts {
+  /// Embeddings include the head and learned positions.
+  int64_t all = 0, trained = 0, embedding = 0;
+};
+ParameterCounts count_parameters(const Model& model);
 
 struct RankUsage {
   int64_t planned_bytes = 0;
@@ -18,8 +25,8 @@ struct RankUsage {
   double compute_s_per_step = 0;
 };
 
-/// `links` has more fields for each rank.
-void write_run_json(const TrainingPlan& plan, double predicted_step_s, std::span<const RankUsage> ranks,
-                    const Json& links, const Json& saves);
+/// `tokens` are those trained on so far, and `links` has more fields for each rank.
+void write_run_json(const TrainingPlan& plan, int64_t tokens, std::span<const RankUsage> ranks, const Json& links,
+                    const Json& saves);
 
 }  // namespace weft

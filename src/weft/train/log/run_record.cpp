@@ -46,8 +46,7 @@ RunRecord::RunRecord(const RunView& run)
 void RunRecord::announce() const {
   const TrainConfig& config = run_.plan.config;
   Progress& progress = run_.progress;
-  int64_t parameters = 0;
-  for (const Parameter& parameter : run_.plan.source.model.parameters()) parameters += element_count(parameter.shape());
+  const int64_t parameters = count_parameters(run_.plan.source.model).all;
   progress.note(fmt::format("{}: {:.1f}M parameters, {}", config.model_name(), static_cast<double>(parameters) / 1e6,
                             run_.data.summary));
   const std::string workers = config.on_gpu()
@@ -90,7 +89,7 @@ double RunRecord::end_step(int64_t step) {
   return seconds;
 }
 
-void RunRecord::write(std::span<const SaveTimes> saves) {
+void RunRecord::write(std::span<const SaveTimes> saves, int64_t tokens) {
   usage_.peak_rss_bytes = static_cast<int64_t>(peak_resident_bytes());
   const std::vector<RankUsage> ranks = gather_values(usage_, run_.communicator);
   const Json links = gather_links(run_.communicator);
@@ -99,7 +98,7 @@ void RunRecord::write(std::span<const SaveTimes> saves) {
   for (const SaveTimes& save : saves) {
     times.push_back({{"step", save.step}, {"write_s", save.write_s}, {"wait_s", save.wait_s}});
   }
-  write_run_json(run_.plan, run_.plan.prediction.step_s, ranks, links, times);
+  write_run_json(run_.plan, tokens, ranks, links, times);
 }
 
 }  // namespace weft

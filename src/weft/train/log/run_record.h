@@ -21,8 +21,8 @@ class RunRecord {
   void begin_step(int64_t step);
   /// Returns the step's seconds.
   double end_step(int64_t step);
-  /// All ranks call it.
-  void write(std::span<const SaveTimes> saves);
+  /// All ranks call it. `tokens` are those trained on so far.
+  void write(std::span<const SaveTimes> saves, int64_t tokens);
 
   /// Of all ranks together.
   double peak_flops() const { return peak_flops_; }
