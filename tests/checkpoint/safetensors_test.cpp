@@ -170,7 +170,7 @@ TEST(PretrainedWeights, AFolderWithoutSafetensorsIsRefusedWithTheCure) {
   const Scratch scratch;
   EXPECT_THAT(refusal([&] { PretrainedWeights{scratch.path()}; }), HasSubstr("has no weights"));
   scratch.write("pytorch_model.bin", "");
-  EXPECT_THAT(refusal([&] { PretrainedWeights{scratch.path()}; }), HasSubstr("save_pretrained"));
+  EXPECT_THAT(refusal([&] { PretrainedWeights{scratch.path()}; }), HasSubstr("`torch` extra"));
 }
 
 TEST(Stretches, MoveAnyBoxOfAnyPlacement) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "weft/base/error.h"
+#include "weft/base/python_module.h"
 #include "weft/base/region.h"
 #include "weft/checkpoint/file_parts.h"
 
@@ -13,14 +14,23 @@ namespace {
 
 constexpr std::string_view text_prefix = "model.language_model.";
 
+/// Empty if the folder has none.
+std::vector<std::string> pickled_weights(const fs::path& folder) {
+  if (fs::exists(folder / single_pickle_file)) return {(folder / single_pickle_file).string()};
+  if (!fs::exists(folder / pickle_index_file)) return {};
+  std::set<std::string> files;
+  for (const auto& [name, shard] : read_shard_index(folder / pickle_index_file)) files.insert((folder / shard).string());
+  return {files.begin(), files.end()};
+}
+
+/// The folder of a copy in safetensors.
+fs::path unpickled(const fs::path& folder, std::vector<std::string> files) {
+  const char* const need = "has its weights only as pytorch_model.bin, which Weft reads through PyTorch's safe loader";
+  return PythonModule({"_pickled_weights", std::move(files), folder.string(), need, "torch"}).finish();
+}
+
 [[noreturn]] void refuse_without_weights(const fs::path& folder) {
   if (!fs::is_directory(folder)) refuse("{}: is not a folder; name a model's folder", folder.string());
-  if (fs::exists(folder / "pytorch_model.bin") || fs::exists(folder / "pytorch_model.bin.index.json")) {
-    refuse(
-        "{}: has its weights only as pytorch_model.bin, a Python pickle; convert them to safetensors with "
-        "transformers: AutoModelForCausalLM.from_pretrained(FOLDER).save_pretrained(NEW_FOLDER)",
-        folder.string());
-  }
   refuse("{}: has no weights, neither {} nor {}; fetch them, or name its config.json to start from random weights",
          folder.string(), single_weights_file, shard_index_file);
 }
@@ -35,6 +45,8 @@ PretrainedWeights::PretrainedWeights(const fs::path& folder, std::string base_pr
     for (const auto& [name, tensor] : files_[0].tensors()) file_of_[name] = 0;
   } else if (fs::exists(folder / shard_index_file)) {
     open_shards(folder / shard_index_file);
+  } else if (std::vector<std::string> files = pickled_weights(folder); !files.empty() && single_name == single_weights_file) {
+    open_shards(unpickled(folder, std::move(files)) / shard_index_file);
   } else {
     refuse_without_weights(folder);
   }
@@ -44,8 +56,9 @@ void PretrainedWeights::open_shards(const fs::path& index_path) {
   std::map<std::string, size_t> opened;
   for (const auto& [name, shard] : read_shard_index(index_path)) {
     if (opened.emplace(shard, files_.size()).second) {
-      if (!fs::exists(folder_ / shard)) refuse("{}: lists {}, which is missing; fetch it", index_path.string(), shard);
-      files_.emplace_back(folder_ / shard);
+      const fs::path path = index_path.parent_path() / shard;
+      if (!fs::exists(path)) refuse("{}: lists {}, which is missing; fetch it", index_path.string(), shard);
+      files_.emplace_back(path);
     }
     if (!files_[opened[shard]].tensors().contains(name)) {
       refuse("{}: puts {} in {}, which does not have it; fetch both again", index_path.string(), name, shard);

@@ -17,7 +17,7 @@ namespace weft {
 class PretrainedWeights {
  public:
   /// Every name given to this class is found with or without `base_prefix`, such as "transformer." or "model.".
-  /// Refuses a folder that has no safetensors weights.
+  /// A pytorch_model.bin is read from a copy that the Python package makes. Refuses a folder that has no weights.
   explicit PretrainedWeights(const fs::path& folder, std::string base_prefix = "",
                              const std::string& single_name = single_weights_file);
 

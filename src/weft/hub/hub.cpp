@@ -13,6 +13,7 @@
 #include "weft/base/error.h"
 #include "weft/base/file_lock.h"
 #include "weft/base/folders.h"
+#include "weft/base/python_module.h"
 #include "weft/hub/hub_client.h"
 #include "weft/hub/shard_index.h"
 
@@ -170,15 +171,21 @@ class Snapshot {
   std::string why_offline_, doubt_;
 };
 
-void fetch_weights(Snapshot& snapshot) {
-  if (snapshot.fetch(single_weights_file)) return;
-  if (!snapshot.fetch(shard_index_file)) {
-    snapshot.refuse_missing(single_weights_file,
-                            "load it in transformers, and name the folder that save_pretrained writes");
-  }
+/// Whether the model has its weights in this form.
+bool fetch_weights_as(Snapshot& snapshot, const char* single_file, const char* index_file) {
+  if (snapshot.fetch(single_file)) return true;
+  if (!snapshot.fetch(index_file)) return false;
   std::set<std::string> shards;
-  for (const auto& [tensor, shard] : read_shard_index(snapshot.folder() / shard_index_file)) shards.insert(shard);
+  for (const auto& [tensor, shard] : read_shard_index(snapshot.folder() / index_file)) shards.insert(shard);
   for (const std::string& shard : shards) snapshot.require(shard);
+  return true;
+}
+
+void fetch_weights(Snapshot& snapshot) {
+  if (fetch_weights_as(snapshot, single_weights_file, shard_index_file)) return;
+  if (has_python() && fetch_weights_as(snapshot, single_pickle_file, pickle_index_file)) return;
+  snapshot.refuse_missing(single_weights_file,
+                          has_python() ? "name a model in the transformers format" : "if it has a pytorch_model.bin, use the `weft` command of Weft's Python package, with its `torch` extra");
 }
 
 }  // namespace

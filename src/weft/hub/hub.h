@@ -10,7 +10,7 @@ namespace weft {
 enum class HubFiles : uint8_t {
   config,     ///< config.json
   tokenizer,  ///< tokenizer.json, its companions, and config.json, which may name the end-of-text token
-  model,      ///< Both of these, generation_config.json and the safetensors weights
+  model,      ///< Both of these, generation_config.json and the weights
 };
 
 /// Whether the text has the form "model" or "org/model", with an optional "@revision".

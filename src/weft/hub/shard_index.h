@@ -11,6 +11,9 @@ namespace weft {
 
 constexpr const char* single_weights_file = "model.safetensors";
 constexpr const char* shard_index_file = "model.safetensors.index.json";
+/// The same of older folders, which only PyTorch reads.
+constexpr const char* single_pickle_file = "pytorch_model.bin";
+constexpr const char* pickle_index_file = "pytorch_model.bin.index.json";
 
 /// The file that holds each tensor.
 using ShardIndex = std::map<std::string, std::string>;
