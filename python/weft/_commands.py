@@ -10,6 +10,9 @@ from weft._json import plain
 from weft._model import Model
 from weft._options import EvalOptions, GenerateOptions, PlanOptions, ShardOptions, Text, TrainOptions
 from weft._program import Callback
+from weft._records import as_paths
+
+DATA_OPTIONS = ("data", "val_data")
 
 
 def _run(
@@ -18,6 +21,7 @@ def _run(
     run_file: Text | None = None,
     callbacks: Mapping[str, Callback] | None = None,
 ) -> dict[str, Any]:
+    options = {name: as_paths(value, name) if name in DATA_OPTIONS else value for name, value in options.items()}
     with TemporaryDirectory(prefix="weft-") as folder:
         given = {
             name: plain(value.save(folder) if isinstance(value, Model) else value, name)

@@ -23,6 +23,7 @@ struct PythonType {
   }
   template <typename Value>
   std::string operator()(std::vector<Value>* /*target*/) const {
+    if (option.name == "data" || option.name == "val-data") return "Data";
     return fmt::format("{0} | Sequence[{0}]", (*this)(static_cast<Value*>(nullptr)));
   }
 };
@@ -33,15 +34,17 @@ std::string python_types(const std::vector<Command>& commands) {
   std::string text = fmt::format(R"(# Made by `make reference` from the table of options.
 # ruff: noqa: E501
 # fmt: off
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from weft._model import Model
 
 __version__ = "{}"
 
 Text = str | PathLike[str]
+# A path, records, a mapping of splits to records, or a list of those.
+Data = Text | Iterable[Any]
 )",
                                  WEFT_VERSION);
   for (const Command& command : commands) {

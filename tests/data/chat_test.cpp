@@ -220,8 +220,9 @@ TEST_F(Chat, PackingHoldsEveryExampleOnceAndWhole) {
   }
   ASSERT_TRUE(cut > 0 && skipped > 0);
   const auto stream = open(records);
-  for (const bool keeps_order : {true, false}) {
-    const Packing packing = pack_examples(stream, 0, stream->size(), {seq, keeps_order, scratch.path()});
+  for (const PackingStyle style : {PackingStyle::tight, PackingStyle::in_order, PackingStyle::none}) {
+    const bool keeps_order = style != PackingStyle::tight;
+    const Packing packing = pack_examples(stream, 0, stream->size(), {seq, style, scratch.path()});
     std::vector<std::string> found;
     Sample sample(seq);
     for (int64_t i = 0; i < packing.samples.count; ++i) {
@@ -233,6 +234,7 @@ TEST_F(Chat, PackingHoldsEveryExampleOnceAndWhole) {
     EXPECT_EQ(std::multiset(found.begin(), found.end()), std::multiset(expected.begin(), expected.end()));
     EXPECT_EQ(found == expected, keeps_order);
     EXPECT_EQ(packing.tokens > packing.samples.count * seq * 9 / 10, !keeps_order);
+    EXPECT_EQ(packing.samples.count == packing.examples, style == PackingStyle::none);
   }
 }
 

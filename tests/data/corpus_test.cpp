@@ -148,7 +148,7 @@ TEST_F(Corpus, BadFilesAreRefusedWithThePlaceAndTheCause) {
       {"a.txt.zst", zstd.substr(0, zstd.size() - 1), "cut off"},
       {"a.txt.zst", zstd + "trailing", "damaged"},
       {"a.data", "PAR1\x15\x04", "is Parquet"},
-      {"a.csv.gz", gzip, ".csv tables are not supported"},
+      {"a.arrow", "\xFF\xFF\xFF\xFF\x10", "is Arrow"},
       {"a.jsonl", "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"},
       {"alone.bin", "\1\2", "has no alone.idx"},
   };

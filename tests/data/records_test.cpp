@@ -1,5 +1,6 @@
 // Nothing in a record vanishes, and only what the model would write is trained on.
 #include "support/scratch.h"
+#include "weft/data/chat/chat_template.h"
 #include "weft/data/corpus.h"
 #include "weft/data/preview.h"
 
@@ -17,9 +18,10 @@ class Records : public testing::Test {
   }
 
   /// The examples, with $ for the end token.
-  std::string shown(const std::string& record) {
-    options.paths = {scratch.write("data.jsonl", record)};
-    const Tokenizer tokenizer = Tokenizer::bytes().with_chat_templates(templates);
+  std::string shown(const std::string& record, const char* file = "data.jsonl") {
+    options.paths = {scratch.write(file, record)};
+    const Tokenizer tokenizer = templates.empty() ? with_chat_template_file(Tokenizer::bytes(), "none")
+                                                  : Tokenizer::bytes().with_chat_templates(templates);
     std::string text;
     for (const Preview& preview :
          preview_documents(open_token_stream(options, &tokenizer, scratch.path()), tokenizer, 9)) {
@@ -111,6 +113,79 @@ TEST_F(Records, OtherSpellingsOfThoseMembersCountToo) {
   EXPECT_EQ(shown(R"({"text": "bad", "train": false} {"text": "b"})"), "⟦b$⟧");
   EXPECT_THAT(refusal([&] { shown(chat(answer, R"(, "documents": [{"text": "D"}])")); }), HasSubstr("documents"));
   EXPECT_THAT(refusal([&] { shown(chat(answer + R"-(, "function_calls": "f()")-")); }), HasSubstr("function_calls"));
+}
+
+TEST_F(Records, AlpacaAndCompletionsNeedNoOptions) {
+  use_turn("{{ m.content }}");
+  const std::string alpaca = R"({"instruction": "Do", "input": "this", "output": "A", "system": "S", "text": "T"})";
+  EXPECT_EQ(shown(alpaca), "s:S$u:Do\n\nthis$a:⟦A$⟧");
+  EXPECT_EQ(shown(R"({"prompt": "Q", "completion": "A"})", "data.txt"), "u:Q$a:⟦A$⟧");
+  EXPECT_EQ(
+      shown(R"({"prompt": [{"role": "user", "content": "Q"}], "completion": [{"role": "assistant", "content": "A"}]})"),
+      "u:Q$a:⟦A$⟧");
+  options.fields.names_text = true;
+  EXPECT_EQ(shown(alpaca), "⟦T$⟧");
+  options.fields = {.data_version = 1};
+  EXPECT_EQ(shown(alpaca), "⟦T$⟧");
+}
+
+TEST_F(Records, WithoutATemplateTheAnswerFollowsThePrompt) {
+  EXPECT_EQ(
+      shown(
+          R"({"prompt": "The sky is", "completion": " blue.\n"} {"prompt": "a\n", "completion": "b", "system": "S"})"),
+      "The sky is⟦ blue.\n$⟧ S\n\na\n⟦b$⟧");
+}
+
+TEST_F(Records, AFunctionCallOfShareGptIsTheAssistants) {
+  use_turn("{{ tools[0].function.name if loop.first }}{{ m.content or '' }}" + calls);
+  const auto record = [](const std::string& value) {
+    return R"({"tools": "[{\"name\": \"f\"}]", "conversations": [{"from": "human", "value": "Q"}, {"from": "function_call", "value": )" +
+           dump_json(value) + R"(}, {"from": "observation", "value": "R"}, {"from": "gpt", "value": "A"}]})";
+  };
+  const std::string one = R"({"name": "f", "arguments": {"x": 1}})";
+  EXPECT_EQ(shown(record(one)), R"(u:fQ$a:⟦f{"x": 1}$⟧t:R$a:⟦A$⟧)");
+  EXPECT_THAT(shown(record("[" + one + "," + one + "]")), HasSubstr(R"(⟦f{"x": 1}f{"x": 1}$⟧)"));
+  EXPECT_THAT(refusal([&] { shown(record("f(1)")); }), HasSubstr("message 2: its function call"));
+  EXPECT_THAT(refusal([&] { shown(record("7")); }), HasSubstr("message 2: is not a call"));
+}
+
+TEST_F(Records, TablesReadAlikeHoweverTheyWereSaved) {
+  const std::pair<const char*, std::string> cases[] = {
+      {"clean.csv", "prompt,completion\n\"a,\n\nb\",\"c \"\"d\"\"; e\"\nf, g\n"},
+      {"EXCEL.CSV", "\xEF\xBB\xBFPrompt;COMPLETION ;\r\n\"a,\r\n\r\nb\";\"c \"\"d\"\"; e\";\r\n;;\r\n\r\nf; g;"},
+      {"bare-quotes.tsv", "\tprompt\tcompletion\n0\t\"a,\n\nb\"\tc \"d\"; e\n1\tf\t g\n"},
+      {"titled.csv",
+       "sep=;\nTraining;\nby;me\n;\nprompt;completion\n\"a,\n\nb\";\"c \"\"d\"\"; e\"\nprompt;completion\nf; g\n"},
+      {"typed.csv", "prompt, completion, train\n\"a,\n\nb\", c \"d\"; e, TRUE\nx, y, FALSE\nf, \" g\", 1\n"},
+  };
+  for (const auto& [name, content] : cases) EXPECT_EQ(shown(content, name), "a,\n\nb⟦c \"d\"; e$⟧ f⟦ g$⟧") << name;
+  EXPECT_EQ(shown("Text\na, b; c\n\"d\"\n", "one-column.csv"), "⟦a, b; c$⟧ ⟦d$⟧");
+  EXPECT_EQ(shown("text\n\"a\n\ninput,output\n\"\n", "a.csv"), "⟦a\n\ninput,output\n$⟧");
+  options.fields = {.prompt = "INSTRUCTION", .response = "réponse"};
+  EXPECT_EQ(shown("Instruction,Input,RÉPONSE,history\nDo,this,A,\"[[\"\"q\"\",\"\"r\"\"]]\"\n", "a.csv"),
+            "qr$Do\n\nthis⟦A$⟧");
+  options.fields = {.prompt = "claim", .response = "label"};
+  EXPECT_EQ(shown("claim,label\nQ,False\n", "a.csv"), "Q⟦False$⟧");
+}
+
+TEST_F(Records, ABrokenTableIsRefusedWithItsLine) {
+  std::string good = "prompt,completion\n";
+  for (int row = 0; row < 20'000; ++row) good += "\"a\nb\",c\n";
+  const std::pair<std::string, const char*> cases[] = {
+      {good + "a,b,c\n", "line 40002: has 3 cells, but the header names 2"},
+      {"prompt,completion\na,b\nc\n", "line 3: has 1 cells"},
+      {"prompt,completion,\na,b,c\n", "line 2: has 3 cells"},
+      {"prompt,completion\na,\"b\nc,d\n", "line 2: opens a quote"},
+      {"prompt,completion\n\"a\" b,c\n", "line 2: a quoted cell goes on"},
+      {"prompt,completion,Prompt\na,b,c\n", "two columns named prompt"},
+      {"prompt,completion\ncaf\xE9,b\n", "line 2: byte 0xE9 is not UTF-8"},
+      {"\nid;content;kind\n1;a;text\n", "line 3: the record has no field \"text\", only [id, content, kind]"},
+      {"By,me\nprompt,completion\na,b\n", "with no title above"},
+      {"prompt,completion\n", "is empty"},
+  };
+  for (const auto& [content, cause] : cases) {
+    EXPECT_THAT(refusal([&, &table = content] { shown(table, "a.csv"); }), HasSubstr(cause));
+  }
 }
 
 }  // namespace

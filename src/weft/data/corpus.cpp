@@ -67,7 +67,7 @@ void report_counts(const DataCounts& counts, std::span<const Source> sources, co
   if (own_chat_template(tokenizer)) return;
   warn(
       fmt::format("{}: has no chat template, so {} is written with plain `User:` and `Assistant:`; choose another with "
-                  "--chat-template",
+                  "--chat-template, or `none`",
                   tokenizer.parts().name, describe(sources)));
 }
 
@@ -118,7 +118,7 @@ std::vector<Source> chosen_sources(const DataOptions& options) {
   std::vector<Source> held_out = list_sources(options.paths);
   std::erase_if(held_out, [&](const Source& source) { return taken.contains(source.path); });
   if (!held_out.empty())
-    tell(describe(held_out) + ": left out, as a split for tests or validation; --val-data takes such a folder");
+    tell(describe(held_out) + ": not trained on, as a split for tests or validation");
   return sources;
 }
 

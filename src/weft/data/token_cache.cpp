@@ -20,7 +20,7 @@ namespace weft {
 namespace {
 
 /// Part of each entry's name. It must rise whenever the same input would give other tokens.
-constexpr int token_cache_version = 2;
+constexpr int token_cache_version = 3;
 constexpr std::string_view entry_suffix = ".tokens", lock_name = ".lock";
 constexpr std::chrono::days unused_life{30};
 constexpr uint64_t most_cache_bytes = uint64_t{20} << 30;

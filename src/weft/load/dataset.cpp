@@ -93,7 +93,7 @@ int64_t Dataset::start_of_last(double fraction) const {
 
 Samples Dataset::samples(int64_t begin, int64_t end, int64_t seq) const {
   if (begin >= end) return {};
-  if (stream_->is_chat()) return pack(begin, end, seq, false).samples;
+  if (stream_->is_chat()) return pack(begin, end, seq, PackingStyle::tight).samples;
   const auto stream = stream_;
   Tokens tokens{[stream, begin](int64_t at, std::span<int32_t> into) { stream->read(begin + at, into); }, end - begin};
   if (doc_mask_)
@@ -102,8 +102,8 @@ Samples Dataset::samples(int64_t begin, int64_t end, int64_t seq) const {
   return text_samples(std::move(tokens), seq);
 }
 
-Packing Dataset::pack(int64_t begin, int64_t end, int64_t seq, bool keeps_order) const {
-  Packing packing = pack_examples(stream_, begin, end, {seq, keeps_order, scratch_});
+Packing Dataset::pack(int64_t begin, int64_t end, int64_t seq, PackingStyle style) const {
+  Packing packing = pack_examples(stream_, begin, end, {seq, style, scratch_});
   const std::string place = begin > 0 ? name_ + ", held out" : name_;
   const std::string cure = fmt::format("--seq {} holds them all", packing.needed_seq);
   if (packing.needed_seq == 0)

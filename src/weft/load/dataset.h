@@ -46,7 +46,7 @@ class Dataset {
   /// Text is cut into samples, and chat is packed.
   Samples samples(int64_t begin, int64_t end, int64_t seq) const;
   /// Of chat. Warns of examples that do not fit, and refuses if none does.
-  Packing pack(int64_t begin, int64_t end, int64_t seq, bool keeps_order) const;
+  Packing pack(int64_t begin, int64_t end, int64_t seq, PackingStyle style) const;
 
  private:
   std::string name_;

@@ -73,6 +73,35 @@ std::map<std::string, std::string> own_template_files(const Tokenizer& tokenizer
   return found;
 }
 
+/// How a template of our own starts. It sets `end`, for after an answer.
+std::string own_template_start(const Tokenizer& tokenizer) {
+  const std::optional<int32_t> end = tokenizer.end_of_text();
+  if (!end) {
+    refuse("{}: has no chat template, and no end-of-text token to end an answer with; give a --chat-template",
+           tokenizer.parts().name);
+  }
+  // The tokens are spelled out, since transformers may know them by other names or not at all.
+  return "{%- set start, end = " + dump_json(text_before_prompt(tokenizer)) + ", " +
+         dump_json(tokenizer.decode({&*end, 1})) + R"( %}
+{{- start }}
+{%- if tools or messages | selectattr('tool_calls') | list %}
+  {{- raise_exception('the plain template has no place for tools') }}
+{%- endif %}
+)";
+}
+
+/// As TRL joins a prompt and its completion. Only a system message is set off.
+std::string joining_template(const Tokenizer& tokenizer) {
+  return own_template_start(tokenizer) + R"({%- for message in messages %}
+  {%- if message.role == 'assistant' %}
+    {%- generation %}{{ message.content + end }}{% endgeneration %}
+  {%- else %}
+    {{- message.content + ('\n\n' if message.role == 'system' else '') }}
+  {%- endif %}
+{%- endfor %}
+)";
+}
+
 struct SpecialTokens : WordSink {
   SpecialTokens(const Tokenizer& tokenizer, std::string_view text) {
     Matcher matcher;
@@ -100,19 +129,7 @@ std::map<std::string, std::string> chat_template_files(const Tokenizer& tokenize
 }
 
 std::string plain_chat_template(const Tokenizer& tokenizer) {
-  const std::optional<int32_t> end = tokenizer.end_of_text();
-  if (!end) {
-    refuse("{}: has no chat template, and no end-of-text token to end an answer with; give a --chat-template",
-           tokenizer.parts().name);
-  }
-  // The tokens are spelled out, since transformers may know them by other names or not at all.
-  return "{%- set start, end = " + dump_json(text_before_prompt(tokenizer)) + ", " +
-         dump_json(tokenizer.decode({&*end, 1})) + R"( %}
-{{- start }}
-{%- if tools or messages | selectattr('tool_calls') | list %}
-  {{- raise_exception('the plain template has no place for tools') }}
-{%- endif %}
-{%- for message in messages %}
+  return own_template_start(tokenizer) + R"({%- for message in messages %}
   {%- if message.role == 'assistant' %}
     {{- 'Assistant:\n' }}
     {%- generation %}{{ message.content + end }}{% endgeneration %}
@@ -127,6 +144,7 @@ std::string plain_chat_template(const Tokenizer& tokenizer) {
 }
 
 Tokenizer with_chat_template_file(const Tokenizer& tokenizer, const std::string& path) {
+  if (lower_case(path) == "none") return tokenizer.with_chat_templates({{chat_template_name, joining_template(tokenizer)}});
   const std::string source = read_text(path);
   parse_chat_template(source, path);
   if (fs::path(path).extension() == ".json" || source.find("messages") == std::string::npos) {

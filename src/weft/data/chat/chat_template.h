@@ -16,7 +16,7 @@ bool own_chat_template(const Tokenizer& tokenizer);
 std::map<std::string, std::string> chat_template_files(const Tokenizer& tokenizer);
 /// "User: …", "Assistant: …", with the end-of-text token after each answer.
 std::string plain_chat_template(const Tokenizer& tokenizer);
-/// With this file in place of its own template.
+/// With this file in place of its own template. "none" gives one that only joins the messages' texts.
 Tokenizer with_chat_template_file(const Tokenizer& tokenizer, const std::string& path);
 
 /// A tokenizer's own template or else the plain one, given the variables that transformers gives it.

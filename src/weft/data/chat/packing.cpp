@@ -25,6 +25,7 @@ struct PackedRow {
 
 using Rows = std::vector<std::vector<Example>>;
 
+/// With a `seq` of 0, no two share a row.
 Rows pack_in_order(const std::vector<Example>& examples, int64_t seq) {
   Rows rows;
   int64_t room = 0;
@@ -150,7 +151,7 @@ class Packer {
  private:
   void pack_waiting() {
     const Rows rows =
-        options_.keeps_order ? pack_in_order(waiting_, options_.seq) : pack_tightly(waiting_, options_.seq);
+        options_.style == PackingStyle::tight ? pack_tightly(waiting_, options_.seq) : pack_in_order(waiting_, options_.style == PackingStyle::none ? 0 : options_.seq);
     waiting_.clear();
     std::vector<PackedRow> packed;
     std::vector<Example> examples;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 
 #include "weft/data/samples.h"
@@ -7,10 +8,17 @@
 
 namespace weft {
 
+enum class PackingStyle : uint8_t {
+  tight,
+  /// The examples stay in the order of the data, which leaves more padding.
+  in_order,
+  /// Each has a sample of its own.
+  none,
+};
+
 struct PackingOptions {
   int64_t seq;
-  /// Whether the examples must stay in the order of the data, which leaves more padding.
-  bool keeps_order;
+  PackingStyle style;
   /// A folder for nameless files.
   fs::path scratch;
 };

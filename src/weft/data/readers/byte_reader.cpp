@@ -91,8 +91,12 @@ bool is_zstd(std::string_view start) {
          (start.size() >= 4 && (start[0] & 0xF0) == 0x50 && start.substr(1, 3) == "\x2A\x4D\x18");
 }
 
-/// A page's header follows the magic, or the footer if there are no rows. Both start with this byte.
-bool is_parquet(std::string_view start) { return start.starts_with("PAR1\x15"); }
+/// As python/weft/_tables.py names it, or empty.
+std::string table_format(std::string_view start) {
+  // A page's header follows the magic, or the footer if there are no rows. Both start with this byte.
+  if (start.starts_with("PAR1\x15")) return "Parquet";
+  return start.starts_with(std::string_view("ARROW1\0", 7)) || start.starts_with("\xFF\xFF\xFF\xFF") ? "Arrow" : "";
+}
 
 }  // namespace
 
@@ -100,7 +104,11 @@ ByteReader::ByteReader(const fs::path& path) : file_(File::open(path)), input_(b
   refill();
   if (unread_.starts_with("\x1F\x8B")) codec_ = std::make_unique<GzipCodec>();
   if (is_zstd(unread_)) codec_ = std::make_unique<ZstdCodec>();
-  if (is_parquet(unread_)) parquet_ = std::make_unique<ParquetRows>(path);
+  const std::string format = table_format(unread_);
+  if (format.empty()) return;
+  if (!fs::is_regular_file(path)) refuse("{}: {} cannot be read from a pipe; give the file", path.string(), format);
+  table_ = std::make_unique<PythonModule>(PythonModule::Task{
+      "_tables", {path.string(), format}, path.string(), "is " + format + ", which Weft reads through pyarrow", "parquet"});
 }
 
 ByteReader::~ByteReader() = default;
@@ -115,7 +123,7 @@ bool ByteReader::refill() {
 }
 
 std::string ByteReader::next_block() {
-  if (parquet_) return parquet_->next_block();
+  if (table_) return table_->next_block();
   if (!codec_) {
     refill();
     return std::string(std::exchange(unread_, {}));

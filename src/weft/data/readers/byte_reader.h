@@ -4,11 +4,12 @@
 #include <string>
 
 #include "weft/base/file.h"
-#include "weft/data/readers/parquet_rows.h"
+#include "weft/base/python_module.h"
 
 namespace weft {
 
-/// Reads a file or a pipe in blocks, and undoes gzip or zstd if its first bytes show one. Parquet comes as JSONL.
+/// Reads a file or a pipe in blocks, and undoes gzip or zstd if its first bytes show one. Parquet and Arrow
+/// come as JSONL.
 class ByteReader {
  public:
   class Codec;
@@ -26,7 +27,7 @@ class ByteReader {
   std::string input_;
   std::string_view unread_;
   std::unique_ptr<Codec> codec_;
-  std::unique_ptr<ParquetRows> parquet_;
+  std::unique_ptr<PythonModule> table_;
   uint64_t bytes_read_ = 0;
   uint64_t bytes_expanded_ = 0;
 };

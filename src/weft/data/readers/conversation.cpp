@@ -35,11 +35,17 @@ bool says_something(const Json& message) {
   return message.contains("tool_calls") || has_words("reasoning_content") || has_words("content");
 }
 
+std::string role_spelling(const Json& message) {
+  const Json& role = either(message, "role", "from");
+  std::string spelling = role.is_string() ? lower_case(role.get<std::string>()) : "";
+  std::erase(spelling, ' ');
+  return spelling;
+}
+
 std::string role_of(const Json& message, const std::string& place) {
   const Json& role = either(message, "role", "from");
   if (role.is_null()) refuse(R"({}: has no "role" or "from"; mend or remove the record)", place);
-  std::string spelling = role.is_string() ? lower_case(role.get<std::string>()) : "";
-  std::erase(spelling, ' ');
+  const std::string spelling = role_spelling(message);
   for (const auto& [known, meaning] : role_spellings) {
     if (spelling == known) return meaning;
   }
@@ -67,10 +73,27 @@ void add_text(Conversation& conversation, const char* role, const Json& content,
   conversation.trained.push_back(std::string_view(role) == "assistant");
 }
 
+/// ShareGPT's turn `function_call` holds the JSON of one call, or of a list of them.
+Json as_tool_calls(Json message, const std::string& place) {
+  Json calls = either(message, "content", "value");
+  if (calls.is_string()) calls = parse_json(calls.get<std::string>(), place + ": its function call");
+  for (const char* key : {"from", "value", "content"}) message.erase(key);
+  message["role"] = "assistant";
+  message["tool_calls"] = Json::array();
+  for (const Json& call : calls.is_array() && !calls.empty() ? calls : Json::array({calls})) {
+    if (!given(call, "name").is_string())
+      refuse(R"({}: is not a call such as {{"name": "f", "arguments": {{}}}}; mend it)", place);
+    message["tool_calls"].push_back({{"type", "function"}, {"function", call}});
+  }
+  return message;
+}
+
 void add_message(Conversation& conversation, const Json& written, const std::string& place, bool may_train,
                  bool keeps_null) {
   if (!written.is_object())
     refuse(R"({}: is not an object such as {{"role": "user", "content": "..."}}; mend it)", place);
+  if (role_spelling(written) == "function_call")
+    return add_message(conversation, as_tool_calls(written, place), place, may_train, keeps_null);
   const std::string role = role_of(written, place);
   const Json& weight = given(written, "weight");
   if (!weight.is_null() && weight != 0 && weight != 1 && !weight.is_boolean()) {
@@ -150,12 +173,16 @@ void settle_message(Json& message, bool is_from_table) {
 
 /// Alpaca's: `input` completes the `instruction`, and `history` has the turns before it.
 void settle_pair(Json& record, const std::string& prompt, const std::string& response, const std::string& place) {
-  const bool is_alpaca = (prompt == "instruction" || prompt == "input") && given(record, "instruction").is_string() &&
-                         response != "instruction";
+  // A table's columns are named in any case.
+  const std::string asked = lower_case(prompt), answered = lower_case(response);
+  const bool is_alpaca = (asked == "instruction" || asked == "input") && given(record, "instruction").is_string() &&
+                         answered != "instruction";
+  if (const Json& history = given(record, "history"); history == "[]" || (history.is_string() && history.get<std::string>().starts_with("[[")))
+    record["history"] = parse_json(history.get<std::string>(), place + R"(: the field "history")");
   if (!is_alpaca && (!given(record, prompt).is_string() || !given(record, "history").is_array())) return;
   std::string text = record[is_alpaca ? "instruction" : prompt];
   const std::string input =
-      !is_alpaca || response == "input" ? "" : content_text(given(record, "input"), place + R"(: the field "input")");
+      !is_alpaca || answered == "input" ? "" : content_text(given(record, "input"), place + R"(: the field "input")");
   if (!input.empty()) text += (text.empty() ? "" : "\n\n") + input;
   Json messages = Json::array();
   for (const Json& turn : given(record, "history")) {
@@ -173,8 +200,11 @@ void settle_pair(Json& record, const std::string& prompt, const std::string& res
 Json settled(Json record, std::initializer_list<const std::string*> lists) {
   for (const std::string* key : lists) {
     // Some tables hold the list as a text.
-    if (const Json& list = given(record, *key); lists.size() == 1 && is_list_in_text(list))
-      record[*key] = parse_json(list.get<std::string>(), *key);
+    if (!is_list_in_text(given(record, *key))) continue;
+    Json list = parse_json(record[*key].get<std::string>(), *key);
+    // An answer to a plain prompt may well be JSON.
+    if (lists.size() == 1 || (holds_messages(list) && (key == *lists.begin() || holds_messages(given(record, **lists.begin())))))
+      record[*key] = std::move(list);
   }
   for (const Json& function :
        given(record, "tools").empty() && given(record, "functions").is_array() ? Json(record["functions"]) : Json()) {
@@ -220,6 +250,13 @@ void add_system_and_tools(Conversation& conversation, const Json& record) {
   if (!tools.empty()) conversation.tools = std::move(tools);
 }
 
+/// ShareGPT lists bare functions, and templates expect OpenAI's form.
+void wrap_functions(Json& tools) {
+  for (Json& tool : tools) {
+    if (tool.contains("name") && !tool.contains("type")) tool = Json{{"type", "function"}, {"function", tool}};
+  }
+}
+
 }  // namespace
 
 bool Conversation::has_answer() const {
@@ -248,10 +285,17 @@ std::vector<std::string> members_beside_chats() {
           "documents"};
 }
 
+bool is_false(const Json& value) {
+  return value == false || (value.is_string() && lower_case(value.get_ref<const std::string&>()) == "false");
+}
+
 bool is_marked_untrained(const Json& object) {
-  const auto is_off = [&](const char* key) { return given(object, key) == false || given(object, key) == 0; };
+  const auto is_off = [&](const char* key) {
+    const Json& value = given(object, key);
+    return is_false(value) || value == 0 || value == "0" || value == "0.0";
+  };
   // A label of 0 may be a class.
-  return is_off("train") || is_off("training") || is_off("loss") || is_off("weight") || given(object, "label") == false;
+  return is_off("train") || is_off("training") || is_off("loss") || is_off("weight") || is_false(given(object, "label"));
 }
 
 Conversation read_conversation(const Json& written, const std::string& key, std::string place, int data_version) {
@@ -259,7 +303,9 @@ Conversation read_conversation(const Json& written, const std::string& key, std:
   const Json record = data_version > 1 ? settled(written, {&key}) : written;
   add_messages(conversation, given(record, key), key, true, data_version > 1);
   add_system_and_tools(conversation, record);
-  if (data_version > 1) add_template_arguments(conversation, record);
+  if (data_version == 1) return conversation;
+  if (const Json& list = given(record, key); !list.empty() && list[0].contains("from")) wrap_functions(conversation.tools);
+  add_template_arguments(conversation, record);
   return conversation;
 }
 

@@ -38,6 +38,8 @@ Conversation read_pair(const Json& written, const std::string& prompt, const std
 
 /// The members of a record that these two read, beside the fields that they are given.
 std::vector<std::string> members_beside_chats();
+/// As JSON or a spreadsheet spells it.
+bool is_false(const Json& value);
 /// Whether `train`, `loss` or `label` says that a record or a message is not to be learned from.
 bool is_marked_untrained(const Json& object);
 /// Whether it is a string with the JSON of a list of objects.

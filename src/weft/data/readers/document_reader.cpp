@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "weft/base/error.h"
 
@@ -10,6 +11,8 @@ namespace weft {
 namespace {
 
 constexpr const char* message_keys[] = {"messages", "conversations", "conversation"};
+/// The prompt and the response that need no option: Alpaca's and TRL's.
+constexpr std::pair<const char*, const char*> pair_keys[] = {{"instruction", "output"}, {"prompt", "completion"}};
 
 /// Whether the first line that is not blank starts a JSON object.
 bool looks_like_records(std::string_view start) {
@@ -43,7 +46,8 @@ bool DocumentReader::holds_records(const Source& source, std::string_view start)
   // JSONL under the wrong name, if it has what a record would be read for.
   const auto has = [&](std::string_view key) { return start.find(fmt::format("\"{}\":", key)) != start.npos; };
   return fields_.data_version > 1 && looks_like_records(start) &&
-         (has(fields_.text) || has(fields_.prompt) || std::ranges::any_of(message_keys, has));
+         (has(fields_.text) || has(fields_.prompt) || std::ranges::any_of(message_keys, has) ||
+  std::ranges::any_of(pair_keys, [&](const auto& keys) { return has(keys.first) && has(keys.second); }));
 }
 
 void DocumentReader::open(const Source& source) {
@@ -57,6 +61,7 @@ void DocumentReader::open(const Source& source) {
     wanted_ = members_beside_chats();
     wanted_.insert(wanted_.end(), {fields_.text, fields_.prompt, fields_.response});
     wanted_.insert(wanted_.end(), std::begin(message_keys), std::end(message_keys));
+    for (const auto& [prompt, response] : pair_keys) wanted_.insert(wanted_.end(), {prompt, response});
   } else {
     check_same_kind(false);
   }
@@ -76,12 +81,21 @@ void DocumentReader::find_layout(const Record& record) {
   const char* const list = list_in(values);
   const bool has_text = values.contains(fields_.text);
   const bool has_pair = values.contains(fields_.prompt) || values.contains(fields_.response);
+  const auto* const plain = std::ranges::find_if(pair_keys, [&](const auto& keys) {
+    return fields_.data_version > 1 && !fields_.names_text && values.contains(keys.first) && values.contains(keys.second);
+  });
+  const bool has_plain_pair = plain != std::end(pair_keys);
   key_ = list != nullptr ? list : fields_.text;
-  if (!fields_.prompt.empty() && (has_pair || !(has_text || list != nullptr))) {
+  if (!fields_.prompt.empty() && (has_pair || !(has_text || list != nullptr || has_plain_pair))) {
     layout_ = Layout::pair;
+    key_ = fields_.prompt;
+    response_key_ = fields_.response;
     has_pairs_ = true;
   } else if (list != nullptr || (has_text && is_list_of_objects(values[key_]))) {
     layout_ = Layout::messages;
+  } else if (has_plain_pair) {
+    layout_ = Layout::pair;
+    std::tie(key_, response_key_) = *plain;
   } else {
     layout_ = Layout::text;
     wanted_.assign(std::begin(message_keys), std::end(message_keys));
@@ -100,14 +114,15 @@ void DocumentReader::need_field(const Record& record, const std::string& key, st
   if (record.values.contains(key)) return;
   const std::string nearest = nearest_word(key, record.keys);
   const bool may_be_pair = layout_ == Layout::text && nearest.empty() && record.keys.size() > 1;
-  refuse("{}: line {}: the record has no field \"{}\", only [{}]; mend it, or choose with {} {}{}", text_->name(),
+  const char* const header_cure = is_csv(text_->name()) ? ". If these are not its columns, put their names on the first line, with no title above" : "";
+  refuse("{}: line {}: the record has no field \"{}\", only [{}]; mend it, or choose with {} {}{}{}", text_->name(),
          record.line, key, fmt::join(record.keys, ", "), option, nearest.empty() ? "NAME" : nearest,
-         may_be_pair ? ", or for chat data with --prompt-field and --response-field" : "");
+         may_be_pair ? ", or for chat data with --prompt-field and --response-field" : "", header_cure);
 }
 
 std::optional<DocumentReader::Fragment> DocumentReader::text_of(Record& record) {
   need_field(record, key_, "--field");
-  if (fields_.data_version > 1 && record.values.value("train", Json()) == false)
+  if (fields_.data_version > 1 && is_false(record.values.value("train", Json())))
     return skip("records marked as not to train on", record.line);
   if (const char* const list = list_in(record.values)) {
     refuse(
@@ -124,14 +139,16 @@ std::optional<DocumentReader::Fragment> DocumentReader::text_of(Record& record) 
   return Fragment{std::move(text.get_ref<std::string&>()), true};
 }
 
-std::optional<DocumentReader::Fragment> DocumentReader::conversation_of(const Record& record) {
+std::optional<DocumentReader::Fragment> DocumentReader::conversation_of(Record& record) {
   const std::string place = fmt::format("{}: line {}", text_->name(), record.line);
   const bool is_pair = layout_ == Layout::pair;
-  need_field(record, is_pair ? fields_.prompt : key_, is_pair ? "--prompt-field" : "--field");
-  if (is_pair) need_field(record, fields_.response, "--response-field");
+  need_field(record, key_, is_pair ? "--prompt-field" : "--field");
+  if (is_pair) need_field(record, response_key_, "--response-field");
   Conversation conversation =
-      is_pair ? read_pair(record.values, fields_.prompt, fields_.response, place, fields_.data_version)
+      is_pair ? read_pair(record.values, key_, response_key_, place, fields_.data_version)
               : read_conversation(record.values, key_, place, fields_.data_version);
+  // An answer under `label` says nothing about whether to train on it.
+  if (is_pair) record.values.erase(response_key_);
   if (fields_.data_version > 1 && is_marked_untrained(record.values))
     return skip("examples marked as not to train on", record.line);
   if (!conversation.has_answer()) return skip("examples with no answer", record.line);

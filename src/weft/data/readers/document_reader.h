@@ -11,7 +11,7 @@
 
 namespace weft {
 
-/// Reads the documents or the conversations of text and JSONL files in order, and skips the empty ones. A file's first
+/// Reads the documents or the conversations of text and record files in order, and skips the empty ones. A file's first
 /// record tells which it holds.
 class DocumentReader {
  public:
@@ -44,7 +44,7 @@ class DocumentReader {
   void check_same_kind(bool is_chat);
   void need_field(const Record& record, const std::string& key, std::string_view option) const;
   std::optional<Fragment> text_of(Record& record);
-  std::optional<Fragment> conversation_of(const Record& record);
+  std::optional<Fragment> conversation_of(Record& record);
   std::nullopt_t skip(std::string_view what, int64_t line);
 
   std::span<const Source> sources_;
@@ -54,7 +54,8 @@ class DocumentReader {
   std::optional<RecordReader> records_;
   /// Of the open file.
   Layout layout_ = Layout::unknown;
-  std::string key_;
+  /// Of the text, the messages or the prompt, and of the response.
+  std::string key_, response_key_;
   std::vector<std::string> wanted_;
   /// The first file of text, and of chat.
   std::string first_of_kind_[2];

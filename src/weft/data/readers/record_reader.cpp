@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <utility>
 
 #include "weft/base/error.h"
 #include "weft/base/limits.h"
+#include "weft/data/readers/sources.h"
 #include "weft/data/utf8.h"
 
 namespace weft {
@@ -19,7 +21,7 @@ int RecordReader::peek() {
       refuse("{}: line {}: the record is over {} long; split it, or give its text as a plain text file", text_.name(),
              record_line_, format_bytes(longest_record));
     }
-    block_ = text_.next_block();
+    block_ = rows_ ? rows_->next_block() : text_.next_block();
     at_ = 0;
   }
   return block_.empty() ? end_of_file : static_cast<unsigned char>(block_[at_]);
@@ -55,6 +57,7 @@ void RecordReader::refuse_syntax(std::string_view wanted) {
 }
 
 std::optional<Record> RecordReader::next(std::span<const std::string> wanted) {
+  if (std::exchange(is_at_start_, false) && is_csv(text_.name())) rows_.emplace(text_, wanted);
   if (!find_record()) return std::nullopt;
   if (peek() != '{') refuse_syntax(R"(an object such as {"text": "..."})");
   Record record{.line = record_line_};

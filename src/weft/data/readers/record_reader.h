@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "weft/base/json.h"
-#include "weft/data/readers/text_reader.h"
+#include "weft/data/readers/csv_rows.h"
 
 namespace weft {
 
@@ -21,7 +21,8 @@ struct Record {
   size_t bytes = 0;
 };
 
-/// Reads some fields of each JSON object in a file: one object on each line, or one array of them.
+/// Reads some fields of each JSON object in a file: one object on each line, or one array of them. A CSV or
+/// TSV file gives one for each row.
 ///
 /// A general JSON parser would not do. Real corpora hold lone surrogate escapes and NaN, which it refuses, and this
 /// runs on one thread that feeds all the others.
@@ -29,7 +30,7 @@ class RecordReader {
  public:
   explicit RecordReader(TextReader& text) : text_(text) {}
 
-  /// Nothing at the end of the file.
+  /// Nothing at the end of the file. The first call's `wanted` finds the header of a CSV file.
   std::optional<Record> next(std::span<const std::string> wanted);
 
  private:
@@ -53,12 +54,14 @@ class RecordReader {
   char32_t read_hex_unit();
 
   TextReader& text_;
+  std::optional<CsvRows> rows_;
   std::string block_;
   size_t at_ = 0;
   int64_t line_ = 1;
   int64_t record_line_ = 1;
   /// Of the blocks that have ended within the current record.
   size_t record_bytes_ = 0;
+  bool is_at_start_ = true;
   bool in_array_ = false;
   /// Of the current record.
   size_t values_read_ = 0;

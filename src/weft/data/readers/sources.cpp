@@ -1,10 +1,16 @@
 #include "weft/data/readers/sources.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "weft/base/error.h"
+#include "weft/base/folders.h"
+#include "weft/base/json.h"
 #include "weft/base/text.h"
 #include "weft/data/indexed_dataset.h"
+#include "weft/data/readers/hub_data.h"
 
 namespace weft {
 namespace {
@@ -15,23 +21,22 @@ bool is_one_of(std::string_view word, std::initializer_list<std::string_view> wo
 
 std::string extension_of(const fs::path& path) { return lower_case(path.extension().string()); }
 
+std::string unpacked_extension(const fs::path& file) {
+  return extension_of(is_one_of(extension_of(file), {".gz", ".gzip", ".zst", ".zstd"}) ? file.stem() : file);
+}
+
 Source classify(const fs::path& file) {
-  std::string extension = extension_of(file);
-  if (is_one_of(extension, {".bin", ".idx"})) return {fs::path(file).replace_extension(), Source::Kind::tokens};
-  if (is_one_of(extension, {".gz", ".gzip", ".zst", ".zstd"})) extension = extension_of(file.stem());
-  if (is_one_of(extension, {".csv", ".tsv", ".arrow"})) {
-    refuse("{}: {} tables are not supported; convert it to JSONL, with the text in one field", file.string(),
-           extension);
-  }
-  if (is_one_of(extension, {".jsonl", ".json", ".ndjson", ".jsonlines", ".parquet"}))
+  if (is_one_of(extension_of(file), {".bin", ".idx"})) return {fs::path(file).replace_extension(), Source::Kind::tokens};
+  const std::string extension = unpacked_extension(file);
+  if (is_csv(file) || is_one_of(extension, {".jsonl", ".json", ".ndjson", ".jsonlines", ".parquet", ".arrow", ".feather"}))
     return {file, Source::Kind::records};
   return {file, extension == ".txt" ? Source::Kind::text : Source::Kind::unknown};
 }
 
-/// Also what Windows and macOS leave in folders.
+/// Also what Windows, macOS and `datasets` leave in folders.
 bool is_hidden(const fs::path& path) {
   const std::string name = lower_case(path.filename().string());
-  return name.starts_with('.') || is_one_of(name, {"thumbs.db", "desktop.ini", "__macosx"});
+  return name.starts_with('.') || is_one_of(name, {"thumbs.db", "desktop.ini", "__macosx", "dataset_dict.json"});
 }
 
 bool is_beside_tokens(const fs::path& file) {
@@ -39,11 +44,25 @@ bool is_beside_tokens(const fs::path& file) {
          fs::exists(tokens_path(fs::path(file).replace_extension()));
 }
 
+/// What `datasets` wrote with save_to_disk. Other Arrow files there are the cache of its `map`.
+void add_saved_dataset(const fs::path& folder, std::vector<Source>& sources) {
+  const Json state = read_json(folder / "state.json");
+  const auto refuse_state = [&] { refuse("{}: does not list the data's files; save it again", (folder / "state.json").string()); };
+  if (!state.contains("_data_files")) refuse_state();
+  for (const Json& file : state["_data_files"]) {
+    if (!file.contains("filename") || !file["filename"].is_string() || !is_confined_path(file["filename"].get<std::string>()))
+      refuse_state();
+    sources.push_back({folder / file["filename"].get<std::string>(), Source::Kind::records});
+  }
+}
+
 /// `parents` are the folders that led here, to notice a link back to one of them.
 void add_folder(const fs::path& folder, std::vector<fs::path> parents, std::vector<Source>& sources) {
   const fs::path real = fs::canonical(folder);
   if (std::find(parents.begin(), parents.end(), real) != parents.end()) return;
   parents.push_back(real);
+  if (fs::exists(folder / "state.json") && fs::exists(folder / "dataset_info.json"))
+    return add_saved_dataset(folder, sources);
   std::vector<fs::path> entries(fs::directory_iterator(folder), fs::directory_iterator{});
   std::erase_if(entries, is_hidden);
   std::sort(entries.begin(), entries.end());
@@ -106,7 +125,8 @@ void choose_splits(const fs::path& folder, Splits splits, std::vector<Source>& f
   };
   const auto is_validation = [&](const Source& file) { return is_split(file, Split::validation); };
   const auto is_held_out = [&](const Source& file) { return is_validation(file) || is_split(file, Split::test); };
-  if (splits == Splits::all || std::ranges::none_of(files, is_held_out)) return;
+  if (splits == Splits::validation) std::erase_if(files, [&](const Source& file) { return !is_validation(file); });
+  if (splits == Splits::all || splits == Splits::validation || std::ranges::none_of(files, is_held_out)) return;
   if (splits == Splits::held_out) {
     const bool has_validation = std::ranges::any_of(files, is_validation);
     std::erase_if(files,
@@ -118,6 +138,36 @@ void choose_splits(const fs::path& folder, Splits splits, std::vector<Source>& f
     refuse("{}: has only test and validation splits; name their files to train on them", folder.string());
 }
 
+/// Such as train, validation or test_sft.
+std::vector<std::string> splits_named(const HubData& data, Split wanted) {
+  std::vector<std::string> names;
+  for (const auto& [name, files] : data.splits) {
+    if (name == "train" && wanted == Split::training) return {name};
+    if (split_of_word(lower_case(name.substr(0, name.find_first_of("_.")))) == wanted) names.push_back(name);
+  }
+  return names;
+}
+
+std::vector<std::string> choose_hub_splits(const std::string& name, const HubData& data, Splits splits) {
+  std::vector<std::string> all;
+  for (const auto& [split, files] : data.splits) all.push_back(split);
+  if (!data.chosen.empty()) all = {data.chosen};
+  if (all.size() == 1 && splits == Splits::validation) return {};
+  if (all.size() == 1 || splits == Splits::all) return all;
+  std::vector<std::string> found = splits_named(data, splits == Splits::training ? Split::training : Split::validation);
+  if (found.empty() && splits == Splits::held_out) found = splits_named(data, Split::test);
+  if (found.size() == 1 || splits == Splits::validation) return found;
+  refuse("{}: has the splits {}; choose one, as in {}:{}", name, fmt::join(all, ", "), name,
+         (found.empty() ? all : found)[0]);
+}
+
+void add_hub_data(const std::string& name, Splits splits, std::vector<Source>& sources) {
+  const HubData data = fetch_hub_data(name);
+  for (const std::string& split : choose_hub_splits(name, data, splits)) {
+    for (const fs::path& file : data.splits.at(split)) sources.push_back({file, Source::Kind::records});
+  }
+}
+
 void add_path(const fs::path& path, Splits splits, std::vector<Source>& sources) {
   if (fs::is_directory(path)) {
     std::vector<Source> files;
@@ -126,15 +176,19 @@ void add_path(const fs::path& path, Splits splits, std::vector<Source>& sources)
     choose_splits(path, splits, files);
     sources.insert(sources.end(), files.begin(), files.end());
   } else if (fs::exists(path)) {
-    sources.push_back(classify(path));
+    if (splits != Splits::validation) sources.push_back(classify(path));
   } else if (fs::exists(tokens_path(path)) || fs::exists(index_path(path))) {
-    sources.push_back({path, Source::Kind::tokens});
+    if (splits != Splits::validation) sources.push_back({path, Source::Kind::tokens});
+  } else if (classify(path).kind == Source::Kind::unknown && may_be_hub_data(path.string())) {
+    add_hub_data(path.string(), splits, sources);
   } else {
     refuse("{}: no such file, folder or Megatron prefix; check the path", path.string());
   }
 }
 
 }  // namespace
+
+bool is_csv(const fs::path& file) { return is_one_of(unpacked_extension(file), {".csv", ".tsv"}); }
 
 std::vector<Source> list_sources(std::span<const fs::path> paths, Splits splits) {
   if (paths.empty()) refuse("no data was given; name files or folders with --data");

@@ -21,16 +21,21 @@ struct Source {
   Kind kind;
 };
 
-/// Which files to take from a folder that has splits.
+/// Which files to take from a folder or a hub data set that has splits.
 enum class Splits : uint8_t {
   all,
   /// All but those for validation and tests.
   training,
   /// Those for validation, or else those for tests.
   held_out,
+  /// Only those for validation, so there may be none.
+  validation,
 };
 
-/// Expands folders, and tells each file's kind from its name. Refuses what is missing or plainly not data.
+/// Whether the name ends as that of a CSV or TSV file does, compressed or not.
+bool is_csv(const fs::path& file);
+
+/// Expands folders, fetches hub data sets, and tells each file's kind from its name. Refuses what is missing or plainly not data.
 std::vector<Source> list_sources(std::span<const fs::path> paths, Splits splits = Splits::all);
 
 }  // namespace weft

@@ -15,13 +15,14 @@ using namespace std::string_view_literals;
 
 constexpr Signature other_formats[] = {
     {0, "PAR1\x15", "is Parquet inside a compressed file; unpack it"},
-    {0, "ARROW1\0"sv, "is Arrow, which is not supported; convert it to JSONL"},
-    {0, "\xFF\xFF\xFF\xFF", "is Arrow or other binary data; convert it to JSONL"},
+    {0, "ARROW1\0"sv, "is Arrow inside a compressed file; unpack it"},
+    {0, "\xFF\xFF\xFF\xFF", "is Arrow inside a compressed file; unpack it"},
     {0, "\x93NUMPY", "is a NumPy array; write the tokens as a Megatron .bin and .idx"},
     {0, "MMIDIDX\0"sv, "is a Megatron index; name it PREFIX.idx, beside PREFIX.bin"},
     {0, "%PDF-", "is a PDF; extract its text"},
     {0, "{\\rtf", "is RTF; save it as plain text"},
-    {0, "PK\x03\x04", "is a zip archive or an office document; unpack it, or save it as plain text"},
+    {0, "PK\x03\x04", "is a zip archive or an office document; unpack it, or save it as CSV or plain text"},
+    {0, "\xD0\xCF\x11\xE0", "is an office document; save it as CSV or plain text"},
     {257, "ustar\0"sv, "is a tar archive; unpack it and give the folder"},
     {257, "ustar  \0"sv, "is a tar archive; unpack it and give the folder"},
     {0, "\xFD\x37zXZ", "is compressed with xz; unpack it, or use gzip or zstd"},

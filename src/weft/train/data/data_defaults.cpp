@@ -53,6 +53,15 @@ int64_t count_epochs(TrainConfig& config, int64_t epoch) {
   return samples;
 }
 
+/// A sample need only hold the longest chat, and --batch counts examples.
+void suit_unpacked_step(TrainingPlan& plan, int64_t examples, int64_t longest_chat) {
+  TrainConfig& config = plan.config;
+  if (!plan.asked.seq && config.is_open("seq"))
+    config.seq = std::min(plan.source.seq_holding(longest_chat), ceil_div(longest_chat, 64) * 64);
+  if (config.is_open("batch") && has_open_length(config))
+    config.batch = std::clamp<int64_t>(examples / least_steps_in_an_epoch, 1, config.batch);
+}
+
 }  // namespace
 
 void suit_plan_to_data(TrainingPlan& plan, std::span<const Dataset> training, std::span<const Dataset> validation) {
@@ -66,7 +75,7 @@ void suit_plan_to_data(TrainingPlan& plan, std::span<const Dataset> training, st
   }
   for (const Dataset& dataset : validation) longest = std::max(longest, dataset.examples().longest);
   suit_val_fraction(config, examples);
-  suit_step(plan, tokens, longest);
+  config.no_packing && longest > 0 ? suit_unpacked_step(plan, examples, longest) : suit_step(plan, tokens, longest);
   if (config.lora && config.is_open("lora-tokens")) config.lora_tokens = unlearned_tokens(plan.source);
   const TrainingSettings& planned = plan.settings;
   if (config.seq != planned.seq || config.batch != planned.batch || config.validates() != planned.evaluates ||

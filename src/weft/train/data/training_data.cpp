@@ -63,7 +63,8 @@ Ingredient text_ingredient(const Dataset& dataset, int64_t kept, const TrainConf
 Ingredient chat_ingredient(const Dataset& dataset, int64_t kept, const TrainConfig& config) {
   if (kept == 0)
     refuse("{}: has no example left once some are held out; give more, or --val-fraction 0", dataset.name());
-  const Packing packing = dataset.pack(0, kept, *config.seq, config.no_shuffle);
+  const PackingStyle style = config.no_packing ? PackingStyle::none : config.no_shuffle ? PackingStyle::in_order : PackingStyle::tight;
+  const Packing packing = dataset.pack(0, kept, *config.seq, style);
   Ingredient ingredient{.training = packing.samples,
                         .tokens = packing.tokens,
                         .fingerprint = random_bits(dataset.stream().fingerprint(), packing.hash),
@@ -201,6 +202,37 @@ bool is_mock(const TrainConfig& config) {
   return config.weights.empty() && config.data == std::vector{std::string(mock_data)};
 }
 
+/// Those of the paths that are trained on that have a validation split.
+std::vector<std::string> paths_with_validation(const TrainConfig& config) {
+  std::vector<std::string> paths;
+  for (size_t i = 0; i < config.data.size() && !is_mock(config); ++i) {
+    const fs::path path = config.data[i];
+    if ((config.weights.empty() || config.weights[i] > 0) && !list_sources({&path, 1}, Splits::validation).empty())
+      paths.push_back(config.data[i]);
+  }
+  return paths;
+}
+
+/// Unless the user has said what to validate on.
+void adopt_validation_splits(TrainConfig& config) {
+  if (config.has_begun || !config.validates() || !config.is_open("val-fraction") || !config.val_data.empty()) return;
+  const std::vector<std::string> paths = paths_with_validation(config);
+  if (paths.empty()) return;
+  tell(fmt::format("validating on the validation split of {}", fmt::join(paths, ", ")));
+  config.val_data = {own_validation_splits};
+  config.val_fraction = 0;
+}
+
+/// --val-data, with `@splits` spelled out.
+std::vector<std::string> validation_paths(const TrainConfig& config) {
+  std::vector<std::string> paths = config.val_data;
+  if (std::erase(paths, own_validation_splits) == 0) return paths;
+  const std::vector<std::string> own = paths_with_validation(config);
+  if (own.empty()) refuse("--val-data {}: --data has no validation split; give other --val-data, or a --val-fraction", own_validation_splits);
+  paths.insert(paths.end(), own.begin(), own.end());
+  return paths;
+}
+
 OpenedData open_datasets(const TrainConfig& config, ModelSource& source, const fs::path& scratch) {
   for (const std::vector<std::string>* paths : {&config.data, &config.val_data}) {
     check_is_no_data("--out", scratch, *paths);
@@ -226,11 +258,13 @@ OpenedData open_datasets(const TrainConfig& config, ModelSource& source, const f
     }
   }
   if (config.data_version > 1) {
-    for (const std::string& path : config.val_data) data.validation.push_back(open({path}, Splits::held_out));
+    for (const std::string& path : validation_paths(config)) data.validation.push_back(open({path}, Splits::held_out));
   } else if (!config.val_data.empty()) {
     data.validation.push_back(open(config.val_data, Splits::all));
   }
   data.traits.check_options(config);
+  if (config.no_packing && !data.traits.has_chat && !config.inherited.contains("no-packing"))
+    refuse("--no-packing: is for chat data, but --data is text; drop it, or keep documents apart with --doc-mask");
   return data;
 }
 
@@ -239,6 +273,7 @@ OpenedData open_datasets(const TrainConfig& config, ModelSource& source, const f
 TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch) {
   TrainConfig& config = plan.config;
   plan.source.use_chat_template(config.chat_template);
+  adopt_validation_splits(config);
   const OpenedData opened = open_datasets(config, plan.source, scratch);
   if (opened.traits.has_chat) adopt_chat_template(plan.source, opened.traits.templates, config);
   if (!is_mock(config)) suit_plan_to_data(plan, opened.training, opened.validation);

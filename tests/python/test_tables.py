@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow
 import pytest
-from pyarrow import parquet
+from pyarrow import ipc, parquet
 from support import SMALL, command, command_json
 
 import weft
@@ -54,6 +54,27 @@ def test_chat_data_in_parquet_has_the_loss_of_jsonl() -> None:
     assert losses[0] == losses[1]
 
 
+def test_a_saved_dataset_has_its_listed_arrow_files_and_json_inside_them() -> None:
+    """Laid out as `datasets` does it. tests/conformance has the real thing."""
+    chats = [[{"role": "user", "content": "2+2"}, {"role": "assistant", "content": str(n)}] for n in range(300)]
+    texts = pyarrow.array([json.dumps(message) for chat in chats for message in chat], pyarrow.json_())
+    messages = pyarrow.ListArray.from_arrays(list(range(0, 601, 2)), texts)
+    table = pyarrow.table({"messages": messages, "at": pyarrow.array(range(300), pyarrow.timestamp("ns"))})
+    for split in ("train", "test"):
+        Path("saved", split).mkdir(parents=True)
+        Path("saved", split, "dataset_info.json").write_text("{}")
+        Path("saved", split, "state.json").write_text('{"_data_files": [{"filename": "data-0.arrow"}]}')
+        for name in ("data-0.arrow", "cache-0.arrow"):
+            with ipc.new_stream(f"saved/{split}/{name}", table.schema) as writer:
+                writer.write_table(table)
+    Path("saved/dataset_dict.json").write_text('{"splits": ["train", "test"]}')
+    with ipc.new_file("chats.feather", table.schema) as writer:
+        writer.write_table(table)
+    parquet.write_table(table, "chats.parquet")
+    write_jsonl("chats.jsonl", [{"messages": chat} for chat in chats])
+    assert prepared("saved") == prepared("chats.feather") == prepared("chats.parquet") == prepared("chats.jsonl")
+
+
 def refusal(*words: str) -> str:
     done = command("prepare", "--data", "a.parquet", "--out", "tokens", *words)
     assert done.returncode == 2 and not Path("tokens.bin").exists()
@@ -68,7 +89,7 @@ def test_what_cannot_be_read_is_refused_with_its_cure(monkeypatch: pytest.Monkey
         [PROGRAM, "prepare", "--data", "a.parquet", "--out", "tokens"], capture_output=True, text=True
     )
     assert bare.returncode == 2 and "Python package" in bare.stderr
-    for python, cause in {"/absent": "cannot be run", "false": "ended before the last row"}.items():
+    for python, cause in {"/absent": "cannot be run", "false": "ended before it was done"}.items():
         with monkeypatch.context() as changed:
             changed.setenv("WEFT_PYTHON", python)
             assert cause in refusal()
