@@ -9,6 +9,7 @@
 #include "weft/train/job/memory.h"
 #include "weft/train/job/prediction.h"
 #include "weft/train/log/metrics_log.h"
+#include "weft/train/log/trackers.h"
 #include "weft/train/loop.h"
 #include "weft/train/state/branch.h"
 #include "weft/train/state/export_run.h"
@@ -176,8 +177,10 @@ Json train(TrainConfig config, const MakeObserver& observer) {
     check_allowed_changes(config);
     planned = plan_training(config, Purpose::run_here);
   });
+  std::optional<Trackers> trackers;
   on_all_ranks(peers, [&] {
     if (leads) lock.emplace(claim_run_folder(config));
+    if (leads) trackers.emplace(config);
   });
   check_shared_folder(peers, config);
 
@@ -198,7 +201,10 @@ Json train(TrainConfig config, const MakeObserver& observer) {
   Attempts attempts(plan, data, identity, observer, peers, began);
   const int64_t done = attempts.run();
   peers.close();
-  return leads ? conclude(plan, done, done < attempts.last_step()) : Json();
+  if (!trackers) return {};
+  Json result = conclude(plan, done, done < attempts.last_step());
+  trackers->set_outcome(done == plan.config.steps || result.contains("stopped_early"));
+  return result;
 }
 
 }  // namespace weft
