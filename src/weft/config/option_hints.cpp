@@ -24,6 +24,8 @@ constexpr ForeignName foreign_names[] = {
     {"dataset-text-field", "field"},
     {"chat-template-path", "chat-template"},
     {"max-length max-seq-length cutoff-len", "seq"},
+    {"packing", "", "chats are packed unless --no-packing is given"},
+    {"project wandb-project", "tracker-project"},
     {"output-dir", "out"},
     {"num-train-epochs", "epochs"},
     {"max-steps", "steps"},
