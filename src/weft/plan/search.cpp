@@ -85,12 +85,8 @@ class LayoutSearch {
         while (next && !fits(*next)) next = choices_.leaner(*next);
       });
     } else {
-      for (const Candidate& mesh : meshes_) {
-        for (const Candidate& start : choices_.starts(mesh))
-          unless_refused([&] {
-            if (may_fit_host(start)) add({start});
-          });
-      }
+      const Budget whole = budget_;
+      add_starts(false);
       follow_leads([&](const Lead& lead, double step_s) { return !is_likely_to_lose(lead, step_s); });
       follow_leads([](const Lead& /*lead*/, double /*step_s*/) { return true; });
       budget_ = {estimator_.probes() + budget_.probes / 4, predicted_.size() + budget_.predictions / 4};
@@ -98,6 +94,7 @@ class LayoutSearch {
         return !best_of_mesh_.contains(mesh_key(lead.candidate));
       };
       follow_leads(has_new_mesh, listed_meshes);
+      follow_whole_experts(whole);
     }
     if (fitting_.empty()) try_leanest(INFINITY);
     SearchProgress progress{estimated_, predicted_.size()};
@@ -122,6 +119,36 @@ class LayoutSearch {
     } catch (const InputError& error) {
       if (refusal_.empty()) refusal_ = error.what();
     }
+  }
+
+  bool has_whole_experts(const Candidate& candidate) const {
+    return request_.open.expert_tp && candidate.layout.spare_tp() > 1;
+  }
+
+  void add_starts(bool with_whole_experts) {
+    for (const Candidate& mesh : meshes_) {
+      if (has_whole_experts(mesh) != with_whole_experts) continue;
+      for (const Candidate& start : choices_.starts(mesh)) {
+        unless_refused([&] {
+          if (may_fit_host(start)) add({start});
+        });
+      }
+    }
+  }
+
+  /// These are so many that they would use up the budget of a large search. So they come last, with what is left of it
+  /// or a quarter more, and begin with the meshes that have done well.
+  void follow_whole_experts(const Budget& whole) {
+    add_starts(true);
+    budget_ = {std::max(whole.probes, estimator_.probes() + whole.probes / 4),
+               std::max(whole.predictions, predicted_.size() + whole.predictions / 4)};
+    const auto roles = [](const Candidate& one) { return std::tuple(one.layout.tp, one.layout.pp, one.layout.cp); };
+    for (const Prediction& good : best_few(listed_meshes)) {
+      follow_leads([&](const Lead& lead, double /*step_s*/) {
+        return has_whole_experts(lead.candidate) && roles(lead.candidate) == roles(good.candidate);
+      });
+    }
+    follow_leads([&](const Lead& lead, double /*step_s*/) { return has_whole_experts(lead.candidate); });
   }
 
   /// Neither a schedule nor recompute changes that.
