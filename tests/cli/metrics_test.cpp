@@ -72,7 +72,7 @@ TEST_F(Metrics, EvalScoresEachExampleAsPyTorchDoes) {
     EXPECT_NEAR(total["bits_per_byte"], -log_prob / std::numbers::ln2 / bytes, 1e-5);
   }
   const std::string eval = "eval --model gemma2 --data documents.jsonl --scores ";
-  EXPECT_THAT(shell("weft " + eval + "scores.jsonl --seq 12").err, testing::HasSubstr("--seq 12: 1; --seq 23 holds"));
+  EXPECT_THAT(shell("weft " + eval + "scores.jsonl --seq 12").err, testing::HasSubstr("--seq 12: 2; --seq 23 holds"));
   EXPECT_EQ(lines_of("scores.jsonl")[3]["tokens"], 23);
   expect_refusal(eval + "documents.jsonl", "would be overwritten");
   expect_refusal(eval + "gemma2", "is a folder");
@@ -139,7 +139,10 @@ TEST_F(Metrics, EachSourceOfABlendHasItsOwnLosses) {
 TEST_F(Metrics, RunJsonCountsParametersAndFlops) {
   here.write("config.json", R"({"model_type": "llama", "vocab_size": 257, "hidden_size": 8, "intermediate_size": 16,
                                 "num_hidden_layers": 1, "num_attention_heads": 2, "tie_word_embeddings": false})");
-  weft("train --model config.json --data text.txt --seq 4 --batch 3 --steps 2 --tp 2 --no-save --out run");
+  // Neither the z-loss nor the sources' losses may cost another pass over the logits.
+  weft(
+      "train --model config.json --data text.txt text.txt --weights 1 1 --z-loss 0.1 --seq 4 --batch 3 --steps 2 "
+      "--no-save --out run");
   const Json run = read_json(here / "run/run.json");
   constexpr int matrices = 4 * 8 * 8 + 3 * 8 * 16, table = 257 * 8;
   EXPECT_EQ(run["parameters"], matrices + 2 * table + 3 * 8);

@@ -23,8 +23,8 @@ void from_log_probs(Batch& batch, const Model& model) {
 std::vector<double> third_step(const std::string& family, const Objective& objective,
                                const std::function<void(TrainConfig&)>& lay_out) {
   TrainConfig config;
-  config.model = R"({"model_type": ")" + family + R"(", "vocab_size": 33, "hidden_size": 16, "intermediate_size": 24,
-                     "num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 8})";
+  config.model = "{" + family + R"(, "vocab_size": 33, "hidden_size": 16, "intermediate_size": 24, "head_dim": 8,
+                 "num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 2})";
   config.precision = "fp32";
   config.seq = 8;
   config.batch = 4;
@@ -64,7 +64,8 @@ TEST(Objective, OfLogProbabilitiesTrainsAsTheSinglePassDoesAndLogsItsScalars) {
                                                          config.sp = true;
                                                        }};
   // Gemma 2 caps its logits.
-  for (const std::string family : {"llama", "gemma2"}) {
+  for (const std::string family :
+       {R"("model_type": "llama")", R"("model_type": "gemma2", "query_pre_attn_scalar": 8, "sliding_window": 4)"}) {
     std::vector<double> expected = third_step(family, NextToken{0.1}, layouts[0]);
     expected[3] = 1;
     for (const auto& layout : layouts) {

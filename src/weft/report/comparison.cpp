@@ -84,9 +84,11 @@ Json compare_runs(const Json& summaries) {
   const std::vector<std::string> names = differing_options(options);
   Json runs = Json::array();
   for (size_t i = 0; i < summaries.size(); ++i) {
-    Json run = results_of(summaries[i]);
-    run["name"] = summaries[i]["name"];
-    run["options"] = Json::object();
+    Json run = {{"name", summaries[i]["name"]}, {"options", Json::object()}};
+    const Json results = results_of(summaries[i]);
+    for (const auto& item : results.items()) {
+      if (!run.contains(item.key())) run[item.key()] = item.value();
+    }
     for (const std::string& name : names) run["options"][name] = options[i].value(name, Json());
     runs.push_back(run);
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numbers>
+#include <numeric>
 
 #include "weft/compile/training.h"
 #include "weft/transfer/gather.h"
@@ -36,9 +37,8 @@ Evaluator::Sums Evaluator::run(const Samples& samples, int64_t first, int64_t co
     if (after_batch) after_batch(at);
   }
   for (size_t i = 0; i < scalars_.size(); ++i) {
-    double& total = sums.scalars[i].value;
-    for (const double part : gather_values(std::exchange(total, 0) * (reads ? 1 : 0), communicator_))
-      total += part / scalars_[i].weight;
+    const std::vector<double> parts = gather_values(reads ? sums.scalars[i].value : 0, communicator_);
+    sums.scalars[i].value = std::accumulate(parts.begin(), parts.end(), 0.0) / scalars_[i].weight;
   }
   if (!tokenizer_) return sums;
   int64_t bytes = 0;
@@ -85,12 +85,15 @@ Validation run_validation(const TrainingPlan& plan, const TrainingData& data, Ex
   Evaluator evaluator(executor, communicator, plan.layout.options(), plan.settings.objective, plan.source);
   Evaluator::Sums all;
   NamedScalars of_sources;
-  if (data.validation_sources.size() < 2) all = evaluator.run(data.validation, 0, data.validation.count);
-  for (int64_t first = 0; const auto& [name, count] : data.validation_sources) {
-    if (data.validation_sources.size() < 2 || count == 0) continue;
-    const Evaluator::Sums sums = evaluator.run(data.validation, std::exchange(first, first + count), count);
-    of_sources.push_back({"val_loss/" + name, sums.mean_loss()});
-    all += sums;
+  if (data.validation_sources.size() < 2) {
+    all = evaluator.run(data.validation, 0, data.validation.count);
+  } else {
+    for (int64_t first = 0; const auto& [name, count] : data.validation_sources) {
+      const Evaluator::Sums sums = evaluator.run(data.validation, first, count);
+      if (sums.targets > 0) of_sources.push_back({"val_loss/" + name, sums.mean_loss()});
+      all += sums;
+      first += count;
+    }
   }
   Validation validation{all.mean_loss(), all.means()};
   for (NamedScalar& mean : validation.scalars) mean.name.insert(0, "val_");
