@@ -1,6 +1,7 @@
 // What all charts share.
 
-const palette = ["#3574d4", "#e0762f", "#2a9d78", "#b455c4", "#d1495b", "#a68a1c", "#2ba3bd", "#7c8591"];
+const palette = ["#3574d4", "#e0762f", "#2a9d78", "#b455c4", "#d1495b", "#a68a1c", "#2ba3bd", "#7c8591",
+  "#6b4fd8", "#72ab2e", "#e26fae", "#96603c"];
 const colourAt = (index) => palette[index % palette.length];
 
 function adoptTheme() {
