@@ -4,9 +4,9 @@
 
 #include "weft/models/parts/decoder.h"
 #include "weft/models/parts/mlp.h"
+#include "weft/objectives/head.h"
 #include "weft/objectives/objective.h"
 #include "weft/ops/elementwise.h"
-#include "weft/ops/loss.h"
 #include "weft/ops/map.h"
 #include "weft/ops/reduce.h"
 #include "weft/optim/optimizer.h"
@@ -39,7 +39,7 @@ inline Model make_capped_llama(const Config& config) {
 inline void penalized_next_token(Batch& batch, const Model& model) {
   const Tensor targets = batch.input("targets", DType::i32), weights = batch.input("weights", DType::f32);
   const ModelOutput output = model.forward(batch.builder());
-  batch.loss(loss_name, linear_cross_entropy(output.hidden, output.head, targets, weights));
+  batch.loss(loss_name, scored_cross_entropy(output, targets, weights).loss);
   const Tensor squares = sum(output.hidden * output.hidden, 2, 1);
   if (batch.is_training()) batch.loss("penalty", sum(squares * weights, 0, 2) * 1e-3);
 }

@@ -8,6 +8,7 @@ from support import ROOT
 # The arguments of its small form, a file that it must leave, and text that it must print.
 EXAMPLES = {
     "pretrain.sh": ("--steps 4 --batch 2 --seq 32", "runs/pretrain/model/model.safetensors", "perplexity"),
+    "sweep.sh": ("--tokens 16 --seq 8 --batch 2 --eval-batches 1", "runs/sweep/report.html", "report.html"),
     "chat_lora.sh": ("--model tiny --epochs 0.1", "runs/chat/adapter/adapter_model.safetensors", "adapter: runs/chat"),
     "megatron.sh": (
         "--train-iters 3 --seq-length 16 --global-batch-size 4",
