@@ -64,8 +64,8 @@ void run_generate(const GenerateConfig& config, bool json) {
 
 Command generate_command() {
   const auto config = std::make_shared<GenerateConfig>();
-  Options options =
-      input_options(*config, {"model", "adapter", "tokenizer", "chat-template", "threads", "precision", "device"});
+  Options options = input_options(
+      *config, {"model", "set", "adapter", "tokenizer", "chat-template", "threads", "precision", "device"});
   const Options more = {
       {"prompt", "TEXT", &config->prompt, "The text to continue, or the message to answer."},
       {"prompts", "FILE", &config->prompts,

@@ -11,6 +11,7 @@
 
 #include "observed_train.h"
 #include "weft/base/error.h"
+#include "weft/config/option_hints.h"
 #include "weft/config/run_file.h"
 
 namespace weft {
@@ -63,18 +64,12 @@ void set_from_python(const Command& command, const Json& request) {
     if (!file.is_string()) refuse("run_file: cannot be {:.80}; give a path", dump_json(file));
     read_run_file(file.get<std::string>(), command.options);
   }
-  std::vector<std::string> names;
-  for (const Option& option : command.options) names.push_back(option.key());
   for (const auto& item : request.at("options").items()) {
     const std::string& name = item.key();
-    const auto found = std::ranges::find(names, name);
-    if (found == names.end()) {
-      const std::string nearest = name.size() > 2 ? nearest_word(name, names) : "";
-      refuse("{}: unknown option {}; {}", command.name, name,
-             nearest.empty() ? fmt::format("`weft {} --help` lists them", command.name)
-                             : fmt::format("did you mean {}?", nearest));
-    }
-    command.options[found - names.begin()].set(words_of(item.value(), name), name);
+    const auto option = std::ranges::find(command.options, name, &Option::key);
+    if (option == command.options.end()) refuse_unknown_option(command.options, name, command.name, Spelling::python);
+    const bool is_dict = option->has_pairs && item.value().is_object();
+    option->set(is_dict ? value_words(item.value()) : words_of(item.value(), name), name);
   }
   for (const Option& option : command.options) {
     if (option.required && !option.is_set()) refuse("{}: is missing. {}", option.key(), option.help);

@@ -1,7 +1,12 @@
+#include <numbers>
+#include <sstream>
+
 #include "support/scratch.h"
+#include "weft/config/option_hints.h"
 #include "weft/config/rates.h"
 #include "weft/config/run_file.h"
 #include "weft/config/train_config.h"
+#include "weft/train/state/recent_norms.h"
 
 namespace weft {
 namespace {
@@ -65,8 +70,48 @@ TEST(RunFile, AMistakeIsNamedWithItsLine) {
   for (const auto& entry : cases) EXPECT_THAT(refusal([&] { from_run_file(entry.first); }), HasSubstr(entry.second));
 }
 
-std::vector<double> learning_rates(const std::string& schedule, int64_t warmup) {
+std::string hint_at(const std::string& name, Spelling spelling = Spelling::flag) {
   TrainConfig config;
+  return refusal([&] { refuse_unknown_option(train_options(config), name, "train", spelling); });
+}
+
+TEST(Hints, EachNameInTheManualsTableLeadsToTheOptionBesideIt) {
+  std::istringstream manual(read_file(fs::path(WEFT_ROOT) / "docs/trl.md"));
+  int names = 0;
+  for (std::string row; std::getline(manual, row);) {
+    const size_t ours = row.find("| `--");
+    if (!row.starts_with("| `") || ours == std::string::npos) continue;
+    const std::string option = row.substr(ours + 3, row.find_first_of(" `", ours + 3) - ours - 3);
+    std::istringstream theirs(row.substr(0, ours));
+    for (std::string between, name; std::getline(theirs, between, '`') && std::getline(theirs, name, '`'); ++names)
+      EXPECT_THAT(hint_at(name), testing::ContainsRegex("did you mean " + option + "[ ?]"));
+  }
+  EXPECT_GT(names, 30);
+  EXPECT_THAT(hint_at("lora_target_modules", Spelling::python), HasSubstr("did you mean lora_targets?"));
+}
+
+TEST(Hints, NoneIsAnotherThingThatIsSpelledAlike) {
+  for (const char* name : {"ppo", "kto", "sft", "min-p", "rank", "embedding-max-lr", "eval-delay"})
+    EXPECT_THAT(hint_at(name), testing::Not(HasSubstr("did you mean")));
+  EXPECT_THAT(hint_at("dpo"), testing::Not(HasSubstr("--dp?")));
+}
+
+TEST(RecentNorms, ALastingRiseBecomesTheUsual) {
+  RecentNorms norms;
+  for (int step = 0; step < 50; ++step) {
+    EXPECT_EQ(norms.squared_limit(3), step < 8 ? INFINITY : 36);
+    for (const float norm : {2.0F, 0.0F, NAN}) norms.add(norm);
+  }
+  int skipped = 0;
+  for (; skipped < 99 && 10 * 10 >= norms.squared_limit(3); ++skipped) norms.add(10);
+  EXPECT_EQ(skipped, 16);
+}
+
+std::vector<double> learning_rates(const std::string& schedule, double warmup,
+                                   const std::string& wsd_shape = "linear") {
+  TrainConfig config;
+  config.wsd_shape = wsd_shape;
+  if (wsd_shape != "linear") config.wsd_steps = 4;
   config.schedule = schedule;
   config.steps = 6;
   config.warmup = warmup;
@@ -83,6 +128,10 @@ TEST(LearningRate, PeaksAtTheEndOfWarmupAndEndsAtTheMinimum) {
   EXPECT_THAT(learning_rates("linear", 2), near({5, 10, 8, 6, 4, 2}));
   EXPECT_THAT(learning_rates("cosine", 3), near({10.0 / 3, 20.0 / 3, 10, 8, 4, 2}));
   EXPECT_THAT(learning_rates("wsd", 0), near({10, 10, 10, 10, 6, 2}));
+  const double root2 = std::numbers::sqrt2;
+  EXPECT_THAT(learning_rates("wsd", 0, "cosine"), near({10, 10, 6 + 2 * root2, 6, 6 - 2 * root2, 2}));
+  EXPECT_THAT(learning_rates("wsd", 0, "minus-sqrt"),
+              near({10, 10, 6, 10 - 4 * root2, 10 - 4 * std::numbers::sqrt3, 2}));
 }
 
 }  // namespace

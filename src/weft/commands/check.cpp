@@ -51,7 +51,10 @@ TrainConfig for_checking(TrainConfig config) {
   config.min_lr = 0;
   config.schedule = "constant";
   config.warmup = 0;
-  config.epochs = std::nullopt;
+  config.wsd_steps = std::nullopt;
+  config.wsd_shape = TrainConfig().wsd_shape;
+  config.epochs = config.tokens = std::nullopt;
+  config.skip_data.clear();
   config.val_data.clear();
   config.eval_every = 0;
   // Both sides must get the same samples and adapters, whatever the data is like.

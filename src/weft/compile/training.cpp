@@ -258,11 +258,11 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
     }
     std::vector<StepSum> sums;
     for (const auto& [name, shape] : whole.sums) sums.push_back({name, shape, module.buffers().contains(name)});
-    module.add_graph(
-        std::string(graphs::update),
-        insert_reshards(update_graph(held[rank], {frozen[rank], settings_.router_bias_rate}, *settings_.optimizer, mesh,
-                                     {rank, options.pp}, sums, settings_.overlap, settings_.precision),
-                        mesh));
+    module.add_graph(std::string(graphs::update),
+                     insert_reshards(update_graph(held[rank], {frozen[rank], settings_.router_bias_rate},
+                                                  *settings_.optimizer, mesh, {rank, options.pp}, sums,
+                                                  settings_.overlap, settings_.precision, settings_.limits_norm),
+                                     mesh));
     calls[rank].push_back({std::string(graphs::update)});
     module.add_sequence(sequences::step, std::move(calls[rank]));
   });

@@ -71,14 +71,15 @@ class Loop {
     for (bool stops = meet(); !stops;) {
       const bool skipped = train(++state_.step);
       const bool is_best = validate();
-      stops = meet() || state_.step == job_.last_step;
+      stops = meet() || state_.step == job_.last_step || state_.is_out_of(config_.patience);
       // The weights that a step was skipped on may be to blame, so a save waits for the next good step.
       owes_save_ = owes_save_ || (config_.save_every > 0 && state_.step % config_.save_every == 0);
       const bool is_due = stops || (owes_save_ && !skipped);
       if (!config_.no_save && (is_due || is_best)) save(is_due);
     }
     // A run that only pauses keeps the older checkpoint, until a step has run on the newer.
-    if (state_.step == config_.steps && trainer_.counts().skipped_in_a_row == 0) trust_newest(last_loss_);
+    const bool is_complete = state_.step == config_.steps || state_.is_out_of(config_.patience);
+    if (is_complete && trainer_.counts().skipped_in_a_row == 0) trust_newest(last_loss_);
     saver_.finish();
     tell_observers([](RunObserver& observer) { observer.finish(); });
     write_record();
@@ -155,7 +156,7 @@ class Loop {
     const StepOutcome outcome = trainer_.step(step, [this] { saver_.release_buffers(); });
     const double seconds = record_.end_step(step);
 
-    const bool skipped = trainer_.counts().skipped_in_a_row > 0;
+    const bool skipped = outcome.is_outlier || trainer_.counts().skipped_in_a_row > 0;
     StepMetrics metrics{.step = step,
                         .loss = outcome.loss,
                         .grad_norm = outcome.grad_norm,
@@ -167,7 +168,7 @@ class Loop {
                         .mfu = outcome.flops / seconds / record_.peak_flops(),
                         .skipped_samples = skipped ? trainer_.last_samples() : std::vector<std::string>()};
     sums_.add_to(metrics, trainer_.rank().executor);
-    judge(metrics);
+    outcome.is_outlier&& std::isfinite(outcome.loss) ? note_outlier(metrics) : judge(metrics);
     log(metrics_record(metrics));
     tell_observers([&](RunObserver& observer) { observer.after_step(metrics); });
     if (reports()) progress_.show(metrics);
@@ -182,6 +183,13 @@ class Loop {
                          .every = config_.keep_every,
                          .pinned = {state_.best ? state_.best->step : 0, state_.losses.sound_step},
                          .extra = extra_saves_});
+  }
+
+  void note_outlier(const StepMetrics& metrics) {
+    status_.enter(Mode::unwatched, "reporting");
+    if (!reports()) return;
+    progress_.note(fmt::format("warning: step {} is skipped: the gradient norm {:.3g} is an outlier, on the samples {}",
+                               metrics.step, metrics.grad_norm, list_samples(metrics.skipped_samples)));
   }
 
   void judge(const StepMetrics& metrics) {
@@ -220,9 +228,16 @@ class Loop {
     log(metrics_record(step, validation.scalars));
     tell_observers([&](RunObserver& observer) { observer.after_validation(step, loss); });
     if (reports()) progress_.note(fmt::format("step {}  validation loss {:.4f}", step, loss));
-    if (state_.best && loss >= state_.best->val_loss) return false;
-    state_.best = {step, loss};
-    return true;
+    if (!state_.best || loss < state_.best->val_loss) {
+      state_.best = {step, loss};
+      return true;
+    }
+    ++state_.best->misses;
+    if (reports() && state_.is_out_of(config_.patience)) {
+      progress_.note(
+          fmt::format("stopping early: the validation loss has not fallen since step {}", state_.best->step));
+    }
+    return false;
   }
 
   void save(bool is_due) {

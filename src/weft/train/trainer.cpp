@@ -44,6 +44,7 @@ Trainer::Trainer(const TrainingPlan& plan, Samples samples, Communicator& commun
   if (const std::string name(embedding_step_name); rank_.module.buffers().contains(name)) {
     embedding_step_ = &rank_.executor.buffer(name);
   }
+  if (plan.settings.limits_norm) norm_limit_ = &rank_.executor.buffer(std::string(squared_limit_name));
   step_values_.resize(plan.settings.optimizer->step_value_count());
   if (poison) rank_.executor.poison();
   update_ = first_call_that_writes(rank_.executor, state_buffers());
@@ -91,6 +92,9 @@ StepOutcome Trainer::step(int64_t step, const std::function<void()>& before_upda
   };
   write_step(optimizer_step_, lr);
   if (embedding_step_ != nullptr) write_step(*embedding_step_, embedding_rate(plan_.config, step));
+  const float squared_limit = counts_.norms.squared_limit(plan_.config.skip_outliers);
+  if (norm_limit_ != nullptr) executor.write(*norm_limit_, std::as_bytes(std::span(&squared_limit, 1)));
+  counts_.samples += samples_passed_at(plan_.config, step);
 
   // In a step of the ramp, the rows past its batch are blank.
   batch_ = batch_at(plan_.config, step);
@@ -113,12 +117,15 @@ StepOutcome Trainer::step(int64_t step, const std::function<void()>& before_upda
     if (&call == update_ && before_update) before_update();
     executor.run(call);
   }
-  const float norm = std::sqrt(executor.read_scalar(squared_norm_));
+  const float squared_norm = executor.read_scalar(squared_norm_), norm = std::sqrt(squared_norm);
+  // The same comparison as in the update.
+  const bool has_updated = squared_norm < squared_limit;
+  counts_.norms.add(norm);
   counts_.samples += batch_;
   counts_.tokens += batch_ * settings.seq;
-  counts_.skipped_steps += std::isfinite(norm) ? 0 : 1;
+  counts_.skipped_steps += has_updated ? 0 : 1;
   counts_.skipped_in_a_row = std::isfinite(norm) ? 0 : counts_.skipped_in_a_row + 1;
-  return {executor.read_scalar(loss_), norm, lr, targets, take_step_flops()};
+  return {executor.read_scalar(loss_), norm, lr, targets, take_step_flops(), !has_updated && std::isfinite(norm)};
 }
 
 // Counting what is skipped, or attention across documents, would give an MFU that no machine can reach.

@@ -19,6 +19,8 @@ struct StepOutcome {
   int64_t targets = 0;
   /// The step's matrix FLOPs, if the other ranks' documents were as long as this one's.
   double flops = 0;
+  /// Whether --skip-outliers kept it from updating.
+  bool is_outlier = false;
 };
 
 /// One rank's part in training. All ranks make the same calls.
@@ -32,7 +34,7 @@ class Trainer {
   void start();
   void restore(const Checkpoint& checkpoint, const RunCounts& counts);
   /// Steps count from 1. Allocates nothing. Until it calls `before_update`, it changes none of the state buffers, and
-  /// if the gradient's norm is not finite, their values stay.
+  /// if the gradient's norm is not finite or an outlier, their values stay.
   StepOutcome step(int64_t step, const std::function<void()>& before_update = {});
   const RunCounts& counts() const { return counts_; }
   /// Of the last step: their labels.
@@ -63,6 +65,8 @@ class Trainer {
   const Operand* embedding_step_ = nullptr;
   const Operand& loss_;
   const Operand& squared_norm_;
+  /// Null unless outliers are skipped.
+  const Operand* norm_limit_ = nullptr;
   /// The first call of a step that writes a state buffer.
   const ProgramCall* update_ = nullptr;
   RunCounts counts_;

@@ -204,6 +204,7 @@ TrainingSettings training_settings(const TrainConfig& config, const Model& model
           .whole_samples = config.device == "cuda" && !config.doc_mask,
           .router_bias_rate = config.router_bias_rate.value_or(0),
           .offloads_optimizer = config.offload == "optimizer",
+          .limits_norm = config.skip_outliers > 0,
           .objective = NextToken{config.z_loss, std::ssize(blend_names(config))}};
 }
 
