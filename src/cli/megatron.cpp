@@ -11,13 +11,13 @@
 namespace weft {
 
 Command megatron_command() {
-  struct MegatronConfig : InputConfig {
+  struct MegatronConfig {
     bool print = false;
     std::optional<int64_t> ranks;
     std::vector<std::string> flags;
   };
   const auto config = std::make_shared<MegatronConfig>();
-  Options options = input_options(*config, {"threads", "device"});
+  Options options;
   options.push_back({"ranks", "N", &config->ranks,
                      "The size of the job. Default: torchrun's or another launcher's, else the least that fits.", 1,
                      1 << 20});
@@ -25,23 +25,23 @@ Command megatron_command() {
   const auto run = [config](bool json) {
     const std::optional<Launch> launch = find_launch();
     const bool leads = !launch || launch->rank == 0;
-    MegatronRun translated = translate_megatron(config->flags, launch && !config->ranks ? launch->size : config->ranks);
+    const MegatronRun translated =
+        translate_megatron(config->flags, launch && !config->ranks ? launch->size : config->ranks);
     if (config->print) {
-      if (config->threads) translated.run_file += fmt::format("threads = {}\n", *config->threads);
-      if (config->on_gpu()) translated.run_file += "device = \"cuda\"\n";
-      const Json result = {{"run_file", translated.run_file}, {"notes", translated.notes}};
+      const Json result = {
+          {"run_file", translated.run_file}, {"notes", translated.notes}, {"model", Json::parse(translated.model)}};
       if (leads) fmt::print("{}", json ? dump_json(result) + "\n" : translated.run_file);
       return;
     }
     for (const std::string& note : translated.notes) {
       if (leads) tell("note: " + note);
     }
-    translated.config.threads = config->threads;
-    translated.config.device = config->device;
     print_training_result(train(translated.config), json);
   };
   return {.name = "megatron",
-          .summary = "Train as Megatron-LM's pretrain_gpt.py would, from its flags. See docs/megatron.md.",
+          .summary =
+              "Train as Megatron-LM's pretrain_gpt.py would, from its flags and any option of `weft train`. See "
+              "docs/megatron.md.",
           .options = options,
           .run = run,
           .other_words = &config->flags};

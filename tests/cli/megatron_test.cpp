@@ -69,17 +69,53 @@ TEST_F(MegatronCommand, AScriptThatExitsEarlyGoesOnWhenItIsRunAgain) {
   weft(flags + "--save whole");
   EXPECT_EQ(weft(flags + "--save run --load run/ --exit-duration-in-mins 0")["step"], 1);
   EXPECT_EQ(weft(flags + "--save run --load run --exit-interval 3")["step"], 3);
-  expect_refusal(flags + "--save run --load run --no-load-optim", "--no-load-optim: Weft resumes");
-  expect_refusal(flags + "--save other --load run", "give the same --save");
-  weft(flags + "--save run --load run --exit-interval 3");
+  expect_refusal(flags + "--save run --lr 0.5", "holds a run with another lr; name another folder, or add --load run");
+  expect_refusal(flags + "--save other --load run --no-load-optim", "add --finetune");
+  EXPECT_EQ(weft(flags + "--save branch --load run --ckpt-step 1 --exit-interval 1")["step"], 2);
+  weft(flags + "--save branch --load run --ckpt-step 1");
+  EXPECT_TRUE(same_weights("branch", "whole"));
+  weft(flags + "--save run --load run --exit-interval 3 --no-load-optim");
   EXPECT_TRUE(same_weights("run", "whole"));
+  EXPECT_EQ(weft(flags + "--save whole")["step"], 4);
 
-  weft(flags + "--save tuned --load run --finetune");
+  EXPECT_EQ(weft(flags + "--save tuned --load run --finetune --exit-interval 2")["step"], 2);
+  EXPECT_EQ(weft(flags + "--save tuned --load run --finetune --exit-interval 2")["step"], 4);
   EXPECT_LT(metrics("tuned")[0]["loss"], metrics("whole")[0]["loss"]);
   expect_refusal(flags + "--save run/model --load run/model", "is a Hugging Face folder");
   EXPECT_THAT(shell("weft " + line("--data-path text text --split 9,1 --print")).out,
               testing::HasSubstr("weights = [396,396]"));
   expect_refusal(flags + "--pretrained-checkpoint run --hidden-size 32", "has other weights");
+}
+
+TEST_F(MegatronCommand, ACureThatNamesAnOptionOfTrainCanBeAdded) {
+  const std::string flags = line("--data-path text --save run --load run --exit-interval 2 ");
+  weft(flags);
+  expect_refusal(flags + "--global-batch-size 2", "--allow-change");
+  EXPECT_EQ(weft(flags + "--global-batch-size 2 --allow-change batch")["step"], 4);
+}
+
+TEST_F(MegatronCommand, AHybridWithExpertsTrainsTheSameOnAnotherLayout) {
+  const std::string flags = line(
+      "--mock-data --num-layers 4 --hybrid-layer-pattern 'M*E-' --position-embedding-type none --squared-relu "
+      "--disable-bias-linear --mamba-head-dim 8 --mamba-num-groups 2 --mamba-state-dim 4 --num-experts 4 "
+      "--moe-router-score-function sigmoid --moe-router-enable-expert-bias --moe-shared-expert-intermediate-size 8 "
+      "--train-iters 2 --save ");
+  weft(flags + "one");
+  weft(flags + "split --tensor-model-parallel-size 2 --sequence-parallel --pipeline-model-parallel-size 2");
+  expect_same_losses("split", "one", 2);
+}
+
+TEST_F(MegatronCommand, WhatFollowsAnEndOfTextIsLeftOutOfTheLoss) {
+  // The first sample's targets are b, the end of text, and the second text's letter.
+  const auto loss = [&](const std::string& run, const std::string& second, const std::string& more) {
+    write_file(here / "two.jsonl", "{\"text\": \"ab\"}\n{\"text\": \"" + second + "\"}\n");
+    weft("train --model tiny --data two.jsonl --no-shuffle --batch 1 --steps 1 --val-fraction 0 --out " + run + more);
+    return metrics(run).at(0)["loss"].get<double>();
+  };
+  const double masked = loss("x", "x", " --seq 3 --eod-mask-loss");
+  EXPECT_EQ(loss("y", "y", " --seq 3 --eod-mask-loss"), masked);
+  EXPECT_NEAR(loss("short", "x", " --seq 2"), masked, 1e-5);
+  EXPECT_GT(std::abs(loss("plain", "x", " --seq 3") - masked), 1e-3);
 }
 
 TEST_F(MegatronCommand, AFlagThatDisagreesWithThePretrainedModelIsRefused) {

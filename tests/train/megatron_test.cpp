@@ -63,6 +63,11 @@ TEST_F(MegatronFlags, AMixIsTheFamilyOfTransformersThatHasTheSameWeights) {
       {"--num-experts 4 --moe-ffn-hidden-size 7", "mixtral"},
       {"--num-experts 4 --qk-layernorm --moe-layer-freq 2", "qwen3_moe"},
       {"--num-experts 4 --moe-router-pre-softmax", "megatron_gpt"},
+      {"--num-experts 4 --moe-router-topk-scaling-factor 2", "megatron_gpt"},
+      {"--rotary-percent 0.5", "megatron_gpt"},
+      {"--multi-latent-attention --qk-layernorm --norm-epsilon 1e-6 --num-experts 4 --moe-layer-freq [0]*3+[1]*5 "
+       "--moe-router-score-function sigmoid --moe-shared-expert-intermediate-size 512",
+       "deepseek_v3"},
       {"--normalization LayerNorm", "megatron_gpt"}};
   const auto weights_of = [](const std::string& flags) {
     std::vector<std::pair<Shape, float>> weights;
@@ -142,6 +147,8 @@ TEST_F(MegatronFlags, EachDecayStyleHasItsShape) {
   EXPECT_EQ(rate("constant", 90), 1);
   EXPECT_DOUBLE_EQ(rate("inverse-square-root", 64), 0.25);
   EXPECT_DOUBLE_EQ(rate("WSD --lr-wsd-decay-iters 40 --lr-wsd-decay-style linear", 50), 0.75);
+  EXPECT_DOUBLE_EQ(rate("WSD --lr-wsd-decay-iters 40 --lr-wsd-decay-style minus_sqrt", 50), 0.5);
+  EXPECT_NEAR(rate("WSD --lr-wsd-decay-iters 30 --lr-wsd-decay-style cosine", 60), 0.75, 1e-12);
 }
 
 TEST_F(MegatronFlags, TheRunFileGivesTheSameOptionsAndCarriesTheNotes) {
@@ -197,14 +204,27 @@ TEST_F(MegatronFlags, ASentencePieceModelGivesItsSize) {
 TEST_F(MegatronFlags, WhatWouldChangeTheMathsIsRefusedByName) {
   const std::string theirs = scratch.write("theirs/latest_checkpointed_iteration.txt", "5").parent_path();
   const std::pair<std::string, std::string> cases[] = {
-      {"--fp8-format hybrid --fp8-param-gather", "--fp8-format hybrid: would change the maths"},
-      {"--rotary-percent 0.5", "--rotary-percent 0.5: would change the maths, and Weft supports only 1"},
-      {"--optimizer sgd", "--optimizer sgd: would change"},
-      {"--eod-mask-loss", "--eod-mask-loss: would change"},
-      {"--position-embedding-type yarn", "--position-embedding-type: cannot be 'yarn'"},
-      {"--num-experts 4", "add --swiglu"},
+      {"--fp4-format e2m1", "--fp4-format e2m1: Weft does not support FP4"},
+      {"--lr-warmup-init 0.5", "--lr-warmup-init 0.5: would change the maths, and Weft supports only 0"},
+      {"--optimizer sgd", "--optimizer: cannot be 'sgd'"},
+      {"--optimizer muon", "give --muon-momentum 0.95 --muon-nesterov --muon-extra-scale-factor 0.2"},
+      {"--position-embedding-type mrope", "--position-embedding-type: cannot be 'mrope'"},
+      {"--qk-l2-norm --moe-expert-capacity-factor 2",
+       "drop it\n--moe-expert-capacity-factor 2: Weft does not support a capacity"},
+      {"--num-experts 4 --moe-model-type deepspeed_moe", "has a capacity factor"},
+      {"--num-experts 4 --quick-geglu", "--quick-geglu: Weft has only gpt-oss's form"},
+      {"--num-experts 8 --moe-router-score-function sigmoid --moe-router-num-groups 4 --moe-router-group-topk 2",
+       "by its two best experts"},
+      {"--num-experts 4 --moe-layer-freq [0]*3+[1]*4", "a 0 or 1 for each layer"},
+      {"--num-experts 4 --moe-layer-freq ([1]*8", "a 0 or 1 for each layer"},
+      {"--hybrid-layer-pattern MG", "give each layer as M"},
+      {"--hybrid-layer-pattern M*", "--num-layers 8: is not the length"},
+      {"--log-bogus-flag", "--log-bogus-flag: is not a flag"},
+      {"--fp8-bogus", "--fp8-bogus: is not a flag"},
+      {"--use-fused-bogus", "--use-fused-bogus: is not a flag"},
+      {"--recompute sometimes", "--recompute: cannot be 'sometimes'"},
       {"--reset-attention-mask", "with --reset-position-ids"},
-      {"--lr-decay-style WSD --lr-wsd-decay-iters 3", "--lr-wsd-decay-style: Weft supports only linear"},
+      {"--lr-decay-style WSD --lr-wsd-decay-iters 3", "give linear, cosine or minus_sqrt"},
       {"--lr-warmup-samples 5", "give --lr-warmup-iters"},
       {"--load " + theirs + " --save " + theirs, "holds Megatron's own checkpoints"},
       {"--data-path a", "and --mock-data both name the data"},
@@ -214,6 +234,72 @@ TEST_F(MegatronFlags, WhatWouldChangeTheMathsIsRefusedByName) {
   for (const auto& one : cases) EXPECT_THAT(refusal([&] { translate(one.first); }), testing::HasSubstr(one.second));
   EXPECT_THAT(refusal([] { translate("--tensor-model-parallel-size 2", 3); }), testing::HasSubstr("has 3 ranks"));
   EXPECT_NO_THROW(translate("--rotary-percent 1.0 --optimizer adam"));
+}
+
+TEST_F(MegatronFlags, SquaredReluIsArceeOrNemotron) {
+  const std::string flags = "--squared-relu --position-embedding-type rope ";
+  EXPECT_EQ(model_json(flags + "--normalization RMSNorm")["model_type"], "arcee");
+  const Json nemotron = model_json(flags);
+  EXPECT_EQ(nemotron["model_type"], "nemotron");
+  EXPECT_EQ(nemotron["partial_rotary_factor"], 1);
+  EXPECT_EQ(nemotron["hidden_act"], "relu2");
+}
+
+TEST_F(MegatronFlags, ListsOfLayersArePythonsAndLeaveOutThoseThatDoNothing) {
+  const auto dense = [](const std::string& flags) {
+    return model_json("--num-experts 2 --moe-layer-freq " + flags)["mlp_only_layers"];
+  };
+  EXPECT_EQ(dense("([0]+[1,1,0]*2)*1+[1]"), Json({0, 3, 6}));
+  EXPECT_EQ(dense("([0,1]*4) --noop-layers 0,5"), Json({1, 3, 4}));
+  EXPECT_EQ(model_json("--swiglu --noop-layers 0,5")["num_hidden_layers"], 6);
+  EXPECT_EQ(model_json("--position-embedding-type rope --no-rope-freq 4")["layers_without_rope"], Json({3, 7}));
+  const Json types = model_json("--window-size 3,0 --window-attn-skip-freq 2")["layer_types"];
+  EXPECT_EQ(types[0], "sliding_attention");
+  EXPECT_EQ(types[1], "full_attention");
+}
+
+TEST_F(MegatronFlags, LossesPrecisionAndOptimizerCarryOver) {
+  const TrainConfig config =
+      translate(
+          "--fp8-format hybrid --eod-mask-loss --optimizer muon --muon-momentum 0.95 --muon-nesterov "
+          "--muon-extra-scale-factor 0.2 --num-experts 4 --moe-layer-freq 4 --moe-z-loss-coeff 0.25 --mtp-num-layers 1 "
+          "--moe-router-score-function sigmoid --iterations-to-skip 9 4 3")
+          .config;
+  EXPECT_EQ(std::tuple(config.precision, config.optimizer, config.eod_mask_loss), std::tuple("fp8", "muon", true));
+  EXPECT_EQ(std::tuple(config.router_z_loss, config.mtp_loss, config.router_bias_rate), std::tuple(0.5, 0.1, 0));
+  EXPECT_THAT(config.skip_data, testing::ElementsAre(3, 4, 9, 9));
+  EXPECT_EQ(translate("--optimizer-cpu-offload --device cuda").config.offload, "optimizer");
+  EXPECT_THAT(translate("--optimizer-cpu-offload").run_file, testing::HasSubstr("on the CPU already"));
+}
+
+TEST_F(MegatronFlags, MindSpeedsFlagsMapToWeftsOrPassWithANote) {
+  const MegatronRun run = translate(
+      "--context-parallel-size 2 --context-parallel-algo ulysses_cp_algo --use-ascend-mc2 --recompute-norm "
+      "--pipeline-model-parallel-size 2 --schedules-method dualpipev --tensor-model-parallel-size 2 --num-experts 4 "
+      "--moe-tp-extend-ep --disable-bias-linear --n-shared-experts 2");
+  EXPECT_EQ(
+      std::tuple(run.config.cp_mode, run.config.recompute, run.config.pipeline, run.config.ep, run.config.expert_tp),
+      std::tuple("ulysses", "selective", "dualpipe-v", 2, 1));
+  EXPECT_EQ(Json::parse(run.model)["shared_expert_intermediate_size"], 2 * 384);
+  EXPECT_THAT(run.run_file, testing::HasSubstr("# --use-ascend-mc2: "));
+}
+
+TEST_F(MegatronFlags, WeftsOwnOptionsWin) {
+  const TrainConfig config = translate(
+                                 "--recompute-activations --recompute auto --tensor-model-parallel-size 4 --tp 2 "
+                                 "--trace --set n_layer=2 --set n_head=2 --tokens 1e3",
+                                 4)
+                                 .config;
+  EXPECT_EQ(std::tuple(config.recompute, config.tp, *config.dp, config.trace), std::tuple("auto", 2, 2, true));
+  EXPECT_THAT(config.config_changes, testing::ElementsAre("n_layer=2", "n_head=2"));
+  EXPECT_EQ(config.tokens, 1e3);
+  EXPECT_FALSE(config.decay_steps);
+}
+
+TEST_F(MegatronFlags, AnExitWithoutSavingEndsTheRunAndKeepsItsSchedule) {
+  const TrainConfig config = resolved(translate("--exit-interval 25").config);
+  EXPECT_EQ(config.steps, 25);
+  EXPECT_DOUBLE_EQ(learning_rate(config, 25), learning_rate(resolved(translate("").config), 25));
 }
 
 TEST_F(MegatronFlags, HeldOutDataStaysOutWithoutValidation) {

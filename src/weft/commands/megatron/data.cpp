@@ -22,8 +22,9 @@ std::string required_text(Flags& flags, const std::string& name, const std::stri
 
 std::string tokenizer_type(Flags& flags) {
   if (flags.has("tokenizer-type")) {
-    return flags.choice("tokenizer-type", {"gpt2bpetokenizer", "huggingfacetokenizer", "nulltokenizer",
-                                           "llama2tokenizer", "sentencepiecetokenizer", "gptsentencepiecetokenizer"});
+    return flags.choice("tokenizer-type",
+                        {"gpt2bpetokenizer", "huggingfacetokenizer", "nulltokenizer", "llama2tokenizer",
+                         "sentencepiecetokenizer", "gptsentencepiecetokenizer", "pretrainedfromhf"});
   }
   if (flags.has("vocab-file")) return "gpt2bpetokenizer";
   flags.refuse_flag("tokenizer-type", "is missing; NullTokenizer with --vocab-size needs no files");
@@ -48,6 +49,7 @@ Vocabulary open_vocabulary(Flags& flags, Json& run) {
     if (!fs::exists(merges)) flags.refuse_flag("merge-file", "there is no such file; check the path");
     return use_tokenizer(vocabulary + "," + merges, run);
   }
+  if (type == "pretrainedfromhf") return use_tokenizer(required_text(flags, "tokenizer-name-or-path", type), run);
   const fs::path model = required_text(flags, "tokenizer-model", type);
   if (type == "huggingfacetokenizer" || fs::is_directory(model) || model.extension() == ".json") {
     return use_tokenizer(model, run);
@@ -129,7 +131,7 @@ void translate_validation(Flags& flags, Json& run) {
 /// With RoPE only distances count, so whether positions restart makes no difference inside a document.
 void translate_document_mask(Flags& flags, Json& run) {
   const bool masks = flags.on("reset-attention-mask"), restarts = flags.on("reset-position-ids");
-  if (masks != restarts && (restarts || !uses_rope(flags))) {
+  if (masks != restarts && (restarts || position_type(flags) == "learned_absolute")) {
     flags.refuse_flag(masks ? "reset-attention-mask" : "reset-position-ids",
                       "Weft does both or neither; give --reset-attention-mask with --reset-position-ids");
   }
@@ -172,6 +174,7 @@ void translate_data(Flags& flags, Json& run) {
   }
   run["seq"] = sequence_length(flags);
   translate_document_mask(flags, run);
+  if (flags.on("eod-mask-loss")) run["eod-mask-loss"] = true;
   translate_validation(flags, run);
 }
 

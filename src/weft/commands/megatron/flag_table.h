@@ -1,4 +1,4 @@
-// What becomes of each flag of Megatron-LM's pretrain_gpt.py. Names have no leading dashes.
+// What becomes of each flag of pretrain_gpt.py, in Megatron-LM and in MindSpeed. Names have no leading dashes.
 #pragma once
 
 #include <cstdint>
@@ -17,13 +17,13 @@ enum class Fate : uint8_t {
 
 struct FlagGroup {
   Fate fate;
-  /// The note, the one value, or what Weft lacks.
+  /// The note, the one value, or what Weft lacks with the cure.
   std::string_view remark;
-  /// Apart by spaces. A name that ends in * stands for all that start so.
+  /// Apart by spaces. Among refused flags only, a name that ends in * stands for all that start so.
   std::string_view names;
 };
 
-/// The first group that has the flag, or null.
+/// Null if no group has the flag.
 const FlagGroup* find_group(std::string_view name);
 /// Those without a *.
 std::vector<std::string> known_flags();

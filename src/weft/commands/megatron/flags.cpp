@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "weft/base/error.h"
 #include "weft/base/parse_number.h"
@@ -17,33 +18,49 @@ std::optional<double> parse_number(std::string_view word) {
   return number && std::isfinite(*number) ? number : std::nullopt;
 }
 
-Flags::Flags(std::span<const std::string> words) {
+Flags::Flags(std::span<const std::string> words, const Options& own) {
   std::vector<std::string> order;
   for (const std::string& word : words) {
     if (word.starts_with("--")) {
       const size_t equals = word.find('=');
       const std::string& name = order.emplace_back(option_name(word.substr(0, equals).substr(2)));
-      given_[name] = {};
-      if (equals != std::string::npos) given_[name].values.push_back(word.substr(equals + 1));
+      // Weft's lists add up.
+      const auto option = std::ranges::find(own, name, &Option::name);
+      Given& given = given_[name];
+      if (option == own.end() || !option->is_list() || find_group(name) != nullptr) given = {};
+      if (equals != std::string::npos) given.values.push_back(word.substr(equals + 1));
     } else if (order.empty()) {
       refuse("weft megatron: did not expect '{}'; put `weft megatron` in the place of pretrain_gpt.py", word);
     } else {
       given_[order.back()].values.push_back(word);
     }
   }
-  for (const std::string& name : order) judge(name);
+  std::vector<std::string> problems;
+  std::set<std::string> judged;
+  for (const std::string& name : order) {
+    if (!judged.insert(name).second) continue;
+    try {
+      judge(name, own);
+    } catch (const InputError& error) {
+      problems.emplace_back(error.what());
+    }
+  }
+  if (!problems.empty()) refuse("{}", fmt::join(problems, "\n"));
 }
 
-void Flags::judge(const std::string& name) {
+void Flags::judge(const std::string& name, const Options& own) {
   const bool is_one_word = name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string::npos;
   const FlagGroup* group = is_one_word ? find_group(name) : nullptr;
   if (group == nullptr) {
-    const std::string nearest = nearest_word(name, known_flags());
+    std::vector<std::string> known = known_flags();
+    for (const Option& option : own) known.push_back(option.name);
+    if (std::ranges::count(known, name) > 0) return own_names_.push_back(name);
+    const std::string nearest = nearest_word(name, known);
     refuse("--{}: is not a flag of Megatron's that Weft knows; {}", name,
            nearest.empty() ? "drop it if it leaves the maths alone" : fmt::format("did you mean --{}?", nearest));
   }
   if (group->fate == Fate::refused) {
-    refuse_flag(name, fmt::format("would change the maths, and Weft does not support {}; drop it", group->remark));
+    refuse_flag(name, fmt::format("Weft does not support {}", group->remark));
   }
   if (group->fate == Fate::noted) note(name, group->remark);
   if (group->fate != Fate::only_value) return;

@@ -17,8 +17,12 @@ std::optional<double> parse_number(std::string_view word);
 /// A Megatron command line. As in Python's argparse, a flag that is given twice has its last value.
 class Flags {
  public:
-  /// Refuses flags that are unknown, or that would change the maths and are not supported.
-  explicit Flags(std::span<const std::string> words);
+  /// Refuses all at once the flags that are unknown, or that would change the maths and are not supported. It also
+  /// takes the options in `own`, where Megatron has no flag of that name.
+  Flags(std::span<const std::string> words, const Options& own);
+
+  /// Those of `own` that were given.
+  const std::vector<std::string>& own_names() const { return own_names_; }
 
   bool has(const std::string& name) const { return given_.contains(name); }
 
@@ -45,11 +49,12 @@ class Flags {
     std::string remark;
   };
 
-  void judge(const std::string& name);
+  void judge(const std::string& name, const Options& own);
   /// Checks and stores the value as Weft's own options do. False if the flag is absent.
   bool read(const std::string& name, const Option& option);
 
   std::map<std::string, Given> given_;
+  std::vector<std::string> own_names_;
 };
 
 }  // namespace weft::megatron

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "weft/base/error.h"
@@ -19,8 +20,8 @@ std::optional<fs::path> folder_of(Flags& flags, const std::string& name) {
   if (folder->empty()) flags.refuse_flag(name, "is empty; name a folder");
   if (fs::exists(fs::path(*folder) / "latest_checkpointed_iteration.txt")) {
     flags.refuse_flag(name,
-                      "holds Megatron's own checkpoints, which Weft cannot read; name another folder, and give "
-                      "their Hugging Face form as --pretrained-checkpoint");
+                      "holds Megatron's own checkpoints; convert them with Python's weft.import_megatron, give the "
+                      "result as --load, and --save elsewhere");
   }
   return *folder;
 }
@@ -50,9 +51,10 @@ void check_settings(Flags& flags, const Model& found, const Model& described) {
       flags.refuse_flag(name, fmt::format("disagrees with {}; change one of them", found.config.place()));
     }
   };
-  check({"rotary-base", "use-rope-scaling", "rope-scaling-factor", "rotary-seq-len-interpolation-factor"},
+  check({"rotary-base", "use-rope-scaling", "rope-scaling-factor", "rotary-seq-len-interpolation-factor",
+         "rotary-percent", "rotary-scaling-factor"},
         [&](const Config& config) {
-          return found.learned_positions ? std::vector<double>() : Rotary(config, 128).frequencies;
+          return found.learned_positions ? std::vector<double>() : Rotary(config, 800).frequencies;
         });
   if (flags.has("rotary-interleaved"))
     flags.refuse_flag("rotary-interleaved", "pretrained weights pair their features as transformers does; drop it");
@@ -61,9 +63,15 @@ void check_settings(Flags& flags, const Model& found, const Model& described) {
                       fmt::format("is above that of {} and --seq-length; change one of them", found.config.place()));
   }
   check({"norm-epsilon"}, [](const Config& config) {
+    if (config.text("model_type", "") == "nemotron") return config.number("norm_eps", 1e-5);
     return config.number(config.has("n_embd") ? "layer_norm_epsilon" : "rms_norm_eps",
                          config.has("n_embd") ? 1e-5 : 1e-6);
   });
+  check({"squared-relu"}, [](const Config& config) { return config.text("hidden_act", ""); });
+  check({"moe-router-topk"}, [](const Config& config) { return config.count("num_experts_per_tok", 2); });
+  check({"moe-router-topk-scaling-factor"},
+        [](const Config& config) { return config.number("routed_scaling_factor", 1); });
+  check({"moe-router-group-topk"}, [](const Config& config) { return config.count("topk_group", 1); });
   check({"window-size"}, [](const Config& config) {
     return config.flag("use_sliding_window", true) ? config.count("sliding_window", 0) : 0;
   });
@@ -93,42 +101,64 @@ std::string pretrained_model(Flags& flags, const std::string& name, fs::path fol
   return folder;
 }
 
-void translate_loading(Flags& flags, const Json& config, Json& run) {
+/// Without --load, a script may mean to start anew. It is taken for a relaunch only if it trains as the saved run does.
+void check_is_relaunch(Flags& flags, const fs::path& save, const Json& run) {
+  const std::string name = flags.has("out") ? "out" : "save";
+  const Json saved = read_saved_options(save);
+  for (const char* option : {"lr", "min-lr", "warmup", "schedule", "decay-steps", "betas", "weight-decay", "clip"}) {
+    const Json value = saved.value(Option{.name = option}.key(), Json());
+    if (value.is_null() || value == run[option] || std::ranges::count(flags.own_names(), option) > 0) continue;
+    flags.refuse_flag(name, fmt::format("holds a run with another {}; name another folder, or add --load {} to go on",
+                                        option, save.string()));
+  }
+  flags.note(name, "Weft goes on from the checkpoints there, which Megatron would write over");
+}
+
+void translate_loading(Flags& flags, const std::optional<fs::path>& save, const Json& config, Json& run) {
   const std::optional<fs::path> load = folder_of(flags, "load");
   const std::optional<fs::path> pretrained = folder_of(flags, "pretrained-checkpoint");
-  const bool resumes = load && flags.has("save") && is_same_folder(*load, run["out"].get<std::string>());
-  const bool found = load && (!checkpoint_steps(*load).empty() || fs::exists(*load / "config.json"));
+  const bool loads_own = load && save && is_same_folder(*load, *save);
+  const bool has_begun = save && !checkpoint_steps(*save).empty();
+  const bool loads_run = load && !checkpoint_steps(*load).empty();
+  const bool found = loads_run || (load && fs::exists(*load / "config.json"));
   if (!found && !pretrained && flags.on("exit-on-missing-checkpoint")) {
     flags.refuse_flag("exit-on-missing-checkpoint", "there is no checkpoint to load; check --load");
   }
-  if (resumes && found && checkpoint_steps(*load).empty()) {
-    flags.refuse_flag("load", "is a Hugging Face folder; add --finetune, and --save elsewhere");
-  }
-  if (resumes) run["resume"] = true;
+  if (loads_own && found && !loads_run) flags.refuse_flag("load", "is a Hugging Face folder; --save elsewhere");
+  if (has_begun && !loads_own) check_is_relaunch(flags, *save, run);
+  if (loads_own || has_begun || (save && fs::exists(*save / "run.json"))) run["resume"] = true;
   for (const char* name : {"no-load-optim", "finetune"}) {
-    if (!found || !resumes || !flags.on(name)) continue;
-    flags.refuse_flag(name, "Weft resumes the run in --load with its optimizer; drop this flag, or --save elsewhere");
+    if (has_begun && flags.on(name))
+      flags.note(name, "Weft goes on with its own run, and so with the optimizer's state");
   }
-  if (found && !resumes) {
-    if (!flags.on("finetune")) {
-      flags.refuse_flag("load",
-                        "Weft resumes a run in its own folder; give the same --save, or --finetune for the weights");
-    }
-    const std::string model = pretrained_model(flags, "load", *load, config, run);
-    run["model"] = model;
-  } else if (pretrained) {
-    const std::string model = pretrained_model(flags, "pretrained-checkpoint", *pretrained, config, run);
+  const bool takes_weights = found && !loads_own && (flags.on("finetune") || !loads_run);
+  if (takes_weights || pretrained) {
+    const std::string model = takes_weights
+                                  ? pretrained_model(flags, "load", *load, config, run)
+                                  : pretrained_model(flags, "pretrained-checkpoint", *pretrained, config, run);
     run["model"] = model;
   } else {
     run["model"] = dump_json(config, 2);
-    if (!resumes) flags.note("load", "there is no checkpoint there, so the weights start random");
+    if (!found && !loads_own && !has_begun)
+      flags.note("load", "there is no checkpoint there, so the weights start random");
   }
+  const bool branches = loads_run && !loads_own && !takes_weights;
+  if (flags.has("ckpt-step") && !branches)
+    flags.refuse_flag("ckpt-step", "is for a branch; give a run as --load, another --save, and no --finetune");
+  if (!branches || has_begun) return;
+  if (flags.on("no-load-optim")) {
+    flags.refuse_flag(
+        "no-load-optim",
+        "Weft branches from --load with the optimizer's state; drop it, or add --finetune for the weights");
+  }
+  run["resume-from"] =
+      checkpoint_folder(*load, flags.whole("ckpt-step").value_or(checkpoint_steps(*load).back())).string();
 }
 
 }  // namespace
 
 void translate_saving(Flags& flags, const Json& config, Json& run) {
-  const std::optional<fs::path> save = folder_of(flags, "save");
+  const std::optional<fs::path> save = folder_of(flags, flags.has("out") ? "out" : "save");
   run["out"] = save ? save->string() : unused_run_folder();
   if (save) {
     run["save-every"] = flags.whole("persistent-save-interval").value_or(flags.whole("save-interval").value_or(0));
@@ -141,7 +171,7 @@ void translate_saving(Flags& flags, const Json& config, Json& run) {
   } else {
     run["no-save"] = true;
   }
-  translate_loading(flags, config, run);
+  translate_loading(flags, save, config, run);
   if (run.contains("resume") && read_saved_options(*save).value("data_version", 0) == 1) {
     // Such a run divided its data otherwise, and goes on as its checkpoint says.
     for (const char* name : {"val-fraction", "test-fraction", "dropout"}) run.erase(name);
@@ -149,10 +179,15 @@ void translate_saving(Flags& flags, const Json& config, Json& run) {
   }
   if (const std::optional<double> minutes = flags.number("exit-duration-in-mins")) run["stop-after-minutes"] = *minutes;
   if (const std::optional<int64_t> interval = flags.whole("exit-interval")) {
-    if (!save)
-      flags.refuse_flag("exit-interval", "Weft saves when it stops early; give --save, or lower --train-iters");
+    if (!save) {
+      // Nothing could go on from there, and the schedule has a length of its own.
+      run["steps"] = std::min(*interval, run["steps"].get<int64_t>());
+      return;
+    }
     const std::vector<int64_t> saved = checkpoint_steps(*save);
-    run["stop-after"] = ((saved.empty() ? 0 : saved.back()) / *interval + 1) * *interval;
+    const int64_t start = run.contains("resume-from") ? Checkpoint(run["resume-from"].get<std::string>()).step()
+                                                      : (saved.empty() ? 0 : saved.back());
+    run["stop-after"] = (start / *interval + 1) * *interval;
   }
 }
 

@@ -98,6 +98,20 @@ void translate_batches(Flags& flags, Json& run) {
   if (!ramp.empty()) run["batch-ramp"] = ramp;
 }
 
+/// As pairs of a first and a last step.
+void translate_skips(Flags& flags, Json& run) {
+  if (!flags.has("iterations-to-skip")) return;
+  std::vector<int64_t> steps, ranges;
+  Option{.target = &steps, .least = 1}.set(flags.list("iterations-to-skip"), "--iterations-to-skip");
+  std::ranges::sort(steps);
+  for (const int64_t step : steps) {
+    if (ranges.empty() || step > ranges.back() + 1) ranges.insert(ranges.end(), {step, step});
+    ranges.back() = step;
+  }
+  if (!ranges.empty()) run["skip-data"] = ranges;
+  flags.note("iterations-to-skip", "Weft passes over their samples, and still makes all of the run's updates");
+}
+
 /// The flag STEM-iters or STEM-samples, as the run is counted, in whole batches.
 std::optional<double> length_in_steps(Flags& flags, const std::string& stem, const Json& run) {
   const bool by_samples = flags.has("train-samples");
@@ -126,9 +140,12 @@ void translate_learning_rate(Flags& flags, Json& run) {
   if (style == "wsd") {
     const std::optional<double> fall = length_in_steps(flags, "lr-wsd-decay", run);
     if (!fall) flags.refuse_flag("lr-decay-style", "needs --lr-wsd-decay-iters or --lr-wsd-decay-samples");
-    if (flags.text("lr-wsd-decay-style") != "linear") {
-      flags.refuse_flag("lr-wsd-decay-style", "Weft supports only linear, which is not Megatron's default; give that");
+    const std::string shape = flags.choice("lr-wsd-decay-style", {"exponential", "linear", "cosine", "minus_sqrt"});
+    if (shape == "exponential") {
+      flags.refuse_flag("lr-wsd-decay-style",
+                        "Weft lacks Megatron's default, exponential; give linear, cosine or minus_sqrt");
     }
+    run["wsd-shape"] = shape == "minus_sqrt" ? "minus-sqrt" : shape;
     run["wsd-steps"] = std::max(1LL, std::llround(*fall));
   }
   if (const std::optional<double> peak = flags.number("decoupled-lr")) {
@@ -137,16 +154,35 @@ void translate_learning_rate(Flags& flags, Json& run) {
   }
 }
 
-}  // namespace
-
-void translate_schedule(Flags& flags, Json& run) {
-  translate_batches(flags, run);
-  translate_learning_rate(flags, run);
+void translate_optimizer(Flags& flags, Json& run) {
+  flags.choice("optimizer-selection", {"fused_adamw", "fused_torch_adamw"});
   run["betas"] = {flags.number("adam-beta1").value_or(0.9), flags.number("adam-beta2").value_or(0.999)};
   run["eps"] = flags.number("adam-eps").value_or(1e-8);
   run["weight-decay"] = flags.number("weight-decay").value_or(0.01);
   run["clip"] = flags.number("clip-grad").value_or(1);
+  if (!flags.choice("optimizer", {"adam", "adamw", "muon", "dist_muon"}).ends_with("muon")) return;
+  if (flags.number("muon-momentum") != 0.95 || !flags.on("muon-nesterov") ||
+      flags.number("muon-extra-scale-factor") != 0.2) {
+    flags.refuse_flag("optimizer",
+                      "Weft's Muon has other constants than Megatron's defaults, and takes AdamW's learning rate; give "
+                      "--muon-momentum 0.95 --muon-nesterov --muon-extra-scale-factor 0.2");
+  }
+  run["optimizer"] = "muon";
+}
+
+}  // namespace
+
+void translate_schedule(Flags& flags, Json& run) {
+  translate_batches(flags, run);
+  translate_skips(flags, run);
+  translate_learning_rate(flags, run);
+  translate_optimizer(flags, run);
   run["precision"] = flags.on("bf16") ? "bf16" : "fp32";
+  if (flags.has("fp8-format")) {
+    if (flags.choice("fp8-format", {"e4m3", "hybrid"}) == "hybrid")
+      flags.note("fp8-format", "Weft's gradients are in E4M3 too, with a scale for each 128 values");
+    run["precision"] = "fp8";
+  }
   run["seed"] = flags.whole("seed", 0).value_or(1234);
 }
 

@@ -14,6 +14,8 @@ struct MegatronRun {
   TrainConfig config;
   /// On flags that were passed over, or that mean something a little different here.
   std::vector<std::string> notes;
+  /// The config.json that the flags describe.
+  std::string model;
   /// What gives the same `config` to `weft train`.
   std::string run_file;
 };
