@@ -5,8 +5,8 @@
 
 namespace weft {
 
-inline constexpr const char* newer_families[] = {"gemma2",      "gemma4",     "phi3", "olmo3",         "gpt_oss",
-                                                 "deepseek_v3", "qwen3_next", "lfm2", "granite_hybrid"};
+inline constexpr const char* newer_families[] = {"gemma2",      "gemma4",     "phi3", "olmo3",          "gpt_oss",
+                                                 "deepseek_v3", "qwen3_next", "lfm2", "granite_hybrid", "nemotron"};
 
 inline Json expected_for(const std::string& model) { return read_json(fixture("training") / model / "expected.json"); }
 
