@@ -3,6 +3,7 @@
 from weft._comm import Comm, Request
 from weft._commands import evaluate, generate, plan, shard, train
 from weft._errors import Error, InputError, PeerError
+from weft._megatron import import_megatron
 from weft._model import Model, Tensor
 from weft._options import __version__
 
@@ -17,6 +18,7 @@ __all__ = [
     "__version__",
     "evaluate",
     "generate",
+    "import_megatron",
     "plan",
     "shard",
     "train",
