@@ -10,6 +10,7 @@ Command shard_command() {
   struct ShardConfig {
     std::string file;
     std::string strategy = "shardy";
+    std::string emit = "comments";
   };
   const auto config = std::make_shared<ShardConfig>();
   const Options options = {
@@ -24,10 +25,18 @@ Command shard_command() {
        .target = &config->strategy,
        .help = "Settle conflicts as Shardy does, or by the bytes that they would move.",
        .choices = {"shardy", "bytes"}},
+      {.name = "emit",
+       .placeholder = "FORM",
+       .target = &config->emit,
+       .help =
+           "Print the program with its shardings in comments, with them as `sdy` attributes, or as one device runs it.",
+       .choices = {"comments", "mlir", "partitioned"}},
   };
   const auto run = [config](bool json) {
     const Strategy strategy = config->strategy == "bytes" ? Strategy::bytes : Strategy::shardy;
-    fmt::print("{}", shard_stablehlo(config->file, strategy, json));
+    const Emit program = config->emit == "mlir" ? Emit::mlir : Emit::partitioned;
+    fmt::print("{}",
+               shard_stablehlo(config->file, strategy, json, config->emit == "comments" ? Emit::comments : program));
   };
   return {"shard", "Propagate shardings through a StableHLO program, and list its collectives.", options, run};
 }

@@ -11,9 +11,9 @@ namespace {
 
 using testing::HasSubstr;
 
-std::string shard_program(std::string_view text, bool json = false, Strategy strategy = Strategy::shardy) {
+std::string shard_program(std::string_view text, bool json = false, Emit emit = Emit::comments) {
   const Scratch scratch;
-  return shard_stablehlo(scratch.write("p.mlir", text), strategy, json);
+  return shard_stablehlo(scratch.write("p.mlir", text), Strategy::shardy, json, emit);
 }
 
 Json shard_to_json(std::string_view text) { return parse_json(shard_program(text, true), "the output"); }
@@ -58,14 +58,97 @@ TEST(ShardStablehlo, PrintsTheProgramWithShardingsAndCollectives) {
   EXPECT_THAT(text, HasSubstr("%down: tensor<32x8xf32>) -> tensor<16x8xf32> {  // %down: [{model}, {}]\n"));
   EXPECT_THAT(text, HasSubstr("-> tensor<16x32xf32>  // %0: [{data}, {model}]\n"));
   EXPECT_THAT(text, testing::EndsWith("//   all_reduce over {model}, 384 B: stablehlo.dot on line 6 makes %1, which "
-                                      "goes from [{data}, {}] partial {model} to [{data}, {}]\n"));
+                                      "goes from [{data}, {}] partial {model} to [{data}, {}]\n// In all: 384 B\n"));
   EXPECT_EQ(shard_to_json(text), shard_to_json(mlp));
 }
 
 TEST(ShardStablehlo, ReadsWindowsFilesAndLocationsLikePlainOnes) {
   EXPECT_EQ(shard_program("\xEF\xBB\xBF" + replaced(std::string(mlp), "\n", "\r\n")), shard_program(mlp));
-  const std::string located = replaced(std::string(mlp), "xf32>\n", "xf32> loc(#loc1)\n") + "#loc1 = loc(\"a.py\":1:2)";
+  const std::string located = replaced(std::string(mlp), "xf32>\n", "xf32> loc(#loc1)\n") + "#loc1 = loc(unknown)";
   EXPECT_EQ(shard_to_json(located), shard_to_json(mlp));
+}
+
+TEST(ShardStablehlo, ACauseCitesTheInnermostSourceLineOrElseThatOfTheCall) {
+  const std::string program = main_with(R"(%0 = sdy.reshard %a <@mesh, [{"x"}, {}]> : T loc(#op)
+%r = call @f(%0) : (T) -> T loc("main.py":30:1))") +
+                              R"(func.func private @f(%b: tensor<8x8xf32>) -> tensor<8x8xf32> {
+  %1 = sdy.reshard %b <@mesh, [{}, {}]> : tensor<8x8xf32> loc("library")
+  return %1 : tensor<8x8xf32>
+}
+#inner = loc("layer.py":12:4 to :9)
+#op = loc("jit(f)/mul"(callsite("f"(#inner) at "main.py":29:1))))";
+  const Json collectives = shard_to_json(program)["collectives"];
+  ASSERT_EQ(collectives.size(), 2);
+  EXPECT_THAT(collectives[0]["cause"].get<std::string>(), HasSubstr("line 3 (layer.py:12) reads %a"));
+  EXPECT_THAT(collectives[1]["cause"].get<std::string>(), HasSubstr("line 8 (main.py:30) reads %b"));
+}
+
+TEST(ShardStablehlo, TotalsCountTheTripsOfLoops) {
+  const std::string loop = main_with(R"(%two = stablehlo.constant dense<2> : tensor<i32>
+%nine = stablehlo.constant dense<9> : tensor<i32>
+%r, %i, %n = stablehlo.while(%v = %a, %j = %two, %end = %nine) : T, tensor<i32>, tensor<i32> cond {
+  %more = stablehlo.compare @test : (tensor<i32>, tensor<i32>) -> tensor<i1>
+  stablehlo.return %more : tensor<i1>
+} do {
+  %0 = sdy.reshard %v <@mesh, [{"x"}, {}]> : T
+  %1 = stablehlo.add %v, %v : T
+  %next = stablehlo.@step : tensor<i32>
+  stablehlo.return %1, %next, %end : T, tensor<i32>, tensor<i32>
+})");
+  const std::tuple<std::string_view, std::string_view, std::string_view, int> cases[] = {
+      {"LT, %j, %end", "add %j, %two", "96 B x 4:", 384},     {"LE, %j, %nine", "add %end, %j", "96 B:", 96},
+      {"GE, %j, %two", "subtract %j, %two", "96 B:", 96},     {"GT, %j, %end", "add %j, %two", "96 B x 0:", 0},
+      {"LT, %j, %end", "multiply %j, %two", "96 B x ?:", 96}, {"LT, %j, %end", "add %j, %j", "96 B x ?:", 96},
+  };
+  for (const auto& [test, step, line, total] : cases) {
+    const std::string program = replaced(replaced(loop, "@test", test), "@step", step);
+    EXPECT_THAT(shard_program(program), HasSubstr(line)) << test << step;
+    EXPECT_EQ(shard_to_json(program)["total_bytes"], total) << test << step;
+  }
+}
+
+TEST(ShardStablehlo, SplitsTheBatchOfOpsThatNeedTheirLastDimensionWhole) {
+  EXPECT_EQ(collectives_of(main_with("%r = chlo.erfc %a : T -> T")), "");
+  for (const std::string_view op :
+       {"%r, %i = chlo.top_k(%a, k = 8) : T -> (T, tensor<8x8xi32>)",
+        "%r = stablehlo.pad %a, %z, low = [0, 1], high = [0, -1] : (T, tensor<f32>) -> T"}) {
+    EXPECT_EQ(collectives_of(main_with("%z = stablehlo.constant dense<0.0> : tensor<f32>\n" + std::string(op))),
+              R"(all_gather["y"]96 )")
+        << op;
+  }
+}
+
+TEST(ShardStablehlo, EmitsShardingsAsAttributesThatSayTheSame) {
+  const std::string text = shard_program(mlp, false, Emit::mlir);
+  EXPECT_THAT(text, HasSubstr(R"(%down: tensor<32x8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"model"}, {}]>})"));
+  EXPECT_THAT(text, HasSubstr(R"(%up {sdy.sharding = #sdy.sharding_per_value<[<@mesh, [{"data"}, {"model"}]>]>} :)"));
+  EXPECT_EQ(shard_to_json(text), shard_to_json(mlp));
+}
+
+TEST(ShardStablehlo, EmitsTheProgramOfOneDevice) {
+  const std::string text = shard_program(mlp, false, Emit::partitioned);
+  EXPECT_THAT(text, HasSubstr("stablehlo.dot %0, %1 : (tensor<8x8xf32>, tensor<8x8xf32>) -> tensor<8x8xf32>"));
+  EXPECT_THAT(text, HasSubstr("replica_groups = dense<[[0, 1, 2, 3], [4, 5, 6, 7]]>"));
+  EXPECT_EQ(collectives_of(text), collectives_of(mlp));
+}
+
+TEST(ShardStablehlo, NamesWhatCannotBePartitioned) {
+  const std::string plain = main_with("%r = stablehlo.tanh %a : T");
+  const std::pair<std::string, std::string_view> cases[] = {
+      {main_with(R"(%r = "my.op"(%a) : (T) -> T)"), "3:6: my.op cannot be partitioned: it is unknown"},
+      {main_with("%r = stablehlo.custom_call @InspectSharding(%a) {has_side_effect = true} : (T) -> T"),
+       "@InspectSharding cannot be partitioned: every device would repeat"},
+      {main_with(R"(%0 = sdy.reshard %a <@mesh, [{}, {}], unreduced={"y"}> : T
+%r = stablehlo.tanh %0 {sdy.sharding = #sdy.sharding_per_value<[<@mesh, [{}, {}], unreduced={"y"}>]>} : T)"),
+       "4:6: stablehlo.tanh cannot be partitioned: unreduced axes"},
+      {replaced(plain, R"("y"=4)", R"("y"=3)"), "%a cannot be partitioned as [{x}, {y}]"},
+      {replaced(plain, R"("y"=4)", R"("y"=4, "z"=65536)"), "a mesh of over 65536 devices"},
+      {replaced(plain, R"("y"=4])", R"("y"=1], device_ids=[1, 0])"), "a mesh with device_ids"},
+      {R"(sdy.mesh @other = <["x"=8]>)" + plain, "a program on 2 meshes"},
+  };
+  for (const auto& test : cases) {
+    EXPECT_THAT(refusal([&] { shard_program(test.first, false, Emit::partitioned); }), HasSubstr(test.second));
+  }
 }
 
 TEST(ShardStablehlo, AgreesWithShardy) {
@@ -193,7 +276,7 @@ TEST(ShardStablehlo, DamagedProgramsAreReadOrRefusedWithAPlace) {
     const size_t at = dice.below(text.size());
     std::ofstream(scratch / "p.mlir") << text.replace(at, dice.one_in(4) ? dice.below(80) : 1, piece);
     const Strategy strategy = dice.one_in(2) ? Strategy::bytes : Strategy::shardy;
-    EXPECT_THAT(refusal([&] { shard_stablehlo(scratch / "p.mlir", strategy, false); }),
+    EXPECT_THAT(refusal([&] { shard_stablehlo(scratch / "p.mlir", strategy, false, static_cast<Emit>(trial % 3)); }),
                 testing::ContainsRegex("p.mlir:[0-9]+:[0-9]+: |nothing was refused"))
         << text;
   }

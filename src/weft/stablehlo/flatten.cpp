@@ -35,8 +35,10 @@ class Flattener {
     for (size_t i = 0; i < returned.size(); ++i) {
       const ValueId result = program_.add_value({main.results[i].type, nullptr, annotation_of(main.results[i])});
       add_copy(exit, {returned[i]}, result, OpRole::result);
+      program_.results.push_back(result);
     }
     program_.mesh = meshes_.joint();
+    program_.meshes = std::move(meshes_);
     return std::move(program_);
   }
 
@@ -46,7 +48,8 @@ class Flattener {
   FlatValue& value(ValueId id) { return program_.values[id]; }
 
   std::optional<Annotation> annotation_of(const Declaration& declaration) {
-    std::optional<Cursor> cursor = find_attribute(declaration.attributes, "sdy.sharding");
+    if (declaration.attributes == nullptr) return std::nullopt;
+    std::optional<Cursor> cursor = find_attribute(declaration.attributes->inside, "sdy.sharding");
     if (!cursor) return std::nullopt;
     cursor->expect("#sdy.sharding");
     return meshes_.read_sharding(cursor->expect("<"), declaration);
@@ -103,7 +106,15 @@ class Flattener {
   FlatOp& add_op(FlatOp op) {
     check_size(*op.source->place);
     op.block = blocks_.empty() ? 0 : blocks_.back();
+    op.region = region_;
+    op.source_line = source_line_;
     return program_.ops.emplace_back(std::move(op));
+  }
+
+  void add_control(const Operation& op, const Ids& steering, std::vector<int> regions) {
+    expect_count(op, "scalar that steers it", steering.size(), 1);
+    expect_shape(*op.place, steering[0], {});
+    add_op({&op, {.operands = {TensorFactors()}}, steering, {}, FlatKind::control}).regions = std::move(regions);
   }
 
   FlatOp& add_copy(const Operation& op, const Ids& sources, ValueId target, OpRole role = OpRole::handover) {
@@ -133,6 +144,16 @@ class Flattener {
     return returned;
   }
 
+  /// Returns what the region returns, and adds its index to `regions`.
+  Ids add_region(const Operation& op, const Block& block, const Ids& variables, std::vector<int>& regions) {
+    regions.push_back(static_cast<int>(program_.regions.size()));
+    program_.regions.push_back({region_, variables});
+    const int outer = std::exchange(region_, regions.back());
+    Ids returned = add_graph(*op.place, block, variables);
+    region_ = outer;
+    return returned;
+  }
+
   /// A body that sees no values from outside.
   Ids add_isolated_block(const Token& place, const Block& block, const Ids& arguments, size_t results) {
     Scope outer = std::exchange(names_, {});
@@ -150,12 +171,20 @@ class Flattener {
     const Ids operands = look_up_operands(op);
     const Ids results = declare_results(op);
     if (op.is_return()) refuse_at(*op.place, "ops follow this return; remove them");
+    // A value of dynamic shape can only go from the arguments straight to the results.
+    for (const Ids& ids : {operands, results}) {
+      for (const ValueId id : ids) value(id).type.expect_static();
+    }
+    const std::string outer_line = source_line_;
+    if (std::string line = op.tokens.empty() ? "" : module_.source_line(op.tokens.back()); !line.empty()) {
+      source_line_ = std::move(line);
+    }
     if (op.name == "call" || op.name == "func.call") {
       add_call(op, operands, results);
     } else if (op.name == "stablehlo.while") {
       add_while(op, operands, results);
     } else if (op.name == "stablehlo.case" || op.name == "stablehlo.if") {
-      add_branches(op, results);
+      add_branches(op, operands, results);
     } else if (op.name == "stablehlo.optimization_barrier") {
       expect_count(op, "operands", operands.size(), results.size());
       for (size_t i = 0; i < results.size(); ++i) add_copy(op, {operands[i]}, results[i]);
@@ -164,7 +193,7 @@ class Flattener {
     } else if (op.name == "sdy.sharding_group") {
       expect_count(op, "operands", operands.size(), 1);
       expect_count(op, "results", results.size(), 0);
-      add_op({&op, barrier_rule(op, {&value(operands[0]).type, 1}), operands, {}, FlatKind::group});
+      add_op({&op, barrier_rule(op, std::vector<TensorType>{value(operands[0]).type}), operands, {}, FlatKind::group});
     } else if (op.name == "sdy.sharding_constraint" || op.name == "sdy.reshard" ||
                op.name == "sdy.propagation_barrier") {
       add_marker(op, operands, results);
@@ -172,6 +201,7 @@ class Flattener {
       add_plain(op, operands, results);
     }
     for (size_t i = 0; i < results.size(); ++i) bind(op.results[i], results[i]);
+    source_line_ = outer_line;
   }
 
   void add_plain(const Operation& op, const Ids& operands, const Ids& results) {
@@ -262,7 +292,8 @@ class Flattener {
     expect_count(op, "operands", operands.size(), results.size());
     ++costly_ops_;
     std::vector<Ids> groups(results.size());
-    Ids yielded;
+    std::vector<Ids> returned;
+    std::vector<int> regions;
     for (const Block& block : op.regions) {
       expect_count(op, "loop variables", block.arguments.size(), results.size());
       Ids variables;
@@ -273,25 +304,31 @@ class Flattener {
         value(variables[i]).annotation = value(results[i]).annotation;
         groups[i].push_back(variables[i]);
       }
-      yielded = add_graph(*op.place, block, variables);
+      returned.push_back(add_region(op, block, variables, regions));
     }
+    add_control(op, returned[0], regions);
+    program_.ops.back().read_in = {regions[0]};
+    const Ids& yielded = returned[1];
     expect_count(op.regions[1].operations.back(), "operands", yielded.size(), results.size());
     for (size_t i = 0; i < results.size(); ++i) {
-      add_copy(op, {operands[i], yielded[i]}, results[i]);
+      add_copy(op, {operands[i], yielded[i]}, results[i]).read_in = {region_, regions[1]};
       groups[i].push_back(results[i]);
       program_.groups.push_back(groups[i]);
     }
   }
 
-  void add_branches(const Operation& op, const Ids& results) {
+  void add_branches(const Operation& op, const Ids& operands, const Ids& results) {
+    if (op.regions.empty()) refuse_at(*op.place, "{} has no branch; add one", op.name);
+    std::vector<int> regions;
     ++costly_ops_;
     std::vector<Ids> sources(results.size());
     for (const Block& branch : op.regions) {
-      const Ids returned = add_graph(*op.place, branch, {});
+      const Ids returned = add_region(op, branch, {}, regions);
       expect_count(branch.operations.back(), "operands", returned.size(), results.size());
       for (size_t i = 0; i < results.size(); ++i) sources[i].push_back(returned[i]);
     }
-    for (size_t i = 0; i < results.size(); ++i) add_copy(op, sources[i], results[i]);
+    add_control(op, operands, regions);
+    for (size_t i = 0; i < results.size(); ++i) add_copy(op, sources[i], results[i]).read_in = regions;
   }
 
   void add_manual_computation(const Operation& op, const Ids& operands, const Ids& results) {
@@ -301,12 +338,15 @@ class Flattener {
     ++costly_ops_;
     const std::vector ins = meshes_.read_shardings(op.attribute("in_shardings").expect("["), body.arguments);
     const std::vector outs = meshes_.read_shardings(op.attribute("out_shardings").expect("["), op.results);
-    if (ins.empty() && outs.empty()) return;
+    if (ins.empty() && outs.empty()) {
+      add_op({&op});
+      return;
+    }
     Axes manual = meshes_.read_axes(op.attribute("manual_axes").expect("{"), (ins.empty() ? outs : ins)[0].mesh);
     std::erase_if(manual, [](const AxisRef& axis) { return axis.size == 1; });
     Ids arguments;
     for (size_t i = 0; i < operands.size(); ++i) {
-      const TensorType type = value(operands[i]).type;
+      const Type type = value(operands[i]).type;
       const ManualBorder border = manual_border(op, ins[i], type.shape, manual);
       const ValueId global = program_.add_value({type, nullptr, border.global});
       add_copy(op, {operands[i]}, global).kind = FlatKind::manual_input;
@@ -334,6 +374,8 @@ class Flattener {
   Scope names_;
   std::vector<int> blocks_;  // those being read, outermost first
   int block_count_ = 0;
+  int region_ = 0;
+  std::string source_line_;
   size_t costly_ops_ = 0;  // ops so far that keep a function from being constant
   Axes manual_axes_;
 };

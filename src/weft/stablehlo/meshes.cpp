@@ -28,7 +28,7 @@ Meshes::Meshes(const Module& module) {
     Cursor cursor(op.tokens, *op.place);
     const Token& name = cursor.expect_sigil('@', "a name such as @mesh");
     cursor.expect("=");
-    if (!by_name_.emplace(name.text, add_mesh(cursor.expect("<"))).second) {
+    if (!by_name_.emplace(name.text, add_mesh(cursor.expect("<"), name.text)).second) {
       refuse_at(name, "the mesh {} is defined twice; rename one", name.text);
     }
     cursor.accept("{");
@@ -36,7 +36,7 @@ Meshes::Meshes(const Module& module) {
   }
 }
 
-int Meshes::add_mesh(const Token& bracket) {
+int Meshes::add_mesh(const Token& bracket, std::string_view reference) {
   const std::string spelling = spelling_of(bracket);
   // The empty mesh stands for whichever mesh the neighbours use.
   if (spelling == "<[") return -1;
@@ -55,12 +55,15 @@ int Meshes::add_mesh(const Token& bracket) {
     }
     axes_.push_back({std::string(name.unquoted()), size});
   }
-  meshes_.push_back({spelling, first_axis, axes_.size()});
+  meshes_.push_back({spelling, first_axis, axes_.size(), std::string(reference)});
   return static_cast<int>(meshes_.size()) - 1;
 }
 
 int Meshes::read_mesh_reference(Cursor& cursor) {
-  if (cursor.accept("mesh")) return add_mesh(cursor.expect("<"));
+  if (cursor.accept("mesh")) {
+    const Token& bracket = cursor.expect("<");
+    return add_mesh(bracket, fmt::format("mesh{}", text_of(bracket)));
+  }
   const Token& name = cursor.expect_sigil('@', "a mesh such as @mesh");
   const auto found = by_name_.find(name.text);
   if (found == by_name_.end()) refuse_at(name, "there is no mesh {}; define it with sdy.mesh", name.text);
@@ -112,6 +115,7 @@ DimAnnotation Meshes::read_dim(Cursor& cursor, int mesh) const {
 }
 
 Annotation Meshes::read_sharding(const Token& bracket, const Declaration& value) {
+  value.type.expect_static();
   Cursor cursor(bracket);
   Annotation annotation{.origin = fmt::format("the annotation on line {}", bracket.line),
                         .mesh = read_mesh_reference(cursor)};
@@ -149,10 +153,34 @@ std::vector<Annotation> Meshes::read_shardings(const Token& bracket, std::span<c
   return annotations;
 }
 
+int Meshes::mesh_of(const AxisRef& axis) const {
+  const auto found = std::ranges::find_if(meshes_, [&](const Span& mesh) { return axis.axis < mesh.end_axis; });
+  return static_cast<int>(found - meshes_.begin());
+}
+
+std::string Meshes::write_axes(const Axes& axes) const {
+  std::string text;
+  for (const AxisRef& axis : axes) {
+    text += fmt::format("{}\"{}\"", text.empty() ? "" : ", ", axes_[axis.axis].name);
+    if (axis.size != axes_[axis.axis].size) text += fmt::format(":({}){}", axis.pre_size, axis.size);
+  }
+  return text;
+}
+
+std::string Meshes::write_sharding(const Sharding& sharding, int mesh, bool open) const {
+  std::string dims;
+  for (const Axes& axes : sharding.dims) {
+    const std::string_view more = axes.empty() ? "?" : ", ?";
+    dims += fmt::format("{}{{{}{}}}", dims.empty() ? "" : ", ", write_axes(axes), open ? more : "");
+  }
+  const std::string partial = sharding.partial.empty() ? "" : ", unreduced={" + write_axes(sharding.partial) + "}";
+  return fmt::format("<{}, [{}]{}>", meshes_[mesh].reference, dims, partial);
+}
+
 Axes Meshes::axes_within(const Token& groups, const Axes& axes) const {
   Axes varying;
   for (const AxisRef& axis : axes) {
-    const Span& span = *std::ranges::find_if(meshes_, [&](const Span& mesh) { return axis.axis < mesh.end_axis; });
+    const Span& span = meshes_[mesh_of(axis)];
     const Mesh up_to_own({axes_.begin(), axes_.begin() + static_cast<ptrdiff_t>(span.end_axis)});
     const auto varies_in = [&](const Token& group) {
       std::set<int64_t> positions;

@@ -58,6 +58,8 @@ class Editor {
     const int block = has_producer(id) ? producer(id)->block : after->block;
     const auto constraint =
         insert(after, {source, elementwise_rule(value(id).type.shape, 1), {id}, {result}, FlatKind::constraint, block});
+    constraint->region = has_producer(id) ? producer(id)->region : region_of_variable(id);
+    if (has_producer(id)) constraint->source_line = producer(id)->source_line;
     replace_uses(id, result, [&](Place user) { return user != constraint; });
   }
 
@@ -67,7 +69,16 @@ class Editor {
  private:
   Place first_user(ValueId id) {
     if (std::ranges::count(program.arguments, id) > 0) return ops.begin();
-    return std::ranges::find_if(ops, [&](const FlatOp& op) { return std::ranges::count(op.inputs, id) > 0; });
+    auto user = std::ranges::find_if(ops, [&](const FlatOp& op) { return std::ranges::count(op.inputs, id) > 0; });
+    // A loop reads the inputs of its copies at its control op.
+    for (const bool is_copy = user->leaves_region(); is_copy && user->kind != FlatKind::control;) --user;
+    return user;
+  }
+
+  int region_of_variable(ValueId id) const {
+    const auto has_it = [&](const FlatRegion& region) { return std::ranges::count(region.variables, id) > 0; };
+    const auto found = std::ranges::find_if(program.regions, has_it);
+    return found == program.regions.end() ? 0 : static_cast<int>(found - program.regions.begin());
   }
 
   std::map<ValueId, Place> producers_;
@@ -255,10 +266,21 @@ void form_group(Editor& editor, const std::vector<Place>& ops) {
   editor.program.groups.push_back(std::move(members));
 }
 
+/// A generator's state stays whole, also where it is put together from halves.
+void keep_random_states_whole(Editor& editor) {
+  for (const FlatOp& op : editor.ops) {
+    if (op.source->short_name() != "rng_bit_generator" || op.inputs.empty() || !editor.has_producer(op.inputs[0]))
+      continue;
+    FlatOp& maker = *editor.producer(op.inputs[0]);
+    if (maker.source->short_name() == "@X64Combine") maker.rule.allowed = Direction::none;
+  }
+}
+
 }  // namespace
 
 void prepare(FlatProgram& program) {
   Editor editor(program);
+  keep_random_states_whole(editor);
   ConstantSplitter(editor).run();
   apply_constraints(editor);
   for (const std::vector<Place>& group : joined_groups(editor)) form_group(editor, group);

@@ -32,12 +32,20 @@ void RuleBuilder::add(const Shape& dims, FactorKind kind, bool blocks_propagatio
     if (dims[tensor] == none) continue;
     const int64_t dim_size = size(tensor, dims[tensor]);
     if (factor_size == none) factor_size = dim_size;
-    DimFactors& dim = tensors_[tensor][dims[tensor]];
-    if (!dim.empty() || (dim_size != factor_size && !sizes_may_differ)) refuse_types();
-    dim.push_back(static_cast<int>(factors_.size()));
+    if (!tensors_[tensor][dims[tensor]].empty() || (dim_size != factor_size && !sizes_may_differ)) refuse_types();
   }
-  if (factor_size == none) refuse_types();
-  factors_.push_back({factor_size, kind, blocks_propagation});
+  add_part(dims, factor_size, kind);
+  factors_.back().blocks_propagation = blocks_propagation;
+}
+
+void RuleBuilder::add_part(const Shape& dims, int64_t part_size, FactorKind kind) {
+  if (dims.size() != shapes_.size() || part_size < 0) refuse_types();
+  for (size_t tensor = 0; tensor < dims.size(); ++tensor) {
+    if (dims[tensor] == none) continue;
+    if (dims[tensor] < 0 || dims[tensor] >= rank(tensor)) refuse_types();
+    tensors_[tensor][dims[tensor]].push_back(static_cast<int>(factors_.size()));
+  }
+  factors_.push_back({part_size, kind});
 }
 
 void RuleBuilder::add_to_all(int64_t dim, FactorKind kind, bool blocks_propagation) {

@@ -1,16 +1,22 @@
 #pragma once
 
+#include <algorithm>
+
 #include "weft/stablehlo/syntax.h"
 
 namespace weft::stablehlo {
+
+using enum FactorKind;
+
+/// In place of a dimension, for a tensor that lacks a factor.
+inline constexpr int64_t none = -1;
+
+inline bool lists(const Shape& dims, int64_t dim) { return std::ranges::find(dims, dim) != dims.end(); }
 
 /// Puts an op's FactorRule together, and refuses the op if its attributes do not fit its types.
 /// Tensors are numbered with the operands first and then the results.
 class RuleBuilder {
  public:
-  /// For a tensor that lacks a factor.
-  static constexpr int64_t none = -1;
-
   RuleBuilder(const Operation& op, Types operands);
 
   const Operation& op() const { return op_; }
@@ -23,6 +29,8 @@ class RuleBuilder {
 
   /// A factor on one dimension of each tensor. Unless its kind lets elements move, their sizes must be equal.
   void add(const Shape& dims, FactorKind kind = FactorKind::pass_through, bool blocks_propagation = false);
+  /// A factor of this size, after those that the dimensions have already.
+  void add_part(const Shape& dims, int64_t part_size, FactorKind kind = FactorKind::pass_through);
   /// A factor on the same dimension of every tensor that is not a scalar.
   void add_to_all(int64_t dim, FactorKind kind = FactorKind::pass_through, bool blocks_propagation = false);
 

@@ -2,16 +2,11 @@
 
 #include <algorithm>
 
-#include "weft/stablehlo/rule_builder.h"
+#include "weft/stablehlo/linear_rules.h"
 #include "weft/stablehlo/written_rule.h"
 
 namespace weft::stablehlo {
 namespace {
-
-using enum FactorKind;
-constexpr int64_t none = RuleBuilder::none;
-
-bool lists(const Shape& dims, int64_t dim) { return std::ranges::find(dims, dim) != dims.end(); }
 
 void add_pointwise(RuleBuilder& rule) {
   int64_t rank = 0;
@@ -31,6 +26,11 @@ FactorRule pointwise(RuleBuilder& rule) {
   return rule.finish();
 }
 
+FactorRule offload(RuleBuilder& rule) {
+  add_pointwise(rule);
+  return rule.finish(OpRole::rearrange);
+}
+
 FactorRule source(RuleBuilder& rule) { return rule.finish(); }
 
 /// Dimensions pass through where the first operand and the last result are alike.
@@ -43,9 +43,8 @@ FactorRule resizing(RuleBuilder& rule, FactorKind resized, OpRole role = OpRole:
   }
   return rule.finish(role);
 }
-FactorRule slice_or_pad(RuleBuilder& rule) { return resizing(rule, permutation); }
+FactorRule slice(RuleBuilder& rule) { return resizing(rule, permutation); }
 FactorRule dynamic_slice(RuleBuilder& rule) { return resizing(rule, need_replication, OpRole::window); }
-FactorRule top_k(RuleBuilder& rule) { return resizing(rule, need_replication); }
 
 /// Dimensions pass through, except for `special` ones.
 FactorRule along(RuleBuilder& rule, const Shape& special, FactorKind kind, bool blocks_propagation = false) {
@@ -72,23 +71,97 @@ FactorRule sort(RuleBuilder& rule) {
   return along(rule, {dim}, need_replication, rule.size(0, dim) == element_count(rule.shape(0)));
 }
 
-FactorRule reduce_window(RuleBuilder& rule) {
-  const Shape window = rule.op().integers({"window_dimensions"});
-  Shape sliding;
-  for (int64_t dim = 0; dim < std::ssize(window); ++dim) {
-    if (window[dim] != 1 || rule.size(0, dim) != rule.size(rule.tensor_count() - 1, dim)) sliding.push_back(dim);
-  }
-  return along(rule, sliding, permutation);
+FactorRule top_k(RuleBuilder& rule) {
+  const int64_t last = rule.rank(0) - 1;
+  return along(rule, {last}, need_replication, rule.size(0, last) != rule.size(1, last));
 }
 
-/// Within a manual computation. The dimensions that it gathers or scatters belong to no common factor.
+FactorRule shifting(RuleBuilder& rule) {
+  for (int64_t dim = 0; dim < rule.rank(0); ++dim) rule.add_to_all(dim, permutation);
+  return rule.finish();
+}
+
+struct WindowAttribute {
+  std::string_view name;
+  int64_t neutral;
+  /// The entries for each dimension.
+  size_t width = 1;
+};
+
+/// The dimensions in which the first operand and the last result differ, or in which an attribute is not neutral.
+Shape moving_dims(const RuleBuilder& rule, std::initializer_list<WindowAttribute> attributes) {
+  Shape dims;
+  for (int64_t dim = 0; dim < rule.rank(0); ++dim) {
+    bool moves = rule.size(0, dim) != rule.size(rule.tensor_count() - 1, dim);
+    for (const auto& [name, neutral, width] : attributes) {
+      const Shape entries = rule.op().find_integers({name}).value_or(Shape{neutral});
+      // One entry stands for all.
+      for (size_t i = 0; i < width && !entries.empty(); ++i) {
+        moves = moves || entries[(dim * width + i) % entries.size()] != neutral;
+      }
+    }
+    if (moves) dims.push_back(dim);
+  }
+  return dims;
+}
+
+Shape sliding_dims(const RuleBuilder& rule) {
+  return moving_dims(rule, {{"window_dimensions", 1}, {"window_strides", 1}, {"base_dilations", 1}, {"padding", 0, 2}});
+}
+
+FactorRule pad(RuleBuilder& rule) {
+  const Shape padded = moving_dims(rule, {{"low", 0}, {"high", 0}, {"edge_padding_low", 0}, {"edge_padding_high", 0}});
+  return along(rule, padded, permutation);
+}
+
+FactorRule reduce_window(RuleBuilder& rule) { return along(rule, sliding_dims(rule), permutation); }
+
+FactorRule select_and_scatter(RuleBuilder& rule) {
+  const Shape sliding = sliding_dims(rule);
+  for (int64_t dim = 0; dim < rule.rank(0); ++dim) {
+    rule.add({dim, lists(sliding, dim) ? none : dim, none, dim}, lists(sliding, dim) ? permutation : pass_through);
+  }
+  return rule.finish();
+}
+
+/// The operands of a collective share their factors, as do its results, if they have one shape. Within a manual
+/// computation, the dimensions that it gathers or scatters are whole.
 FactorRule collective(RuleBuilder& rule) {
+  const size_t count = rule.operand_count();
+  rule.expect_counts(count, count);
   Shape moved;
   for (const char* name : {"all_gather_dim", "scatter_dimension", "split_dimension", "concat_dimension"}) {
     if (rule.op().find_integers({name})) moved.push_back(rule.op().integer({name}));
   }
+  std::map<Shape, std::vector<size_t>> by_shape;
+  for (size_t i = 0; i < count; ++i) by_shape[rule.shape(i)].push_back(i);
+  for (const auto& [shape, operands] : by_shape) {
+    for (int64_t dim = 0; dim < std::ssize(shape); ++dim) {
+      Shape dims(2 * count, none);
+      for (const size_t i : operands) dims[i] = dim;
+      if (lists(moved, dim)) rule.add(std::exchange(dims, Shape(2 * count, none)), need_replication);
+      for (const size_t i : operands) dims[count + i] = dim;
+      rule.add(dims, lists(moved, dim) ? need_replication : pass_through);
+    }
+  }
+  return rule.finish();
+}
+
+/// (values, indices, and their initial values) -> (values, indices).
+FactorRule approximate_top_k(RuleBuilder& rule) {
+  rule.expect_counts(4, 2);
+  const Shape reduced = rule.op().find_integers({"reduction_dim"}).value_or(Shape());
   for (int64_t dim = 0; dim < rule.rank(0); ++dim) {
-    if (!lists(moved, dim)) rule.add_to_all(dim);
+    const int64_t kept = rule.size(0, dim) == rule.size(4, dim) ? dim : none;
+    rule.add({dim, dim, none, none, kept, kept}, kept == none || lists(reduced, dim) ? need_replication : pass_through);
+  }
+  return rule.finish();
+}
+
+FactorRule batch_norm(RuleBuilder& rule) {
+  for (int64_t dim = 0; dim < rule.rank(0); ++dim) {
+    const int64_t feature = dim == rule.op().integer({"feature_index"}) ? 0 : none;
+    rule.add({dim, feature, feature, feature, feature, dim});
   }
   return rule.finish();
 }
@@ -122,6 +195,8 @@ FactorRule broadcast(RuleBuilder& rule) {
   return rule.finish(OpRole::broadcast);
 }
 
+FactorKind combining(const RuleBuilder& rule) { return combiner_of(rule.op()).empty() ? need_replication : reduction; }
+
 FactorRule reduce(RuleBuilder& rule) {
   const size_t inputs = rule.op().results.size();
   rule.expect_counts(2 * inputs, inputs);
@@ -131,46 +206,11 @@ FactorRule reduce(RuleBuilder& rule) {
     Shape dims;
     for (size_t operand = 0; operand < 2 * inputs; ++operand) dims.push_back(rule.rank(operand) == 0 ? none : dim);
     dims.resize(3 * inputs, lists(reduced, dim) ? none : result_dim++);
-    rule.add(dims, lists(reduced, dim) ? reduction : pass_through);
+    rule.add(dims, lists(reduced, dim) ? combining(rule) : pass_through);
   }
   if (result_dim != rule.rank(2 * inputs) || result_dim + std::ssize(reduced) != rule.rank(0)) rule.refuse_types();
   return rule.finish();
 }
-
-/// The left operand's dimensions of one kind, followed by as many of the right's.
-Shape paired_dims(const RuleBuilder& rule, const std::string& kind) {
-  Shape dims = rule.op().find_integers({kind + "_dims", "lhs_" + kind + "_dimensions"}).value_or(Shape());
-  for (const int64_t dim : rule.op().find_integers({"rhs_" + kind + "_dimensions"}).value_or(Shape())) {
-    dims.push_back(dim);
-  }
-  if (dims.size() % 2 != 0) rule.refuse_types();
-  return dims;
-}
-
-FactorRule product(RuleBuilder& rule, const Shape& batch, const Shape& contracted) {
-  rule.expect_counts(2, 1);
-  int64_t result_dim = 0;
-  Shape paired[2];
-  for (const Shape* pairs : {&batch, &contracted}) {
-    for (size_t i = 0, count = pairs->size() / 2; i < count; ++i) {
-      paired[0].push_back((*pairs)[i]);
-      paired[1].push_back((*pairs)[count + i]);
-      const bool kept = pairs == &batch;
-      rule.add({paired[0].back(), paired[1].back(), kept ? result_dim++ : none}, kept ? pass_through : reduction);
-    }
-  }
-  for (size_t side = 0; side < 2; ++side) {
-    for (int64_t dim = 0; dim < rule.rank(side); ++dim) {
-      if (!lists(paired[side], dim)) rule.add({side == 0 ? dim : none, side == 1 ? dim : none, result_dim++});
-    }
-  }
-  if (result_dim != rule.rank(2)) rule.refuse_types();
-  return rule.finish();
-}
-FactorRule dot_general(RuleBuilder& rule) {
-  return product(rule, paired_dims(rule, "batching"), paired_dims(rule, "contracting"));
-}
-FactorRule dot(RuleBuilder& rule) { return product(rule, {}, {rule.rank(0) - 1, 0}); }
 
 FactorRule dynamic_update_slice(RuleBuilder& rule) {
   for (int64_t dim = 0; dim < rule.rank(0); ++dim) {
@@ -243,7 +283,7 @@ FactorRule scatter(RuleBuilder& rule) {
     dims.push_back(loop.indices);
     dims.resize(2 * tables + 1, in_part ? none : loop.slices);
     dims.resize(3 * tables + 1, loop.table);
-    const FactorKind kind = loop.table == none ? reduction : pass_through;
+    const FactorKind kind = loop.table == none ? combining(rule) : pass_through;
     rule.add(dims, in_part ? need_replication : kind);
   }
   return rule.finish();
@@ -256,7 +296,7 @@ FactorRule random_bits(RuleBuilder& rule) {
 }
 
 struct KnownOps {
-  /// Between spaces. Those of StableHLO go without their dialect, and custom calls by their target.
+  /// Short names, between spaces.
   std::string_view names;
   FactorRule (*rule)(RuleBuilder&);
 };
@@ -264,33 +304,64 @@ struct KnownOps {
 constexpr KnownOps known_ops[] = {
     {" abs cbrt ceil convert cosine count_leading_zeros exponential exponential_minus_one floor imag is_finite log"
      " log_plus_one logistic negate not popcnt real reduce_precision round_nearest_afz round_nearest_even rsqrt sign"
-     " sine sqrt tan tanh ",
+     " sine sqrt tan tanh chlo._asin_acos_kernel chlo.acos chlo.acosh chlo.asin chlo.asinh chlo.atan chlo.atanh"
+     " chlo.bessel_i1e chlo.conj chlo.constant_like chlo.cosh chlo.digamma chlo.erf chlo.erf_inv chlo.erfc chlo.is_inf"
+     " chlo.is_neg_inf chlo.is_pos_inf chlo.lgamma chlo.sinh chlo.square chlo.tan ",
      elementwise<1>},
     {" add and atan2 compare complex divide maximum minimum multiply or power remainder shift_left"
-     " shift_right_arithmetic shift_right_logical subtract xor ",
+     " shift_right_arithmetic shift_right_logical subtract xor chlo.mulhi chlo.next_after chlo.polygamma chlo.zeta ",
      elementwise<2>},
     {" clamp select ", elementwise<3>},
-    {" constant sdy.constant iota partition_id replica_id create_token after_all ", source},
-    {" @mhlo.erf @annotate_device_placement @LayoutConstraint ", pointwise},
+    {" constant chlo.constant sdy.constant iota partition_id replica_id create_token after_all ", source},
+    {" @mhlo.erf @annotate_device_placement @InspectSharding @LayoutConstraint @X64Combine @X64SplitHigh"
+     " @X64SplitLow @xla.megascale.provide_metadata ",
+     pointwise},
+    {" @MoveToDevice @MoveToHost ", offload},
+    {" @_SPMDInternalOp_MultiPad @_SPMDInternalOp_MultiRotate @_SPMDInternalOp_MultiSlice @_SPMDInternalOp_RotateRight"
+     " @_SPMDInternalOp_Wrap ",
+     shifting},
+    {" cholesky @Cholesky @CompactWyHelper @InvertDiagBlocksLowerTriangular @InvertDiagBlocksUpperTriangular ",
+     [](RuleBuilder& rule) {
+       return batched_rule(rule, {"ij", "ij"});
+     }},
+    {" @Eigh ",
+     [](RuleBuilder& rule) {
+       return batched_rule(rule, {"ij", "ij", "j"});
+     }},
+    {" @Qr @QrDecompositionBlock ",
+     [](RuleBuilder& rule) {
+       return batched_rule(rule, {"ij", "ij", "k"});
+     }},
+    {" @ProductOfElementaryHouseholderReflectors ",
+     [](RuleBuilder& rule) {
+       return batched_rule(rule, {"ij", "k", "ij"});
+     }},
+    {" @ApproxTopK @PartialReduce ", approximate_top_k},
     {" all_gather all_reduce all_to_all collective_broadcast collective_permute reduce_scatter ", collective},
-    {" slice pad ", slice_or_pad},
-    {" @mhlo.topk ", top_k},
+    {" @mhlo.topk chlo.top_k ", top_k},
+    {" batch_norm_inference ", batch_norm},
     {" bitcast_convert ", bitcast},
     {" broadcast_in_dim ", broadcast},
     {" concatenate ", concatenate},
-    {" dot ", dot},
-    {" dot_general ", dot_general},
+    {" convolution ", convolution_rule},
+    {" dot ", dot_rule},
+    {" dot_general ", dot_general_rule},
     {" dynamic_slice ", dynamic_slice},
     {" dynamic_update_slice ", dynamic_update_slice},
+    {" fft ", fft_rule},
     {" gather ", gather},
+    {" pad ", pad},
     {" reduce ", reduce},
     {" reduce_window ", reduce_window},
     {" reshape ", reshape},
     {" reverse ", reverse},
     {" rng_bit_generator ", random_bits},
     {" scatter ", scatter},
+    {" select_and_scatter ", select_and_scatter},
+    {" slice ", slice},
     {" sort ", sort},
     {" transpose ", transpose},
+    {" triangular_solve ", triangular_solve_rule},
 };
 
 }  // namespace
@@ -300,14 +371,29 @@ std::optional<FactorRule> find_rule(const Operation& op, Types operands) {
   if (std::optional<Cursor> written = find_attribute(op.tokens, "sdy.sharding_rule")) {
     return read_rule(*written, builder);
   }
-  constexpr std::string_view dialect = "stablehlo.";
-  std::string_view name = op.name.substr(op.name.starts_with(dialect) ? dialect.size() : 0);
-  if (name == "custom_call") name = op.symbol();
-  const std::string spaced = fmt::format(" {} ", name);
   for (const KnownOps& known : known_ops) {
-    if (known.names.find(spaced) != std::string_view::npos) return known.rule(builder);
+    if (is_among(op.short_name(), known.names)) return known.rule(builder);
   }
   return std::nullopt;
+}
+
+std::string_view combiner_of(const Operation& op) {
+  if (!is_among(op.short_name(), " reduce scatter ")) return "add";
+  std::string_view name;
+  const auto applies = std::ranges::find(op.tokens, "applies", &Token::text);
+  if (op.tokens.end() - applies > 1) name = applies[1].text;
+  if (op.results.size() == 1 && op.regions.size() == 1) {
+    // JAX puts constraints on scalars in between.
+    const auto computes = [](const Operation& inner) { return !inner.is_return() && !inner.name.starts_with("sdy."); };
+    const std::vector<Operation>& body = op.regions[0].operations;
+    const bool is_one_op = std::ranges::count_if(body, computes) == 1 && computes(body[0]);
+    if (is_one_op && body[0].operands.size() == 2 && !body[0].operands[0]->is(body[0].operands[1]->text)) {
+      name = body[0].name;
+    }
+  }
+  name.remove_prefix(name.find('.') + 1);
+  if (name == "multiply") return op.short_name() == "reduce" ? name : "";
+  return is_among(name, " add and maximum minimum or ") ? name : "";
 }
 
 FactorRule barrier_rule(const Operation& op, Types operands) {

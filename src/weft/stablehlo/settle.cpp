@@ -105,4 +105,19 @@ void settle(const FlatProgram& program, std::vector<Sharding>& shardings) {
   for (const ValueId id : program.arguments) restore_annotated_axes(program.values[id], shardings[id]);
 }
 
+void settle_for_partitioning(const Function& entry, const FlatProgram& program, std::vector<Sharding>& shardings) {
+  for (size_t id = 0; id < shardings.size(); ++id) split_evenly(program.values[id].type.shape, shardings[id]);
+  const auto settle_border = [&](ValueId id, const Declaration& declared) {
+    declared.type.expect_static();
+    settle_argument(program.mesh, {declared.type}, shardings[id]);
+    const std::optional<Annotation>& annotation = program.values[id].annotation;
+    if (!annotation || std::ranges::equal(shardings[id].dims, annotation->sharding().dims, starts_with)) return;
+    refuse_at(*declared.place, "{} cannot be partitioned as {}; split its {} by whole axes that divide it",
+              declared.name.empty() ? "this result" : declared.name, to_string(program.mesh, annotation->sharding()),
+              to_string(declared.type.shape));
+  };
+  for (size_t i = 0; i < program.arguments.size(); ++i) settle_border(program.arguments[i], entry.body.arguments[i]);
+  for (size_t i = 0; i < program.results.size(); ++i) settle_border(program.results[i], entry.results[i]);
+}
+
 }  // namespace weft::stablehlo

@@ -5,6 +5,9 @@
 
 #include "weft/base/json.h"
 #include "weft/base/text.h"
+#include "weft/stablehlo/annotate.h"
+#include "weft/stablehlo/partition.h"
+#include "weft/stablehlo/settle.h"
 #include "weft/stablehlo/solve.h"
 
 namespace weft::stablehlo {
@@ -21,6 +24,13 @@ struct Findings {
   Mesh mesh;
   std::vector<NamedValue> values;  // in the order of the text
   std::vector<PlannedCollective> collectives;
+
+  int64_t total_bytes() const {
+    double total = 0;
+    for (const PlannedCollective& each : collectives)
+      total += static_cast<double>(each.bytes) * static_cast<double>(each.runs.count);
+    return static_cast<int64_t>(std::min(total, static_cast<double>(Runs::most)));
+  }
 };
 
 std::vector<NamedValue> named_values(const FlatProgram& program, const std::vector<Sharding>& shardings) {
@@ -60,7 +70,7 @@ std::vector<std::string> unique_names(const std::vector<NamedValue>& values, con
   return names;
 }
 
-std::string as_json(const Findings& findings, const Block& entry) {
+Json as_json(const Findings& findings, const Block& entry) {
   const std::vector<std::string> names = unique_names(findings.values, entry);
   Json::object_t values;
   Json::object_t unreduced;
@@ -77,9 +87,14 @@ std::string as_json(const Findings& findings, const Block& entry) {
     collectives.push_back({{"kind", to_string(collective.kind)},
                            {"axes", axis_names(findings.mesh, collective.axes)},
                            {"bytes", collective.bytes},
+                           {"runs", collective.runs.count},
+                           {"runs_known", collective.runs.known},
                            {"cause", collective.cause}});
   }
-  return dump_json({{"values", values}, {"unreduced", unreduced}, {"collectives", collectives}}) + "\n";
+  return {{"values", values},
+          {"unreduced", unreduced},
+          {"collectives", collectives},
+          {"total_bytes", findings.total_bytes()}};
 }
 
 std::multimap<int, std::string> notes_by_line(const Findings& findings) {
@@ -97,14 +112,20 @@ std::multimap<int, std::string> notes_by_line(const Findings& findings) {
 std::string collectives_as_text(const Findings& findings) {
   if (findings.collectives.empty()) return "// No collectives.\n";
   std::string text = "// Collectives, with the bytes that a device sends:\n";
+  bool known = true;
   for (const PlannedCollective& collective : findings.collectives) {
-    text += fmt::format("//   {} over {}, {}: {}\n", to_string(collective.kind), findings.mesh.name_of(collective.axes),
-                        format_bytes(collective.bytes), collective.cause);
+    const Runs& runs = collective.runs;
+    known = known && runs.known;
+    text +=
+        fmt::format("//   {} over {}, {}{}{}: {}\n", to_string(collective.kind), findings.mesh.name_of(collective.axes),
+                    format_bytes(collective.bytes), runs.count == 1 ? "" : fmt::format(" x {}", runs.count),
+                    runs.known ? "" : " x ?", collective.cause);
   }
-  return text;
+  return text + fmt::format("// In all: {}{}\n", format_bytes(findings.total_bytes()),
+                            known ? "" : ", if each ? is 1; those depend on the data");
 }
 
-std::string as_text(const Findings& findings, std::string_view source) {
+std::string with_comments(const Findings& findings, std::string_view source) {
   const std::multimap<int, std::string> notes = notes_by_line(findings);
   std::string text;
   for (int number = 1; !source.empty(); ++number) {
@@ -115,21 +136,30 @@ std::string as_text(const Findings& findings, std::string_view source) {
     for (auto note = first; note != end; ++note) text += (note == first ? "  // " : "; ") + note->second;
     text += '\n';
   }
-  return text + "\n" + collectives_as_text(findings);
+  return text;
 }
 
-std::string shard_text(const std::string& file_name, std::string_view source, Strategy strategy, bool json) {
+std::string shard_text(const std::string& file_name, std::string_view source, Strategy strategy, bool json, Emit emit) {
   const Token tokens = tokenize(source);
   const Module module = parse_module(tokens);
   FlatProgram program = flatten(module);
   prepare(program);
-  const std::vector<Sharding> shardings = propagate_program(program, strategy);
+  std::vector<Sharding> shardings = propagate_program(program, strategy);
+  if (emit == Emit::partitioned) settle_for_partitioning(module.entry(), program, shardings);
+  const ProgramPlan plan = plan_program(program, shardings);
+  std::string text;
+  if (emit == Emit::mlir) text = annotate(source, module, program, shardings);
+  if (emit == Emit::partitioned) text = partition(module, program, shardings, plan);
   for (const auto& [name, place] : program.unknown_ops) {
     warn(fmt::format("{}:{}:{}: {} is unknown, so no sharding crosses it; give it an sdy.sharding_rule attribute",
                      file_name, place->line, place->column, name));
   }
-  const Findings findings{program.mesh, named_values(program, shardings), plan_collectives(program, shardings)};
-  return json ? as_json(findings, module.entry().body) : as_text(findings, source);
+  const Findings findings{program.mesh, named_values(program, shardings), plan.collectives};
+  if (!json)
+    return (emit == Emit::comments ? with_comments(findings, source) : text) + "\n" + collectives_as_text(findings);
+  Json output = as_json(findings, module.entry().body);
+  if (emit != Emit::comments) output["program"] = text;
+  return dump_json(output) + "\n";
 }
 
 }  // namespace
@@ -137,10 +167,10 @@ std::string shard_text(const std::string& file_name, std::string_view source, St
 
 namespace weft {
 
-std::string shard_stablehlo(const fs::path& path, Strategy strategy, bool json) {
+std::string shard_stablehlo(const fs::path& path, Strategy strategy, bool json, Emit emit) {
   const std::string source = read_text(path);
   try {
-    return stablehlo::shard_text(path.string(), source, strategy, json);
+    return stablehlo::shard_text(path.string(), source, strategy, json, emit);
   } catch (const InputError& error) {
     refuse("{}:{}", path.string(), error.what());
   }

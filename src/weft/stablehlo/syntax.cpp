@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cctype>
 
-#include "weft/stablehlo/types.h"
-
 namespace weft::stablehlo {
 namespace {
 
@@ -29,14 +27,6 @@ bool lists_results(Tokens tokens) {
   return false;
 }
 
-/// Braces hold either a region or attributes.
-bool is_region(const Token& token) {
-  const Tokens inside = token.inside;
-  if (!token.is("{") || inside.empty()) return false;
-  if (inside[0].starts('%') || inside[0].starts('^') || inside[0].text.ends_with("return")) return true;
-  return names_op(inside) && inside.size() > 1 && !inside[1].is(",");
-}
-
 /// How many of the tokens after an op's name are still its own.
 size_t length_of_op(Tokens tokens) {
   for (size_t at = 0; at < tokens.size(); ++at) {
@@ -47,7 +37,7 @@ size_t length_of_op(Tokens tokens) {
   return tokens.size();
 }
 
-Tokens take_attributes(Cursor& cursor) { return cursor.at("{") ? Tokens(cursor.expect("{").inside) : Tokens(); }
+const Token* take_attributes(Cursor& cursor) { return cursor.at("{") ? &cursor.expect("{") : nullptr; }
 
 std::vector<Declaration> parse_arguments(const Token& bracket) {
   std::vector<Declaration> arguments;
@@ -75,19 +65,21 @@ std::vector<Declaration> parse_result_names(Cursor& cursor) {
 }
 
 /// Reads ": (operands) -> results", or a plain list that ends with the results' types. Returns that list.
-std::vector<TensorType> parse_signature(Operation& op) {
-  const auto colon = std::find_if(op.tokens.rbegin(), op.tokens.rend(), [](const Token& at) { return at.is(":"); });
-  if (colon == op.tokens.rend()) {
+std::vector<Type> parse_signature(Operation& op) {
+  const auto colon = op.colon();
+  if (colon == op.tokens.end()) {
     if (op.results.empty()) return {};
     refuse_at(*op.place, "{} has no type; end it with a colon and its types", op.name);
   }
-  Cursor cursor({colon.base(), op.tokens.end()}, *colon);
-  std::vector<TensorType> types = parse_types(cursor);
+  Cursor cursor({colon + 1, op.tokens.end()}, *colon);
+  std::vector<Type> types = parse_types(cursor);
   if (cursor.accept("->")) {
     op.operand_types = std::exchange(types, parse_types(cursor));
     if (types.size() != op.results.size()) {
       refuse_at(*op.place, "{} has {} results but {} result types", op.name, op.results.size(), types.size());
     }
+  } else {
+    op.listed_types = types;
   }
   if (types.size() < op.results.size()) refuse_at(*op.place, "{} needs a type for each result", op.name);
   for (size_t i = 0; i < op.results.size(); ++i) op.results[i].type = types[types.size() - op.results.size() + i];
@@ -101,7 +93,7 @@ Block parse_block(const Token& braces, std::vector<Declaration> arguments);
 /// Sorts an op's tokens into operands, block arguments and regions.
 class PartSorter {
  public:
-  PartSorter(Operation& op, std::vector<TensorType> types) : op_(op), types_(std::move(types)) {}
+  PartSorter(Operation& op, std::vector<Type> types) : op_(op), types_(std::move(types)) {}
 
   void sort(Tokens tokens) {
     for (size_t at = 0; at < tokens.size(); ++at) {
@@ -127,7 +119,7 @@ class PartSorter {
   }
 
   Operation& op_;
-  std::vector<TensorType> types_;
+  std::vector<Type> types_;
   std::vector<Declaration> arguments_;
 };
 
@@ -152,7 +144,7 @@ Block parse_block(const Token& braces, std::vector<Declaration> arguments) {
   }
   while (!cursor.done()) {
     Operation& op = block.operations.emplace_back(cut_operation(cursor));
-    std::vector<TensorType> types = parse_signature(op);
+    std::vector<Type> types = parse_signature(op);
     if (op.is_return() && op.operand_types.empty()) op.operand_types = types;
     PartSorter(op, std::move(types)).sort(op.tokens);
   }
@@ -173,7 +165,10 @@ Function parse_function(const Operation& op) {
   if (!cursor.accept("public")) cursor.accept("private");
   Function function{&cursor.expect_sigil('@', "a name such as @main")};
   std::vector<Declaration> arguments = parse_arguments(cursor.expect("("));
-  if (cursor.accept("->")) function.results = parse_function_results(cursor);
+  if (cursor.accept("->")) {
+    function.has_bare_result = !cursor.at("(");
+    function.results = parse_function_results(cursor);
+  }
   if (cursor.accept("attributes")) cursor.expect("{");
   function.body = parse_block(cursor.expect("{"), std::move(arguments));
   cursor.expect_end();
@@ -210,7 +205,26 @@ void collect_integers(Tokens tokens, Shape& integers) {
   }
 }
 
+std::string first_source_line(Tokens tokens, const Module& module) {
+  for (size_t at = 0; at < tokens.size(); ++at) {
+    if (tokens[at].starts('"') && at + 2 < tokens.size() && tokens[at + 1].is(":")) {
+      return fmt::format("{}:{}", tokens[at].unquoted(), tokens[at + 2].text);
+    }
+    const auto alias = module.aliases.find(tokens[at].text);
+    std::string line = alias == module.aliases.end() ? first_source_line(tokens[at].inside, module) : alias->second;
+    if (!line.empty()) return line;
+  }
+  return "";
+}
+
 }  // namespace
+
+bool is_region(const Token& token) {
+  const Tokens inside = token.inside;
+  if (!token.is("{") || inside.empty()) return false;
+  if (inside[0].starts('%') || inside[0].starts('^') || inside[0].text.ends_with("return")) return true;
+  return names_op(inside) && inside.size() > 1 && !inside[1].is(",");
+}
 
 std::optional<Cursor> find_attribute(Tokens tokens, std::string_view name) {
   for (size_t at = 0; at < tokens.size(); ++at) {
@@ -221,6 +235,17 @@ std::optional<Cursor> find_attribute(Tokens tokens, std::string_view name) {
     if (std::optional<Cursor> found = find_attribute(tokens[at].inside, name)) return found;
   }
   return std::nullopt;
+}
+
+std::string_view Operation::short_name() const {
+  constexpr std::string_view dialect = "stablehlo.";
+  if (name == "stablehlo.custom_call" && !symbol().empty()) return symbol();
+  return name.substr(name.starts_with(dialect) ? dialect.size() : 0);
+}
+
+Tokens::iterator Operation::colon() const {
+  const auto last = std::find_if(tokens.rbegin(), tokens.rend(), [](const Token& at) { return at.is(":"); });
+  return last == tokens.rend() ? tokens.end() : last.base() - 1;
 }
 
 Cursor Operation::attribute(std::string_view key) const {
@@ -262,6 +287,8 @@ std::string_view Operation::symbol() const {
   return found == tokens.end() ? std::string_view() : found->text;
 }
 
+std::string Module::source_line(const Token& token) const { return first_source_line(token.location, *this); }
+
 const Function& Module::entry() const {
   const auto main = functions.size() == 1 ? functions.begin() : functions.find("@main");
   if (main == functions.end()) refuse_at({}, "there is no function @main; add one with func.func");
@@ -270,6 +297,7 @@ const Function& Module::entry() const {
 
 Module parse_module(const Token& file) {
   Module module;
+  for (const Token& alias : file.location) module.aliases[alias.text] = module.source_line(alias);
   parse_top_level(file, module);
   return module;
 }

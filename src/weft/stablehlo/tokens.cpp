@@ -27,6 +27,7 @@ class Lexer {
     Token token{.line = line_, .column = static_cast<int>(offset_ - line_start_) + 1};
     token.text = text_.substr(offset_, offset_ < text_.size() ? end_of_token(token) - offset_ : 0);
     offset_ += token.text.size();
+    token.end = text_.data() + offset_;
     return token;
   }
 
@@ -83,14 +84,19 @@ void close_bracket(std::vector<Token>& open, const Token& closer) {
     refuse_at(closer, "expected '{}' to close the '{}' at {}:{}, but found '{}'", closer_of(bracket), bracket.text,
               bracket.line, bracket.column, closer.text);
   }
+  bracket.end = closer.end;
   std::vector<Token>& siblings = open.back().inside;
-  if (bracket.is("(") && !siblings.empty() && siblings.back().is("loc")) {
-    siblings.pop_back();
-    // The definition of an alias: #loc1 = loc(...).
-    if (siblings.size() >= 2 && siblings.back().is("=")) siblings.resize(siblings.size() - 2);
-  } else {
-    siblings.push_back(std::move(bracket));
-  }
+  const bool is_location = bracket.is("(") && siblings.size() > 1 && siblings.back().is("loc");
+  siblings.push_back(std::move(bracket));
+  if (!is_location) return;
+  std::vector<Token> location(std::make_move_iterator(siblings.end() - 2), std::make_move_iterator(siblings.end()));
+  siblings.resize(siblings.size() - 2);
+  const bool is_alias = siblings.size() > 1 && siblings.back().is("=");
+  if (is_alias) siblings.pop_back();
+  siblings.back().location = std::move(location);
+  if (!is_alias) return;
+  open.front().location.push_back(std::move(siblings.back()));
+  siblings.pop_back();
 }
 
 }  // namespace

@@ -16,6 +16,10 @@ struct Token {
   int line = 1;
   int column = 1;
   std::vector<Token> inside;
+  /// Where it ends in the text, a closing bracket included.
+  const char* end = nullptr;
+  /// The `loc` and the `(...)` that follow it, if they do.
+  std::vector<Token> location;
 
   bool is(std::string_view other) const { return text == other; }
   bool starts(char sigil) const { return text.starts_with(sigil); }
@@ -25,7 +29,19 @@ struct Token {
 };
 using Tokens = std::span<const Token>;
 
-/// The whole text as one bracket. Leaves out comments and `loc(...)`. The tokens point into `text`.
+/// The text from the first token to the last.
+inline std::string_view text_of(Tokens tokens) {
+  return tokens.empty() ? std::string_view() : std::string_view(tokens.front().text.data(), tokens.back().end);
+}
+inline std::string_view text_of(const Token& token) { return text_of({&token, 1}); }
+
+/// Whether `word` is among `words`, each of which stands between spaces.
+inline bool is_among(std::string_view word, std::string_view words) {
+  return words.find(fmt::format(" {} ", word)) != std::string_view::npos;
+}
+
+/// The whole text as one bracket, without comments. Its `location` lists the aliases, as in `#loc1 = loc(...)`. The
+/// tokens point into `text`.
 Token tokenize(std::string_view text);
 
 /// Messages start with "line:column: ", and the caller puts the file's name before that.

@@ -1,5 +1,6 @@
 #include "weft/stablehlo/types.h"
 
+#include <algorithm>
 #include <cctype>
 #include <charconv>
 
@@ -30,16 +31,18 @@ DType element_type(const Token& place, std::string_view name) {
   refuse_at(place, "'{}' is not a tensor's sizes and element type; write them like 8x16xf32", place.text);
 }
 
-TensorType parse_tensor_type(const Token& bracket) {
-  for (const Token& token : bracket.inside) {
-    if (token.is("?") || token.is("*")) refuse_at(token, "this size is dynamic; lower the program with fixed shapes");
-  }
+Type parse_tensor_type(const Token& bracket) {
+  Type type;
+  const auto dynamic = std::ranges::find_if(bracket.inside, [](const Token& at) { return at.is("?") || at.is("*"); });
+  if (dynamic != bracket.inside.end()) type.dynamic = &*dynamic;
   const Token& word = Cursor(bracket).next("sizes such as 8x16xf32");
-  std::string_view rest = word.text;
-  TensorType type;
+  if (word.is("*")) type.expect_static();
+  std::string_view rest = text_of(bracket.inside);
   int64_t elements = 1;
-  while (!rest.empty() && std::isdigit(rest.front()) != 0) {
-    const int64_t size = take_number(rest);
+  while (!rest.empty() && (std::isdigit(static_cast<unsigned char>(rest.front())) != 0 || rest.front() == '?')) {
+    const bool is_dynamic = rest.front() == '?';
+    rest.remove_prefix(is_dynamic ? 1 : 0);
+    const int64_t size = is_dynamic ? 1 : take_number(rest);
     if (size < 0 || size > most_elements / elements) refuse_at(word, "this tensor is too large; correct its sizes");
     if (!rest.starts_with('x')) refuse_at(word, "'{}' lacks an element type; write it like 8x16xf32", word.text);
     rest.remove_prefix(1);
@@ -48,22 +51,41 @@ TensorType parse_tensor_type(const Token& bracket) {
     if (type.shape.size() > highest_rank)
       refuse_at(word, "this tensor has over {} dimensions; merge some", highest_rank);
   }
-  type.dtype = element_type(word, rest);
+  type.element = rest;
+  type.dtype = element_type(word, rest.substr(0, rest.find_first_of("<, ")));
   return type;
 }
 
 }  // namespace
 
-TensorType parse_type(Cursor& cursor) {
-  const Token& kind = cursor.next("a type");
-  if (kind.is("tensor")) return parse_tensor_type(cursor.expect("<"));
-  if (!kind.starts('!')) refuse_at(kind, "expected a type such as tensor<8x16xf32>, but found '{}'", kind.text);
-  cursor.accept("<");
-  return {DType::boolean};
+void Type::expect_static() const {
+  if (dynamic != nullptr) refuse_at(*dynamic, "this size is dynamic; lower the program with fixed shapes");
 }
 
-std::vector<TensorType> parse_types(Cursor& cursor) {
-  std::vector<TensorType> types;
+std::string Type::text_with(const Shape& sizes) const {
+  if (element.empty()) return std::string(text);
+  std::string written = "tensor<";
+  for (const int64_t size : sizes) written += fmt::format("{}x", size);
+  return fmt::format("{}{}>", written, element);
+}
+
+Type parse_type(Cursor& cursor) {
+  const Tokens start = cursor.rest();
+  const Token& kind = cursor.next("a type");
+  Type type;
+  if (kind.is("tensor")) {
+    type = parse_tensor_type(cursor.expect("<"));
+  } else {
+    if (!kind.starts('!')) refuse_at(kind, "expected a type such as tensor<8x16xf32>, but found '{}'", kind.text);
+    cursor.accept("<");
+    type.dtype = DType::boolean;
+  }
+  type.text = text_of(start.first(start.size() - cursor.rest().size()));
+  return type;
+}
+
+std::vector<Type> parse_types(Cursor& cursor) {
+  std::vector<Type> types;
   if (cursor.at("(")) {
     for (Cursor list(cursor.expect("(")); list.next_item();) types.push_back(parse_type(list));
     return types;
