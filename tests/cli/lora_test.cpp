@@ -22,9 +22,12 @@ class LoraTest : public WeftTest {
 class LoraParity : public LoraTest, public testing::WithParamInterface<std::tuple<std::string, const char*>> {};
 
 TEST_P(LoraParity, TrainingFollowsPeft) {
-  const auto [model, layout] = GetParam();
-  const Json expected = read_json(fixture("lora") / model / "expected.json");
-  copy_adapter(model);
+  const auto [name, layout] = GetParam();
+  const std::string model = name.substr(0, name.find('+'));
+  const Json expected = read_json(fixture("lora") / name / "expected.json");
+  copy_adapter(name);
+  if (const auto tokens = expected.value("new_tokens", std::vector<std::string>()); !tokens.empty())
+    here.write("adapter/tokenizer.json", Tokenizer::bytes().with_tokens(tokens).files().at("tokenizer.json"));
   std::string arguments = fmt::format("train --model {} --adapter adapter --data text.txt --out run {}", model, layout);
   for (const Json& flag : expected["flags"]) arguments += " " + flag.get<std::string>();
   weft(arguments);
@@ -36,7 +39,7 @@ TEST_P(LoraParity, TrainingFollowsPeft) {
       EXPECT_NEAR(steps[step][key].get<double>() / expected["steps"][step][key].get<double>(), 1, 1e-5) << key;
     }
   }
-  EXPECT_LT(largest_difference(here / "run/adapter", fixture("lora") / model / "end", adapter_file), 5e-6);
+  EXPECT_LT(largest_difference(here / "run/adapter", fixture("lora") / name / "end", adapter_file), 5e-6);
   EXPECT_NEAR(loss_of(model + " --adapter adapter"), expected["start_loss"], 1e-5);
   EXPECT_NEAR(loss_of(model + " --adapter run/adapter"), expected["end_loss"], 1e-5);
   EXPECT_NEAR(loss_of("run/model"), expected["end_loss"], 1e-5);
@@ -47,6 +50,13 @@ INSTANTIATE_TEST_SUITE_P(Layouts, LoraParity,
                                           testing::Values("", "--ranks 3 --tp 3", "--ranks 4 --tp 2 --sp --zero 3",
                                                           "--cp 2 --recompute full --micro-batch 2",
                                                           "--ranks 4 --pp 2 --zero 1 --pipeline zb-v", "--pp 3")));
+INSTANTIATE_TEST_SUITE_P(Variants, LoraParity,
+                         testing::Combine(testing::Values("gpt2+dora", "llama_tied+dora", "llama3+tokens",
+                                                          "mixtral+router"),
+                                          testing::Values("", "--ranks 4 --tp 2 --sp --zero 3 --recompute full",
+                                                          "--cp 2 --pp 2 --pipeline zb-v --micro-batch 2")));
+INSTANTIATE_TEST_SUITE_P(SharedHeads, LoraParity,
+                         testing::Combine(testing::Values("llama3+tokens"), testing::Values("--tp 4")));
 INSTANTIATE_TEST_SUITE_P(Experts, LoraParity,
                          testing::Combine(testing::Values("mixtral"),
                                           testing::Values("--ranks 4 --ep 2 --pp 2 --pipeline dualpipe")));
@@ -68,6 +78,74 @@ TEST_F(LoraTest, NewAdaptersStartFromTheModelAndLearn) {
   }
   const std::string greedy = "generate --prompt The --temperature 0 --tokens 8 --model ";
   EXPECT_EQ(weft(greedy + "llama3 --adapter run/adapter"), weft(greedy + "run/model"));
+}
+
+TEST_F(LoraTest, NewVariantsStartFromTheModelAndAreWrittenAsPeftHasThem) {
+  const std::string tied = run + "--model llama_tied ";
+  weft(tied + "--out full --steps 1");
+  const std::string variants =
+      tied +
+      "--lora 2 --dora --lora-targets q_proj,down_proj --lora-dropout 0.5 --modules-to-save lm_head,norm "
+      "--lora-rank-pattern 1.mlp.down_proj=3 --lora-alpha-pattern 'layers.0.*q_proj=0.5' --tp 2 --out ";
+  weft(variants + "run");
+  EXPECT_NEAR(metrics("run")[0]["loss"], metrics("full")[0]["loss"], 1e-5);
+  EXPECT_NEAR(loss_of("run/model"), loss_of("llama_tied --adapter run/adapter"), 1e-5);
+  EXPECT_EQ(read_json(here / "run/model/config.json")["tie_word_embeddings"], true);
+  const Json config = read_json(here / "run/adapter/adapter_config.json");
+  const Json expected = {{"target_modules", {"q_proj", "down_proj"}},
+                         {"use_dora", true},
+                         {"lora_dropout", 0.5},
+                         {"rank_pattern", {{"model.layers.1.mlp.down_proj", 3}}},
+                         {"alpha_pattern", {{"model.layers.0.self_attn.q_proj", 0.5}}},
+                         {"modules_to_save", {"lm_head", "model.embed_tokens", "model.norm"}},
+                         {"ensure_weight_tying", true}};
+  for (const auto& item : expected.items()) EXPECT_EQ(config[item.key()], item.value()) << item.key();
+
+  weft(variants + "parts --stop-after 2");
+  const std::string resume = "train --model llama_tied --data text.txt --tp 2 --resume --out parts";
+  expect_refusal(resume + " --modules-to-save norm", "--modules-to-save");
+  weft(resume);
+  EXPECT_TRUE(same_weights("run", "parts"));
+}
+
+TEST_F(LoraTest, AddedTokensStartAtTheMeanAndAreTrained) {
+  const std::string adding = run + "--add-tokens the '<|new|>' ";
+  weft(adding + "--lr 1e-30 --steps 1 --tp 2 --out still");
+  const auto before = read_weights(here / "llama3");
+  auto after = read_weights(here / "still/model");
+  for (const char* table : {"model.embed_tokens.weight", "lm_head.weight"}) {
+    ASSERT_EQ(after[table].size(), 259 * 12);
+    for (size_t at = 257 * 12; at < after[table].size(); ++at) {
+      double sum = 0;
+      for (size_t row = 0; row < 257; ++row) sum += before.at(table)[row * 12 + at % 12];
+      EXPECT_NEAR(after[table][at], sum / 257, 1e-7) << table;
+    }
+  }
+
+  weft(adding + "--lora 2 --out run");
+  EXPECT_NEAR(metrics("run")[0]["loss"], metrics("still")[0]["loss"], 1e-5);
+  EXPECT_EQ(read_json(here / "run/adapter/adapter_config.json")["trainable_token_indices"]["lm_head"],
+            Json({257, 258}));
+  EXPECT_THAT(Tokenizer::load(here / "run/adapter/tokenizer.json").encode("the<|new|>"),
+              testing::ElementsAre(257, 258));
+  EXPECT_NE(read_weights(here / "run/model")["model.embed_tokens.weight"], after["model.embed_tokens.weight"]);
+  EXPECT_NEAR(loss_of("run/model"), loss_of("llama3 --adapter run/adapter"), 1e-5);
+  weft(adding + "--lora 2 --out parts --stop-after 2");
+  weft("train --model llama3 --data text.txt --resume --out parts");
+  EXPECT_TRUE(same_weights("run", "parts"));
+}
+
+TEST_F(LoraTest, AddedTokensFollowThoseThatOnlyTheConfigNames) {
+  here.write("llama3/tokenizer_config.json",
+             R"({"added_tokens_decoder": {"257": {"content": "<pad>", "special": true}}})");
+  const Tokenizer tokenizer =
+      Tokenizer::load(here / "llama3/tokenizer.json").with_tokens(std::vector<std::string>{"new"});
+  const Json listed = Json::parse(tokenizer.files().at("tokenizer.json"))["added_tokens"];
+  EXPECT_EQ(listed[1]["content"], "<pad>");
+  EXPECT_EQ(listed[2]["id"], 258);
+  EXPECT_EQ(Json::parse(tokenizer.files().at("tokenizer_config.json"))["added_tokens_decoder"]["258"]["content"],
+            "new");
+  EXPECT_THAT(tokenizer.encode("new<pad>"), testing::ElementsAre(258, 257));
 }
 
 TEST_F(LoraTest, FrozenWeightsHaveNoGradientOrOptimizerState) {
@@ -121,16 +199,24 @@ TEST_F(LoraTest, RefusesWhatItCannotDo) {
   expect_refusal(run + "--lora 2 --lora-targets proj", "has q_proj k_proj");
   expect_refusal(run + "--lora-alpha 2", "needs --lora RANK");
   expect_refusal(run + "--lora 2 --adapter adapter", "has its own rank");
+  expect_refusal(run + "--dora", "--dora: needs --lora RANK");
+  expect_refusal(run + "--lora 2 --lora-targets lm_head", "to --modules-to-save");
+  expect_refusal(run + "--lora 2 --modules-to-save head", "names no module");
+  expect_refusal(run + "--lora 2 --modules-to-save model", "covers all");
+  expect_refusal(run + "--lora 2 --lora-rank-pattern q_proj", "give NAME=NUMBER");
+  expect_refusal(run + "--lora 2 --lora-rank-pattern query=2", "matches no module");
+  expect_refusal(run + "--lora 2 --lora-rank-pattern '(=2'", "cannot match");
+  expect_refusal(run + "--model mixtral --lora 2 --lora-targets experts --dora", "cannot have --dora");
+  expect_refusal(run + "--model mixtral --lora 2 --modules-to-save experts", "cannot train");
+  expect_refusal(run + "--add-tokens new a", "'a' is token 97 already");
+  expect_refusal(run + "--add-tokens ' '", "more than spaces");
+  expect_refusal(run + "--add-tokens new --adapter adapter", "has its own tokens");
   expect_refusal(run + "--model adapter", "give it as --adapter");
   expect_refusal(run + "--adapter gpt2", "has no adapter_config.json");
   expect_refusal(run + "--adapter adapter --model gpt2", "adapts no projection");
   const Json plain = read_json(here / "adapter/adapter_config.json");
-  const Json variants = {{"use_dora", true},
-                         {"rank_pattern", {{"q_proj", 1}}},
-                         {"bias", "all"},
-                         {"init_lora_weights", "pissa"},
-                         {"modules_to_save", {"lm_head"}},
-                         {"peft_type", "IA3"}};
+  const Json variants = {{"lora_bias", true}, {"rank_pattern", {{"q_proj", 0}}}, {"lora_dropout", 1},
+                         {"bias", "all"},     {"init_lora_weights", "pissa"},    {"peft_type", "IA3"}};
   for (const auto& [key, value] : variants.items()) {
     Json config = plain;
     config[key] = value;

@@ -5,7 +5,6 @@
 
 #include "device/case_run.h"
 #include "device/emulated_dot_units.h"
-#include "support/reshape.h"
 #include "support/scratch.h"
 #include "weft/base/floats.h"
 #include "weft/base/random.h"
@@ -15,6 +14,7 @@
 #include "weft/ops/dropout.h"
 #include "weft/ops/fill.h"
 #include "weft/ops/slice.h"
+#include "weft/ops/views.h"
 
 namespace weft {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <gmock/gmock.h>
 
-#include "support/reshape.h"
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/ops/elementwise.h"
 #include "weft/ops/linear.h"
 #include "weft/ops/map.h"
 #include "weft/ops/slice.h"
+#include "weft/ops/views.h"
 
 namespace weft {
 namespace {

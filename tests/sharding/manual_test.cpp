@@ -2,13 +2,13 @@
 
 #include "sharding/notation.h"
 #include "sharding/trial.h"
-#include "support/reshape.h"
 #include "support/scratch.h"
 #include "weft/ops/activation.h"
 #include "weft/ops/linear.h"
 #include "weft/ops/map.h"
 #include "weft/ops/reduce.h"
 #include "weft/ops/slice.h"
+#include "weft/ops/views.h"
 #include "weft/sharding/reshard.h"
 
 namespace weft {

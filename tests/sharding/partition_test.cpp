@@ -4,7 +4,6 @@
 
 #include "sharding/notation.h"
 #include "sharding/trial.h"
-#include "support/reshape.h"
 #include "weft/ops/activation.h"
 #include "weft/ops/attention.h"
 #include "weft/ops/embedding.h"
@@ -16,6 +15,7 @@
 #include "weft/ops/reduce.h"
 #include "weft/ops/rope.h"
 #include "weft/ops/slice.h"
+#include "weft/ops/views.h"
 #include "weft/sharding/reshard.h"
 
 namespace weft {

@@ -1,11 +1,11 @@
 #include "weft/sharding/propagation.h"
 
 #include "sharding/notation.h"
-#include "support/reshape.h"
 #include "support/scratch.h"
 #include "weft/ops/activation.h"
 #include "weft/ops/linear.h"
 #include "weft/ops/slice.h"
+#include "weft/ops/views.h"
 
 namespace weft {
 namespace {

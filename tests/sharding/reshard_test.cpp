@@ -3,11 +3,11 @@
 #include <map>
 
 #include "sharding/notation.h"
-#include "support/reshape.h"
 #include "weft/base/region.h"
 #include "weft/ops/embedding.h"
 #include "weft/ops/linear.h"
 #include "weft/ops/slice.h"
+#include "weft/ops/views.h"
 #include "weft/sharding/op_sharding.h"
 #include "weft/sharding/reshard_plan.h"
 

@@ -22,6 +22,8 @@ constexpr std::string_view export_heading = "weft-export 2";
 
 using FileNames = std::set<std::string>;
 
+std::string hash_of(const fs::path& path) { return fmt::format("{:016x}", hash_file(path)); }
+
 /// The hash of each file that an export in `folder` owns; none if the folder is not an export.
 std::map<std::string, std::string> read_marker(const fs::path& folder) {
   if (!fs::exists(folder / export_marker)) return {};
@@ -33,6 +35,11 @@ std::map<std::string, std::string> read_marker(const fs::path& folder) {
     const size_t tab = line.find('\t');
     hashes[line.substr(0, tab)] = tab == line.npos ? "" : line.substr(tab + 1);
   }
+  // A card is there to be edited, and is then the user's.
+  if (const auto card = hashes.find(model_card_file); card != hashes.end() && !card->second.empty() &&
+                                                      fs::exists(folder / model_card_file) &&
+                                                      hash_of(folder / model_card_file) != card->second)
+    hashes.erase(card);
   return hashes;
 }
 
@@ -41,8 +48,6 @@ FileNames exported_names(const fs::path& folder) {
   for (const auto& [name, hash] : read_marker(folder)) names.insert(name);
   return names;
 }
-
-std::string hash_of(const fs::path& path) { return fmt::format("{:016x}", hash_file(path)); }
 
 void check_unchanged(const fs::path& folder) {
   for (const auto& [name, hash] : read_marker(folder)) {
@@ -218,6 +223,8 @@ void export_model(const ReadTensor& read, std::span<const StoredTensor> tensors,
 
   const std::vector<Shard> shards = plan_shards(tensors, dtype, weight_files);
   NamedFiles small_files = files;
+  if (fs::exists(target / model_card_file) && !exported_names(target).contains(model_card_file))
+    small_files.erase(model_card_file);
   if (shards.size() > 1) small_files[shard_index_file] = index_of_shards(shards);
   const std::string marker = marker_for(shards, small_files, target);
   make_folder(draft);

@@ -12,6 +12,9 @@
 
 namespace weft {
 
+/// An export leaves one that the user wrote or changed in place of its own.
+inline constexpr const char* model_card_file = "README.md";
+
 /// Refuses a folder that has content but is not an earlier export. Call it before long work that ends in an export.
 void check_export_folder(const fs::path& folder);
 

@@ -19,7 +19,8 @@ std::vector<std::string> pickled_weights(const fs::path& folder) {
   if (fs::exists(folder / single_pickle_file)) return {(folder / single_pickle_file).string()};
   if (!fs::exists(folder / pickle_index_file)) return {};
   std::set<std::string> files;
-  for (const auto& [name, shard] : read_shard_index(folder / pickle_index_file)) files.insert((folder / shard).string());
+  for (const auto& [name, shard] : read_shard_index(folder / pickle_index_file))
+    files.insert((folder / shard).string());
   return {files.begin(), files.end()};
 }
 
@@ -45,7 +46,8 @@ PretrainedWeights::PretrainedWeights(const fs::path& folder, std::string base_pr
     for (const auto& [name, tensor] : files_[0].tensors()) file_of_[name] = 0;
   } else if (fs::exists(folder / shard_index_file)) {
     open_shards(folder / shard_index_file);
-  } else if (std::vector<std::string> files = pickled_weights(folder); !files.empty() && single_name == single_weights_file) {
+  } else if (std::vector<std::string> files = pickled_weights(folder);
+             !files.empty() && single_name == single_weights_file) {
     open_shards(unpickled(folder, std::move(files)) / shard_index_file);
   } else {
     refuse_without_weights(folder);
@@ -116,8 +118,30 @@ WideTensor PretrainedWeights::open(const std::string& spelled_name) const {
   return {file.float_tensor(spelled_name).shape, file.runs_of(spelled_name)};
 }
 
+void PretrainedWeights::resize(const std::string& table, int64_t rows, int64_t first, int64_t end) {
+  const WideTensor whole = open(spelling(table));
+  std::vector<float> row(whole.shape[1]);
+  std::vector<double> sums(row.size());
+  for (int64_t index = 0; index < first && first < end; ++index) {
+    gather_box({0, {whole.shape[1], 1}}, {{index, 0}, {1, whole.shape[1]}}, row, whole.read);
+    for (size_t i = 0; i < row.size(); ++i) sums[i] += row[i];
+  }
+  for (size_t i = 0; i < row.size(); ++i) row[i] = static_cast<float>(sums[i] / static_cast<double>(first));
+  resized_[spelling(table)] = std::make_shared<const Resizing>(Resizing{rows, first, end, row});
+}
+
 WideTensor PretrainedWeights::open(const std::string& spelled_name, const Shape& shape) const {
   WideTensor found = open(spelled_name);
+  if (const auto entry = resized_.find(spelled_name); entry != resized_.end()) {
+    found.read = [change = entry->second, read = found.read, in_file = element_count(found.shape)](
+                     int64_t start, std::span<float> values) {
+      const int64_t width = std::ssize(change->mean), stop = start + std::ssize(values);
+      if (start < in_file) read(start, values.first(std::min(stop, in_file) - start));
+      for (int64_t at = std::max(start, change->first * width); at < std::min(stop, change->end * width); ++at)
+        values[at - start] = change->mean[at % width];
+    };
+    found.shape[0] = entry->second->rows;
+  }
   if (found.shape != shape) {
     refuse("{}: tensor {} is {}, but the configuration asks for {}; use the config.json of these weights",
            file_with(spelled_name).path().string(), spelled_name, to_string(found.shape), to_string(shape));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -23,6 +24,9 @@ class PretrainedWeights {
 
   /// From now on, a tensor that the files lack is read from another.
   void substitute(const std::string& absent, const std::string& present) { substitutes_[absent] = spelling(present); }
+
+  /// From now on, a table has so many rows, and those from `first` up to `end` are the mean of the rows before them.
+  void resize(const std::string& table, int64_t rows, int64_t first, int64_t end);
 
   bool contains(const std::string& file_name) const;
   /// As the files spell them, sorted.
@@ -59,6 +63,12 @@ class PretrainedWeights {
   std::vector<SafetensorsReader> files_;
   std::map<std::string, size_t> file_of_;
   std::map<std::string, std::string> substitutes_;
+  struct Resizing {
+    int64_t rows, first, end;
+    std::vector<float> mean;
+  };
+  /// By the name as the files spell it.
+  std::map<std::string, std::shared_ptr<const Resizing>> resized_;
 };
 
 }  // namespace weft

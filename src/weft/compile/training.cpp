@@ -226,6 +226,8 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
   const std::map<std::string, std::vector<int>> holders = find_holders(schedule, staged.front().stages);
   std::vector<std::vector<HeldParameter>> held(options.pp), frozen(options.pp);
   for (const Parameter& parameter : parameters_) {
+    // A trained copy may stand in for it.
+    if (parameter.frozen && !holders.contains(parameter.name())) continue;
     const std::vector<int>& ranks = holders.at(parameter.name());
     const bool is_embedding =
         settings_.embedding_rate && (parameter.dim_names[0] == "vocab" || parameter.dim_names[0] == "position");

@@ -22,6 +22,7 @@ Json options_of_version_1(const fs::path& run) {
   if (options["field"] == "text") options.erase("field");
   options["data_version"] = 1;
   options["lora_tokens"] = Json::array();
+  options["lora_dropout"] = 0;
   return options;
 }
 

@@ -52,6 +52,8 @@ class Tokenizer {
   const std::map<std::string, std::string>& files() const;
   /// With these files in place of its own templates.
   Tokenizer with_chat_templates(const std::map<std::string, std::string>& templates) const;
+  /// With these as added tokens, which get the next ids unless it has them. Those spelled <|so|> are special.
+  Tokenizer with_tokens(std::span<const std::string> tokens) const;
 
   /// Why its files may lack a template that the model has. Empty if they are complete.
   std::string template_doubt;

@@ -66,6 +66,7 @@ class Snapshot {
   fs::path folder() const { return root_ / "snapshots" / commit_; }
 
   const std::string& doubt() const { return doubt_; }
+  bool is_writable() const { return !fs::exists(root_) || ::access(root_.c_str(), W_OK) == 0; }
 
   /// Whether the snapshot now has the file.
   bool fetch(const std::string& file) {
@@ -109,7 +110,6 @@ class Snapshot {
 
  private:
   fs::path ref() const { return root_ / "refs" / parts_.revision; }
-  bool is_writable() const { return !fs::exists(root_) || ::access(root_.c_str(), W_OK) == 0; }
   bool is_cached(const std::string& file) const { return !commit_.empty() && fs::exists(folder() / file); }
 
   std::string cached_commit() const {
@@ -184,8 +184,11 @@ bool fetch_weights_as(Snapshot& snapshot, const char* single_file, const char* i
 void fetch_weights(Snapshot& snapshot) {
   if (fetch_weights_as(snapshot, single_weights_file, shard_index_file)) return;
   if (has_python() && fetch_weights_as(snapshot, single_pickle_file, pickle_index_file)) return;
-  snapshot.refuse_missing(single_weights_file,
-                          has_python() ? "name a model in the transformers format" : "if it has a pytorch_model.bin, use the `weft` command of Weft's Python package, with its `torch` extra");
+  snapshot.refuse_missing(
+      single_weights_file,
+      has_python()
+          ? "name a model in the transformers format"
+          : "if it has a pytorch_model.bin, use the `weft` command of Weft's Python package, with its `torch` extra");
 }
 
 }  // namespace
@@ -206,6 +209,10 @@ HubSnapshot fetch_from_hub(std::string_view name, HubFiles what) {
          {"config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
           "chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja"}) {
       snapshot.fetch(file);
+    }
+    // Only exports need these, so a read-only cache may lack them.
+    for (const char* file : {"vocab.json", "merges.txt", "tokenizer.model"}) {
+      if (snapshot.is_writable()) snapshot.fetch(file);
     }
   }
   if (what == HubFiles::model) {

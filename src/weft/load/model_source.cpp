@@ -159,6 +159,8 @@ ModelSource open_model(const InputConfig& config, Weights weights) {
   const std::optional<int32_t> end = ends.empty() ? std::nullopt : std::optional(ends[0]);
   if (!config.tokenizer.empty()) {
     source.tokenizer = open_tokenizer(config.tokenizer, end, config.data_version);
+  } else if (!config.adapter.empty() && fs::exists(fs::path(config.adapter) / "tokenizer.json")) {
+    source.tokenizer = open_tokenizer(config.adapter, end, config.data_version);
   } else if (!preset && fs::exists(source.folder / "tokenizer.json")) {
     source.tokenizer = open_tokenizer(source.folder, end, config.data_version);
     source.tokenizer->template_doubt = template_doubt;
@@ -168,7 +170,7 @@ ModelSource open_model(const InputConfig& config, Weights weights) {
         with_changes(preset->with_count("vocab_size", source.tokenizer->vocab_size()), config.config_changes));
   }
   if (config.adapter.empty()) return source;
-  source.adapter = open_adapter(config.adapter, source.model);
+  open_adapter(config.adapter, source);
   if (const fs::path chat = fs::path(config.adapter) / chat_template_name; fs::exists(chat))
     source.use_chat_template(chat);
   return source;
@@ -228,7 +230,7 @@ NamedFiles ModelSource::files() const {
   for (const char* name : processor_files) {
     if (weights && model.config.has(container_key) && fs::exists(folder / name)) files[name] = read_file(folder / name);
   }
-  if (model.lora) files[adapter_config_file] = adapter_config_text(model, weights_address);
+  if (model.lora) files[adapter_config_file] = adapter_config_text(*this);
   const fs::path path = folder / generation_config_name;
   const bool has_own = weights && fs::exists(path);
   if (has_own) files[generation_config_name] = read_file(path);

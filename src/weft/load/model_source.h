@@ -30,6 +30,8 @@ struct ModelSource {
   std::string weights_address;
   /// From --adapter.
   std::optional<PretrainedWeights> adapter;
+  /// The ids of --add-tokens.
+  std::vector<int64_t> new_tokens;
 
   /// Of the chats that it is trained on.
   std::optional<int32_t> end_of_turn;

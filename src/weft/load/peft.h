@@ -1,11 +1,11 @@
 // LoRA adapters as PEFT stores them: adapter_config.json and adapter_model.safetensors.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
-#include "weft/checkpoint/pretrained.h"
-#include "weft/models/model.h"
+#include "weft/load/model_source.h"
 
 namespace weft {
 
@@ -21,13 +21,23 @@ struct TrainedRows {
 };
 std::vector<TrainedRows> trained_rows(const Model& model);
 
-/// `base` names the model that the adapters belong to, or is empty.
-std::string adapter_config_text(const Model& model, const std::string& base);
+/// The whole names of the outermost modules that are so named, or end so. A tied head is the embedding.
+std::set<std::string> saved_modules(const Model& model, const std::vector<std::string>& names);
 
-/// Leaves the targets empty. Refuses every variant of LoRA that Weft does not compute.
-Lora read_lora_sizes(const Config& config);
+/// Those that a key of rank_pattern matches. `place` is for messages.
+std::vector<std::string> modules_matching(const std::string& key, std::vector<std::string> modules,
+                                          const std::string& place);
+/// Reads rank_pattern and alpha_pattern.
+void read_patterns(const Config& config, const Model& model, Lora& lora);
 
-/// Gives `model` the adapters that are in `folder`, and returns their weights.
-PretrainedWeights open_adapter(const fs::path& folder, Model& model);
+/// Refuses what PEFT could not load.
+void check_lora(const Lora& lora, const Model& model, const std::string& place);
+
+std::string adapter_config_text(const ModelSource& source);
+/// Reads that text back.
+Lora read_own_adapter_config(const Config& config, const Model& model);
+
+/// Gives the source's model the adapter in `folder`.
+void open_adapter(const fs::path& folder, ModelSource& source);
 
 }  // namespace weft

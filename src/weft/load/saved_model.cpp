@@ -6,6 +6,7 @@
 #include "weft/checkpoint/manifest.h"
 #include "weft/load/lora_merge.h"
 #include "weft/load/peft.h"
+#include "weft/load/vocabulary.h"
 #include "weft/models/config_changes.h"
 #include "weft/models/parts/rope_config.h"
 
@@ -24,17 +25,17 @@ Model model_of(const Checkpoint& checkpoint) {
   if (!model.mtp_scopes.empty() && checkpoint.state().value("mtp-loss", Json()).is_string())
     return with_mtp(std::move(model), 1);
   if (!checkpoint.files().contains(adapter_config_file)) return model;
-  const Config config = config_in(checkpoint, adapter_config_file);
-  Lora lora = read_lora_sizes(config);
-  lora.targets = config.texts("target_modules");
-  for (const std::string& target : config.texts("target_parameters")) lora.targets.push_back(target);
+  const Lora lora = read_own_adapter_config(config_in(checkpoint, adapter_config_file), model);
   return with_lora(std::move(model), lora);
 }
 
 std::unique_ptr<ModelSource> open_base(const Checkpoint& checkpoint, const Model& model) {
   Json address;
   if (model.lora) {
-    address = config_in(checkpoint, adapter_config_file).json().value("base_model_name_or_path", Json());
+    const Config adapter = config_in(checkpoint, adapter_config_file);
+    address = adapter.json().value("base_model_name_or_path", Json());
+    if (adapter.has("revision"))
+      address = adapter.text("base_model_name_or_path", "") + "@" + adapter.text("revision", "");
   } else if (checkpoint.files().contains(base_file)) {
     const Config base = config_in(checkpoint, base_file);
     if (base.count("version", 1) > 1) base.refuse_field("version", "it comes from a newer Weft; export with that");
@@ -50,6 +51,7 @@ std::unique_ptr<ModelSource> open_base(const Checkpoint& checkpoint, const Model
   if (fs::path(base).is_absolute() && !fs::exists(base)) refuse("{}, which is gone; {}", need, cure);
   // Its own tokenizer is not needed, and may be one that Weft does not read.
   auto source = std::make_unique<ModelSource>(open_model({.model = base, .tokenizer = "bytes"}, Weights::required));
+  change_tables(*source, model.vocab, model.tied);
   // --set may have left some of its layers out.
   source->model = model;
   if (checkpoint.state().value("model", Json()) != source->weights_identity())

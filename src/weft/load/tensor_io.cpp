@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <numeric>
 
 #include "weft/base/error.h"
 #include "weft/base/floats.h"
 #include "weft/base/hash.h"
+#include "weft/checkpoint/stretches.h"
 #include "weft/compile/passes/precision.h"
+#include "weft/load/lora_merge.h"
 #include "weft/load/peft.h"
 
 namespace weft {
@@ -77,29 +80,58 @@ void check_finite(const std::string& name, std::span<const std::byte> bytes) {
   fail("{} is not finite after the update, so nothing is saved; try a lower --lr", name);
 }
 
+/// How to read each adapter that starts from the base: copies, the rows of tokens, and DoRA's magnitudes.
+std::map<std::string, ReadBox> adapter_starts(const Model& model, const PretrainedWeights& weights) {
+  const ReadTensor read = [&weights](const StoredTensor& tensor, const Box& box, std::span<float> values) {
+    weights.read(tensor, box, values);
+  };
+  std::map<std::string, ReadBox> starts;
+  std::map<std::string, StoredTensor> tensors;
+  for (const Parameter& parameter : model.parameters()) {
+    tensors[parameter.name()] = parameter.stored;
+    if (parameter.frozen && model.lora->saves(parameter.module))
+      starts[parameter.trained_copy().name()] = std::bind_front(read, parameter.stored);
+  }
+  for (const TrainedRows& trained : trained_rows(model)) {
+    starts[trained.rows.name] = [=, &tokens = model.lora->tokens](const Box& box, std::span<float> values) {
+      for (int64_t row = 0, width = box.shape[1]; row < box.shape[0]; ++row)
+        read(trained.table, {{tokens[box.origin[0] + row], box.origin[1]}, {1, width}},
+             values.subspan(row * width, width));
+    };
+  }
+  for (const Projection& projection : model.projections()) {
+    if (projection.magnitudes.empty()) continue;
+    starts[projection.magnitudes] = [read, order = projection.order, weight = tensors.at(projection.weight),
+                                     shape = tensors.at(projection.magnitudes).shape](const Box& box,
+                                                                                      std::span<float> values) {
+      const std::vector<float> lengths = output_lengths(read, weight, order, element_count(shape));
+      gather_box({0, row_major_strides(shape)}, box, values, [&](int64_t first, std::span<float> run) {
+        std::copy_n(lengths.begin() + first, run.size(), run.begin());
+      });
+    };
+  }
+  return starts;
+}
+
 }  // namespace
 
 void load_pretrained(Executor& executor, const ModelSource& source) {
-  const auto load = [&](const PretrainedWeights& weights, const std::vector<StoredTensor>& tensors) {
-    for (const StoredTensor& tensor : tensors) {
-      fill_buffer(executor, tensor.name,
-                  [&](const Box& box, std::span<float> values) { weights.read(tensor, box, values); });
-    }
+  const auto load = [&](const PretrainedWeights& weights, const StoredTensor& tensor) {
+    fill_buffer(executor, tensor.name,
+                [&](const Box& box, std::span<float> values) { weights.read(tensor, box, values); });
   };
-  if (source.weights) load(*source.weights, stored_tensors(source.model));
-  for (const TrainedRows& trained : trained_rows(source.model)) {
-    fill_buffer(executor, trained.rows.name, [&](const Box& box, std::span<float> values) {
-      for (int64_t row = 0, width = box.shape[1]; row < box.shape[0]; ++row) {
-        const int64_t id = source.model.lora->tokens[box.origin[0] + row];
-        source.weights.value().read(trained.table, {{id, box.origin[1]}, {1, width}},
-                                    values.subspan(row * width, width));
-      }
-    });
+  std::map<std::string, ReadBox> starts;
+  if (source.weights) {
+    for (const StoredTensor& tensor : stored_tensors(source.model)) load(*source.weights, tensor);
+    if (source.model.lora) starts = adapter_starts(source.model, *source.weights);
   }
-  if (!source.adapter) return;
-  std::vector<StoredTensor> tensors = adapter_tensors(source.model);
-  std::erase_if(tensors, [&](const StoredTensor& tensor) { return !source.adapter->contains(tensor.file_name); });
-  load(*source.adapter, tensors);
+  for (const StoredTensor& tensor : adapter_tensors(source.model)) {
+    if (source.adapter && source.adapter->contains(tensor.file_name)) {
+      load(*source.adapter, tensor);
+    } else if (starts.contains(tensor.name)) {
+      fill_buffer(executor, tensor.name, starts.at(tensor.name));
+    }
+  }
 }
 
 void load_buffers(Executor& executor, const Checkpoint& checkpoint, std::span<const std::string> names) {

@@ -28,6 +28,8 @@ struct Initial {
 
 struct Parameter {
   StoredTensor stored;
+  /// The name of the module that holds it.
+  std::string module;
   DimNames dim_names;
   Initial initial;
   /// Matrices decay; norms and biases do not.
@@ -46,6 +48,8 @@ struct Parameter {
 
   const std::string& name() const { return stored.name; }
   const Shape& shape() const { return stored.shape; }
+  /// What stands in for it if LoRA saves its module.
+  Parameter trained_copy() const;
 };
 
 /// A matrix that activations are multiplied by. The strings after `module` name parameters.
@@ -53,8 +57,8 @@ struct Projection {
   std::string module;
   std::string weight;
   WeightOrder order = WeightOrder::out_in;
-  /// Of its adapter, [rank, in] and [out, rank], or empty.
-  std::string down, up;
+  /// Of its adapter, [rank, in], [out, rank] and DoRA's [out], or empty.
+  std::string down, up, magnitudes;
 };
 
 /// What a model's forward pass is written against: its inputs, and a place to declare its parameters.
@@ -139,18 +143,22 @@ class ModelBuilder {
   /// Passes on one builder share their parameters.
   bool adapts = true;
 
-  const std::vector<Parameter>& parameters() const { return parameters_; }
+  /// The copies of saved parameters come last. A pass reads either a copy or its frozen original.
+  std::vector<Parameter> parameters() const;
   const std::vector<Projection>& projections() const { return projections_; }
   /// To be amended, as where files lay it out in a way of their own.
   Parameter& newest() { return repeated_ ? *repeated_ : parameters_.back(); }
 
  private:
   /// The adapter's scale · A · x, which the parts of a fused module share.
-  Tensor narrowed(const std::string& down, Tensor x, const Dims& rows, const Dims& in,
+  Tensor narrowed(const Projection& projection, Tensor x, const Dims& rows, const Dims& in,
                   const std::function<Tensor(Tensor)>& multiply);
-  Tensor adapter_term(Projection& projection, Tensor x, const Dims& in, const Dims& out, const FusedPart& part);
-  Tensor adapter_matrix(const std::string& name, const Dims& rows, const Dims& columns, float init_std,
-                        const FusedPart& part);
+  /// x after the adapter's dropout, which those parts share too.
+  Tensor adapter_input(const std::string& module, Tensor x);
+  Tensor adapted(Projection& projection, Tensor x, Tensor weight, const Dims& in, const Dims& out,
+                 const FusedPart& part);
+  Tensor adapter_parameter(const std::string& name, const std::vector<Dims>& groups, Initial initial,
+                           const FusedPart& part = {});
   /// A mask unlike all earlier ones.
   DropoutMask mask(float probability) { return {training_ && adapts ? probability : 0, adapts ? masks_++ : 0}; }
   bool has_adapter(std::string_view module) const { return adapts && lora_ && lora_->adapts(module); }

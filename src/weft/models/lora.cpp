@@ -8,30 +8,45 @@
 
 namespace weft {
 
-float Lora::scale() const {
-  const auto size = static_cast<double>(rank);
-  return static_cast<float>(alpha / (stabilized ? std::sqrt(size) : size));
+int64_t Lora::rank_of(const std::string& module) const { return ranks.contains(module) ? ranks.at(module) : rank; }
+
+float Lora::scale_of(const std::string& module) const {
+  const auto size = static_cast<double>(rank_of(module));
+  return static_cast<float>((alphas.contains(module) ? alphas.at(module) : alpha) /
+                            (stabilized ? std::sqrt(size) : size));
+}
+
+bool Lora::saves(std::string_view name) const {
+  return !name.empty() && !saved.empty() && (saved.contains(std::string(name)) || saves(module_of(name)));
 }
 
 bool Lora::adapts(std::string_view module) const {
-  return std::ranges::any_of(targets, [&](const std::string& target) {
-    return names_experts(module) == names_experts(target) && (module == target || module.ends_with("." + target));
+  return !saves(module) && std::ranges::any_of(targets, [&](const std::string& target) {
+    return names_experts(module) == names_experts(target) && ends_with_parts(module, target);
   });
 }
 
 std::string Lora::expert_adapter_name(std::string_view module) const {
-  const std::string holder(module.substr(0, module.rfind('.')));
+  const std::string holder = module_of(module);
   return module.ends_with(expert_targets[0]) && adapts(holder + ".down_proj") ? holder + ".base_layer" : holder;
 }
 
 bool names_experts(std::string_view module_or_target) {
-  const std::string dotted = "." + std::string(module_or_target);
   return std::ranges::any_of(expert_targets,
-                             [&](std::string_view end) { return dotted.ends_with("." + std::string(end)); });
+                             [&](std::string_view end) { return ends_with_parts(module_or_target, end); });
 }
 
 std::string trained_rows_name(std::string_view table) {
-  return std::string(table.substr(0, table.rfind('.'))) + ".token_adapter.trainable_tokens_delta";
+  return module_of(table) + ".token_adapter.trainable_tokens_delta";
+}
+
+std::string module_of(std::string_view name) {
+  const size_t dot = name.rfind('.');
+  return std::string(name.substr(0, dot == std::string_view::npos ? 0 : dot));
+}
+
+bool ends_with_parts(std::string_view name, std::string_view end) {
+  return name.ends_with(end) && (name.size() == end.size() || name[name.size() - end.size() - 1] == '.');
 }
 
 std::vector<std::string> short_names(const std::vector<std::string>& modules) {

@@ -43,8 +43,10 @@ Option export_dtype_option(std::string& target) {
   return {.name = "export-dtype",
           .placeholder = "TYPE",
           .target = &target,
-          .help = "The type of the exported weights.",
-          .choices = {"fp32", "bf16", "fp16"}};
+          .help =
+              "The type of the exported weights. `auto` is that of a pretrained base, and fp32 for other models and "
+              "for adapters.",
+          .choices = {"auto", "fp32", "bf16", "fp16"}};
 }
 
 }  // namespace weft

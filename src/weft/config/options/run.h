@@ -26,7 +26,7 @@ struct RunConfig {
   int64_t max_skips = 3;
   bool trace = false;
   std::string exported = "last";
-  std::string export_dtype = "fp32";
+  std::string export_dtype = "auto";
 };
 
 Options run_rows(RunConfig& config);

@@ -9,6 +9,7 @@
 #include "weft/config/rates.h"
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/load/lora_options.h"
+#include "weft/load/vocabulary.h"
 #include "weft/train/data/source_names.h"
 #include "weft/train/job/fit.h"
 #include "weft/train/job/gpus.h"
@@ -219,6 +220,7 @@ int64_t default_micro_batch(int64_t rank_samples, int64_t seq, int64_t pp, int64
 ModelSource open_planned_model(TrainConfig& config, Purpose purpose) {
   resolve_options(config);
   ModelSource source = open_model(config, purpose == Purpose::run_here ? Weights::optional : Weights::unused);
+  add_tokens(config, source);
   if (config.dropout) source.model = with_dropout(source.model, *config.dropout);
   add_mtp(config, source);
   add_lora(config, source);

@@ -12,12 +12,25 @@
 #include "weft/load/saved_model.h"
 #include "weft/models/multimodal.h"
 #include "weft/runtime/stop_signals.h"
+#include "weft/train/state/model_card.h"
 
 namespace weft {
 namespace {
 
 DType export_type(const std::string& dtype) {
   return dtype == "bf16" ? DType::bf16 : dtype == "fp16" ? DType::f16 : DType::f32;
+}
+
+/// What `auto` means for a model: the type that its pretrained base's config names.
+DType base_type(const Checkpoint& checkpoint, const Config& config) {
+  if (!started_pretrained(checkpoint)) return DType::f32;
+  for (const Config& holder : {config, config.section(container_key)}) {
+    for (const char* key : {"dtype", "torch_dtype"}) {
+      const Json name = holder.json().value(key, Json());
+      if (!name.is_null()) return name == "bfloat16" ? DType::bf16 : name == "float16" ? DType::f16 : DType::f32;
+    }
+  }
+  return DType::f32;
 }
 
 /// What an export has, and where each comes from.
@@ -109,12 +122,13 @@ Checkpoint open_checkpoint(const fs::path& path) {
 
 void export_checkpoint(const Checkpoint& checkpoint, const std::string& dtype, const fs::path& folder,
                        const std::optional<Tokenizer>& tokenizer) {
-  const DType type = export_type(dtype);
+  Model model = model_of(checkpoint);
+  const DType type = dtype == "auto" ? base_type(checkpoint, model.config) : export_type(dtype);
   const char* torch_name = type == DType::bf16 ? "bfloat16" : type == DType::f16 ? "float16" : "float32";
   NamedFiles files = checkpoint.files();
   files.erase(adapter_config_file);
   files.erase(base_file);
-  Model model = model_of(checkpoint);
+  files[model_card_file] = model_card(checkpoint, false);
   if (!files.contains("tokenizer.json") && tokenizer) {
     files.insert(tokenizer->files().begin(), tokenizer->files().end());
     model.config = ending_with(model.config, *tokenizer);
@@ -144,12 +158,20 @@ void export_adapter(const Checkpoint& checkpoint, const std::string& dtype, cons
   const Model model = model_of(checkpoint);
   if (!model.lora) refuse("--adapter-only: {} was trained without LoRA; drop the option", checkpoint.folder().string());
   NamedFiles files = checkpoint.files();
-  std::erase_if(files, [](const auto& file) {
-    return file.first != adapter_config_file && file.first != chat_template_name &&
-           !file.first.starts_with(named_templates_folder);
-  });
+  files.erase("config.json");
+  files.erase(base_file);
+  files[model_card_file] = model_card(checkpoint, true);
+  drop_custom_code(files);
+  std::vector<StoredTensor> tensors = adapter_tensors(model);
+  // PEFT expects a tied head beside the embedding.
+  if (model.tied && model.lora->saves(model.embedding_name)) {
+    StoredTensor head =
+        *std::ranges::find(tensors, model.embedding_name + std::string(copy_suffix), &StoredTensor::name);
+    head.file_name = fmt::format("{}{}", adapter_prefix, head_name);
+    tensors.push_back(head);
+  }
   // PEFT reads one file, of any size.
-  export_until_stopped(tensors_of(checkpoint), adapter_tensors(model), export_type(dtype), files, folder,
+  export_until_stopped(tensors_of(checkpoint), tensors, export_type(dtype), files, folder,
                        {UINT64_MAX, adapter_weights_file});
 }
 

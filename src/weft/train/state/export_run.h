@@ -16,7 +16,7 @@ Checkpoint open_checkpoint(const fs::path& path);
 void export_checkpoint(const Checkpoint& checkpoint, const std::string& dtype, const fs::path& folder,
                        const std::optional<Tokenizer>& tokenizer);
 
-/// Writes the adapters of a run with LoRA as a PEFT folder.
+/// Writes the adapters of a run with LoRA as a PEFT folder. Like PEFT, `auto` keeps them in fp32.
 void export_adapter(const Checkpoint& checkpoint, const std::string& dtype, const fs::path& folder);
 
 /// Refuses a folder with the model or the adapter that the checkpoint's run started from.

@@ -15,6 +15,7 @@
 #include "weft/config/rates.h"
 #include "weft/config/saved_options.h"
 #include "weft/train/state/branch.h"
+#include "weft/train/state/model_card.h"
 #include "weft/transfer/gather.h"
 
 namespace weft {
@@ -202,10 +203,15 @@ Json run_identity(const TrainingPlan& plan, uint64_t data_fingerprint) {
   const TrainConfig& config = plan.config;
   const std::optional<Lora>& lora = plan.source.model.lora;
   return {{"model", plan.source.weights_identity()},
-          {"lora", lora ? Json(fmt::format("of rank {} and scale {} on {}", lora->rank, lora->scale(),
+          {"lora", lora ? Json(fmt::format("of rank {} and scale {} on {}", lora->rank, lora->scale_of(""),
                                            fmt::join(std::set(lora->targets.begin(), lora->targets.end()), " ")))
                         : Json()},
           {"lora-tokens", lora && !lora->tokens.empty() ? Json(lora->tokens) : Json()},
+          {"lora-rank-pattern", lora && !lora->ranks.empty() ? Json(lora->ranks) : Json()},
+          {"lora-alpha-pattern", lora && !lora->alphas.empty() ? Json(lora->alphas) : Json()},
+          {"dora", lora && lora->has_magnitudes ? Json(true) : Json()},
+          {"modules-to-save", lora && !lora->saved.empty() ? Json(lora->saved) : Json()},
+          {"add-tokens", config.add_tokens.empty() ? Json() : Json(config.add_tokens)},
           {"data", fmt::format("tokens with hash {:016x}", data_fingerprint)},
           {"weights", config.weights.empty() ? Json() : Json(config.weights)},
           {"val-fraction", config.held_out_fraction()},
@@ -224,6 +230,7 @@ Json checkpoint_state(const TrainConfig& config, const Json& identity, const Run
                    {"tokens", state.counts.tokens},
                    {"skipped_steps", state.counts.skipped_steps},
                    {"skipped_in_a_row", state.counts.skipped_in_a_row},
+                   {"names", run_names(config)},
                    {"options", options_to_save(config)}};
   for (const float norm : state.counts.norms.values()) progress["grad_norms"].push_back(norm);
   if (state.origin) progress["origin"] = {{"folder", state.origin->folder}, {"hash", state.origin->hash}};

@@ -1,4 +1,4 @@
-// No model needs a reshape, but `weft shard` does need its factor rule, which tests reach through this op.
+// Ops that hand on their input's memory, and so have no kernel.
 #pragma once
 
 #include "weft/graph/autodiff.h"
@@ -18,6 +18,19 @@ struct Reshape final : Op {
   Shape shape;
 };
 
+/// No gradient passes it.
+struct Detach final : Op {
+  std::string_view name() const override { return "detach"; }
+  std::vector<TensorType> infer(Types inputs) const override { return {inputs[0]}; }
+  FactorRule rule(Types inputs) const override { return elementwise_rule(inputs[0].shape, 1); }
+  void differentiate(Backward& backward) const override {
+    backward.gradient();
+    backward.give_none(0);
+  }
+  bool is_view() const override { return true; }
+};
+
 inline Tensor reshape(Tensor x, Shape shape) { return apply_op(Reshape(std::move(shape)), {x})[0]; }
+inline Tensor detach(Tensor x) { return apply_op(Detach(), {x})[0]; }
 
 }  // namespace weft
