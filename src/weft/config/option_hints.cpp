@@ -55,6 +55,8 @@ constexpr ForeignName foreign_names[] = {
     {"early-stopping-patience", "patience"},
     {"lora-r lora-rank use-peft peft", "lora", "It takes the rank."},
     {"lora-target-modules target-modules lora-target-parameters", "lora-targets"},
+    {"use-dora", "dora"},
+    {"lora-modules-to-save", "modules-to-save"},
     {"load-in-4bit qlora", "base-dtype int4"},
     {"load-in-8bit", "base-dtype int8"},
     {"dpo", "objective dpo"},
