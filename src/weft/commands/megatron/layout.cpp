@@ -73,13 +73,11 @@ std::string context_mode_of(Flags& flags) {
 }
 
 void translate_memory(Flags& flags, Json& run) {
-  if (flags.on("recompute-activations")) {
-    run["recompute"] = "selective";
-  } else if (flags.has("recompute-granularity")) {
-    run["recompute"] = flags.choice("recompute-granularity", {"selective", "full"});
-  } else if (flags.on("recompute-activation-function") + flags.on("recompute-norm") > 0) {
-    run["recompute"] = "selective";
+  for (const char* name : {"recompute-activations", "recompute-activation-function", "recompute-norm"}) {
+    if (flags.on(name)) run["recompute"] = "selective";
   }
+  if (flags.has("recompute-granularity") && !flags.has("recompute-activations"))
+    run["recompute"] = flags.choice("recompute-granularity", {"selective", "full"});
   for (const char* name : {"optimizer-cpu-offload", "swap-optimizer"}) {
     if (!flags.on(name)) continue;
     if (flags.choice("device", {"cpu", "cuda"}) == "cuda") {
