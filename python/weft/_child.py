@@ -1,8 +1,10 @@
 """What the modules share that the program starts. src/weft/base/python_module.h is the other end."""
 
 import os
+import select
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable
 
 
@@ -20,10 +22,20 @@ def missing(package: str) -> Problem:
     return Problem(f"needs {package}; run `{sys.executable} -m pip install {package}`")
 
 
-def serve(work: Callable[..., Iterable[bytes]]) -> None:
+def _end_with_program() -> None:
+    """Or a download would go on after Ctrl-C."""
+    hang_up = select.poll()
+    hang_up.register(0, select.POLLHUP)
+    hang_up.poll()
+    os._exit(1)
+
+
+def serve(work: Callable[..., Iterable[bytes]], outlives_program: bool = False) -> None:
     """Calls it with the command's arguments, and hands the program what it yields."""
     # The program decides what Ctrl-C means.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if not outlives_program:
+        threading.Thread(target=_end_with_program, daemon=True).start()
     with open(os.dup(1), "wb") as out:
         # Libraries print.
         os.dup2(2, 1)

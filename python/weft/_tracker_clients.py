@@ -62,9 +62,8 @@ class Mlflow:
         # A parameter cannot be changed, so those of the first attempt stand.
         options = {key: str(value)[:500] for key, value in run.options().items() if key not in known.data.params}
         self.client.log_batch(self.id, params=[mlflow.entities.Param(*option) for option in options.items()])
-        self.last_steps = {
-            key: max(point.step for point in self.client.get_metric_history(self.id, key)) for key in known.data.metrics
-        }
+        # Of each metric, a run comes with the point of the highest step.
+        self.last_steps = {point.key: point.step for point in known.data.to_proto().metrics}
 
     def experiment(self, project: str) -> str:
         name = project or os.environ.get("MLFLOW_EXPERIMENT_NAME")

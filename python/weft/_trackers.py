@@ -172,4 +172,4 @@ def report(tracker: str, out: str, project: str, name: str, start: str) -> Itera
 
 
 if __name__ == "__main__":
-    serve(report)
+    serve(report, outlives_program=True)

@@ -158,8 +158,12 @@ Seeds corpus_seeds() {
           wide, zstd + zstd, read_file(packed),         "\xEF\xBB\xBF[{\"text\": \"a\"},\r\n {\"text\": \"b\"}]"};
 }
 
-void read_corpus(std::string_view input) {
-  const Source source{input_file("data.jsonl", input), Source::Kind::records};
+Seeds csv_seeds() {
+  return {"q,a\n\"b,\n\"\"c\"\"\",d\n", "\xEF\xBB\xBFTitle;\r\n;\r\nText;train\r\nb \"c\";FALSE\r\nd;1", "instruction\toutput\thistory\nb\tc\t[]\n"};
+}
+
+void read_records(const char* name, std::string_view input) {
+  const Source source{input_file(name, input), Source::Kind::records};
   DocumentReader documents({&source, 1}, {.prompt = "q", .response = "a"});
   while (const auto fragment = documents.next()) {
     if (valid_utf8(fragment->text) != fragment->text.size()) fail("a document is not UTF-8");
@@ -173,7 +177,8 @@ std::vector<FuzzTarget> stored_format_targets() {
           {"idx", idx_seeds, read_idx},
           {"tokenizer", tokenizer_seeds, read_tokenizer},
           {"manifest", manifest_seeds, read_checkpoint},
-          {"corpus", corpus_seeds, read_corpus}};
+          {"corpus", corpus_seeds, [](std::string_view input) { read_records("data.jsonl", input); }},
+{"csv", csv_seeds, [](std::string_view input) { read_records("data.csv", input); }}};
 }
 
 }  // namespace weft

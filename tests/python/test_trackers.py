@@ -24,6 +24,8 @@ class init:
             raise ConnectionError("the server is down")
         print("a client's chatter")
         self.id = id
+        with open("began.json", "w") as file:
+            json.dump([options[key] for key in ("entity", "project", "name")], file)
 
     def log(self, numbers, step):
         with open("sent.jsonl", "a") as file:
@@ -69,6 +71,15 @@ def test_a_tracker_that_is_down_gets_the_steps_later(capfd: pytest.CaptureFixtur
     assert not Path("sent.jsonl").exists()
     weft.train(**TRACKED | {"resume": True})
     assert [row["step"] for row in sent()] == [1, 2, 3, 4, 5, 6]
+
+
+def test_megatrons_flags_name_the_run() -> None:
+    flags = """megatron --num-layers 1 --hidden-size 8 --num-attention-heads 1 --seq-length 8 --micro-batch-size 1
+        --max-position-embeddings 8 --train-iters 2 --lr 1e-3 --tokenizer-type NullTokenizer --vocab-size 9
+        --mock-data --eval-iters 0 --threads 1 --wandb-project looms --wandb-entity mill --wandb-exp-name first"""
+    done = command(*flags.split())
+    assert done.returncode == 0, done.stderr
+    assert json.loads(Path("began.json").read_text()) == ["mill", "looms", "first"] and len(sent()) == 2
 
 
 def test_what_is_missing_is_named_before_training() -> None:

@@ -40,6 +40,8 @@ constexpr FlagGroup flag_groups[] = {
     {Fate::translated, "",
      "save save-interval save-retain-interval persistent-save-interval load pretrained-checkpoint finetune "
      "no-load-optim exit-on-missing-checkpoint exit-interval exit-duration-in-mins out ckpt-step"},
+    {Fate::translated, "", "wandb-project wandb-entity wandb-exp-name"},
+    {Fate::noted, "W&B's files go into the run's folder, or into WANDB_DIR", "wandb-save-dir"},
     // MindSpeed's.
     {Fate::translated, "",
      "context-parallel-algo schedules-method moe-tp-extend-ep layerzero swap-optimizer recompute-activation-function "

@@ -155,9 +155,20 @@ void translate_loading(Flags& flags, const std::optional<fs::path>& save, const 
       checkpoint_folder(*load, flags.whole("ckpt-step").value_or(checkpoint_steps(*load).back())).string();
 }
 
+/// As in Megatron, it is the project that turns W&B on.
+void translate_wandb(Flags& flags, Json& run) {
+  const std::string project = flags.text("wandb-project").value_or("");
+  if (project.empty()) return;
+  const std::string entity = flags.text("wandb-entity").value_or("");
+  run["report-to"] = Json::array({"wandb"});
+  run["tracker-project"] = entity.empty() ? project : entity + "/" + project;
+  if (const std::string name = flags.text("wandb-exp-name").value_or(""); !name.empty()) run["run-name"] = name;
+}
+
 }  // namespace
 
 void translate_saving(Flags& flags, const Json& config, Json& run) {
+  translate_wandb(flags, run);
   const std::optional<fs::path> save = folder_of(flags, flags.has("out") ? "out" : "save");
   run["out"] = save ? save->string() : unused_run_folder();
   if (save) {

@@ -1,10 +1,12 @@
 #include "weft/data/readers/csv_rows.h"
 
 #include <csv.h>
+#include <fmt/format.h>
 #include <utf8proc.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <new>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <utility>

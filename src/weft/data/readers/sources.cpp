@@ -164,6 +164,7 @@ std::vector<std::string> choose_hub_splits(const std::string& name, const HubDat
 void add_hub_data(const std::string& name, Splits splits, std::vector<Source>& sources) {
   const HubData data = fetch_hub_data(name);
   for (const std::string& split : choose_hub_splits(name, data, splits)) {
+    if (data.splits.at(split).empty()) refuse("{}: its split {} is empty; choose another", name, split);
     for (const fs::path& file : data.splits.at(split)) sources.push_back({file, Source::Kind::records});
   }
 }

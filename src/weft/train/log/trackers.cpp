@@ -1,6 +1,8 @@
 #include "weft/train/log/trackers.h"
 
 #include <set>
+#include <string>
+#include <utility>
 
 #include "weft/base/error.h"
 
@@ -8,7 +10,11 @@ namespace weft {
 
 Trackers::Trackers(const TrainConfig& config) {
   std::set<std::string> names;
-  for (const std::string& name : config.report_to) name == "none" ? names.clear() : void(names.insert(name));
+  for (const std::string& name : config.report_to) {
+    names.insert(name);
+    // Lists add up, so this is how a flag overrides a run file.
+    if (name == "none") names.clear();
+  }
   for (const auto& [option, value] : {std::pair("tracker-project", config.tracker_project), {"run-name", config.run_name}}) {
     if (config.report_to.empty() && !value.empty()) refuse("--{}: is for a tracker; add --report-to, or drop it", option);
   }
