@@ -34,15 +34,23 @@ class Log:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.file: BinaryIO | None = None
+        self.is_last = False
         self.reopen()
         # What lies there now may run past the checkpoint, and the resume may yet be refused.
         self.has_begun = False
 
     def reopen(self) -> None:
+        if self.is_last:
+            return
         with suppress(FileNotFoundError):
             if self.file is None or not os.path.samestat(os.fstat(self.file.fileno()), self.path.stat()):
                 self.file = self.path.open("rb")
                 self.has_begun = True
+
+    def settle(self) -> None:
+        """Any later file is another job's, which may not want it sent."""
+        self.reopen()
+        self.is_last = True
 
     def rewind(self) -> None:
         if self.file:
@@ -50,10 +58,11 @@ class Log:
 
     def next_rows(self) -> list[Row]:
         self.reopen()
-        assert self.file
-        lines = list(islice(self.file, LINES_AT_ONCE))
+        file = self.file
+        assert file
+        lines = list(islice(file, LINES_AT_ONCE))
         if lines and not lines[-1].endswith(b"\n"):
-            self.file.seek(-len(lines.pop()), os.SEEK_CUR)
+            file.seek(-len(lines.pop()), os.SEEK_CUR)
         return [
             (record.pop("step"), {key: value for key, value in record.items() if type(value) in (int, float)})
             for record in map(json.loads, lines)
@@ -81,8 +90,11 @@ class Follower:
         self.warn(f"{cause}; metrics.jsonl has all steps, and the same command with --resume sends those it lacks")
 
     def await_end(self) -> None:
+        # It is reset if the program died before it had read this process's answer.
         with suppress(OSError):
             self.outcome = os.read(self.program, 100).decode() or "FAILED"
+        with suppress(OSError):
+            self.log.settle()
         self.last_progress = time.monotonic()
         self.ended.set()
 

@@ -21,12 +21,6 @@ namespace {
 /// Text has no zero byte, so this divides nothing.
 constexpr char no_delimiter = '\0';
 
-struct CsvDialect {
-  char delimiter = no_delimiter;
-  /// Whether the spaces around a cell are only for looks. Spreadsheets do not quote those that belong to it.
-  bool is_padded = false;
-};
-
 /// Without case, outer spaces and invisible characters.
 std::string column_name(const std::string& cell) {
   const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> folded(
@@ -52,9 +46,18 @@ std::string_view take_line(std::string_view& text) {
 
 }  // namespace
 
-class CsvRows::Parser {
+struct CsvDialect {
+  char delimiter = no_delimiter;
+  /// Whether the spaces around a cell are only for looks. Spreadsheets do not quote those that belong to it.
+  bool is_padded = false;
+};
+
+/// libcsv, a row at a time.
+class CsvParser {
  public:
-  explicit Parser(CsvDialect dialect) {
+  using Cells = std::vector<std::string>;
+
+  explicit CsvParser(CsvDialect dialect) {
     csv_init(&parser_, strict);
     csv_set_delim(&parser_, dialect.delimiter);
     csv_set_blk_size(&parser_, 1 << 16);
@@ -64,9 +67,9 @@ class CsvRows::Parser {
       csv_set_space_func(&parser_, [](unsigned char /*letter*/) { return 0; });
     }
   }
-  Parser(const Parser&) = delete;
-  Parser& operator=(const Parser&) = delete;
-  ~Parser() { csv_free(&parser_); }
+  CsvParser(const CsvParser&) = delete;
+  CsvParser& operator=(const CsvParser&) = delete;
+  ~CsvParser() { csv_free(&parser_); }
 
   /// Of at most one line. False if a quoted cell goes on after its closing quote.
   bool read(std::string_view text) {
@@ -89,49 +92,16 @@ class CsvRows::Parser {
     return std::exchange(has_ended_, false) ? std::optional(std::exchange(cells_, {})) : std::nullopt;
   }
 
-  struct Header {
-    size_t offset = 0;
-    int64_t line = 1;
-    CsvDialect dialect;
-    /// How many wanted columns it names, and then its width.
-    std::pair<size_t, size_t> merit;
-  };
-
-  /// A title or a note is narrower than the header, or a blank row parts them.
-  static Header find_header(std::string_view start, char delimiter, const std::vector<std::string>& wanted) {
-    constexpr int64_t most_lines = 30;
-    Header best;
-    size_t widest_above = 0;
-    std::string_view rest = start;
-    for (int64_t line = 1; line <= most_lines && !rest.empty(); ++line) {
-      const size_t offset = start.size() - rest.size();
-      const std::string_view text = take_line(rest);
-      const bool is_padded =
-          text.find(delimiter) != text.npos && std::ranges::adjacent_find(text, [&](char letter, char next) {
-                                                 return letter == delimiter && next != ' ';
-                                               }) == text.end();
-      Parser parser({delimiter, is_padded});
-      parser.read(text);
-      parser.finish();
-      const size_t width = filled_width(parser.cells_);
-      const size_t named = std::ranges::count_if(
-          parser.cells_, [&](const std::string& cell) { return std::ranges::count(wanted, column_name(cell)) > 0; });
-      const std::pair merit(named, named > 0 ? width : std::min<size_t>(width, 2));
-      if (width > widest_above && merit > best.merit) best = {offset, line, {delimiter, is_padded}, merit};
-      widest_above = width == 0 ? 0 : std::max(widest_above, width);
-      // The next lines may lie within a cell.
-      if (std::ranges::count(text, '"') % 2 == 1) break;
-    }
-    return best;
-  }
+  /// Of the row so far.
+  const Cells& cells() const { return cells_; }
 
  private:
   static constexpr unsigned char strict = CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL;
 
   static void add_cell(void* text, size_t size, void* self) {
-    static_cast<Parser*>(self)->cells_.emplace_back(std::string_view(static_cast<const char*>(text), size));
+    static_cast<CsvParser*>(self)->cells_.emplace_back(std::string_view(static_cast<const char*>(text), size));
   }
-  static void end_row(int /*ending*/, void* self) { static_cast<Parser*>(self)->has_ended_ = true; }
+  static void end_row(int /*ending*/, void* self) { static_cast<CsvParser*>(self)->has_ended_ = true; }
   size_t parse(std::string_view text) { return csv_parse(&parser_, text.data(), text.size(), add_cell, end_row, this); }
 
   csv_parser parser_{};
@@ -139,18 +109,58 @@ class CsvRows::Parser {
   bool has_ended_ = false;
 };
 
+namespace {
+
+struct CsvHeader {
+  size_t offset = 0;
+  int64_t line = 1;
+  CsvDialect dialect;
+  /// How many wanted columns it names, and then its width.
+  std::pair<size_t, size_t> merit;
+};
+
+/// A title or a note is narrower than the header, or a blank row parts them.
+CsvHeader find_header(std::string_view start, char delimiter, const std::vector<std::string>& wanted) {
+  constexpr int64_t most_lines = 30;
+  CsvHeader best;
+  size_t widest_above = 0;
+  std::string_view rest = start;
+  for (int64_t line = 1; line <= most_lines && !rest.empty(); ++line) {
+    const size_t offset = start.size() - rest.size();
+    const std::string_view text = take_line(rest);
+    const bool is_padded =
+        text.find(delimiter) != text.npos && std::ranges::adjacent_find(text, [&](char letter, char next) {
+                                               return letter == delimiter && next != ' ';
+                                             }) == text.end();
+    CsvParser parser({delimiter, is_padded});
+    parser.read(text);
+    parser.finish();
+    const size_t width = filled_width(parser.cells());
+    const size_t named = std::ranges::count_if(
+        parser.cells(), [&](const std::string& cell) { return std::ranges::count(wanted, column_name(cell)) > 0; });
+    const std::pair merit(named, named > 0 ? width : std::min<size_t>(width, 2));
+    if (width > widest_above && merit > best.merit) best = {offset, line, {delimiter, is_padded}, merit};
+    widest_above = width == 0 ? 0 : std::max(widest_above, width);
+    // The next lines may lie within a cell.
+    if (std::ranges::count(text, '"') % 2 == 1) break;
+  }
+  return best;
+}
+
+}  // namespace
+
 CsvRows::CsvRows(TextReader& text, std::span<const std::string> wanted)
     : text_(text), wanted_(wanted.begin(), wanted.end()) {
   std::erase(wanted_, "");
   std::vector<std::string> names;
   for (const std::string& name : wanted_) names.push_back(column_name(name));
-  Parser::Header header;
+  CsvHeader header;
   for (const char delimiter : {no_delimiter, '\t', ',', ';', '|'}) {
-    const Parser::Header found = Parser::find_header(text.peek(), delimiter, names);
+    const CsvHeader found = find_header(text.peek(), delimiter, names);
     const bool is_earlier = found.merit == header.merit && found.line < header.line;
     if (found.merit > header.merit || is_earlier) header = found;
   }
-  parser_ = std::make_unique<Parser>(header.dialect);
+  parser_ = std::make_unique<CsvParser>(header.dialect);
   title_bytes_ = header.offset;
   line_ = row_line_ = header.line;
   if (text.peek().find_first_not_of(" \t\n,;") < header.offset && header.merit.first > 0)

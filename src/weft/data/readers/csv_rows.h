@@ -9,6 +9,8 @@
 
 namespace weft {
 
+class CsvParser;
+
 /// The rows of a CSV or TSV file as JSON objects of strings, each on the line where its row starts.
 ///
 /// The header is the early line that names most of the `wanted` columns, and it shows the delimiter. Names match in any
@@ -24,7 +26,6 @@ class CsvRows {
   std::string next_block();
 
  private:
-  class Parser;
   using Cells = std::vector<std::string>;
 
   void read_line(std::string_view line);
@@ -33,7 +34,7 @@ class CsvRows {
 
   TextReader& text_;
   std::vector<std::string> wanted_;
-  std::unique_ptr<Parser> parser_;
+  std::unique_ptr<CsvParser> parser_;
   /// The bytes above the header.
   size_t title_bytes_ = 0;
   /// Up to the last that has one.
