@@ -120,7 +120,7 @@ constexpr FlagGroup flag_groups[] = {
      "log-timers-to-tensorboard log-validation-ppl-to-tensorboard log-world-size-to-tensorboard "
      "log-batch-size-to-tensorboard log-learning-rate-to-tensorboard no-log-loss-scale-to-tensorboard "
      "no-log-learnig-rate-to-tensorboard tensorboard-dir tensorboard-log-interval tensorboard-queue-size "
-     "timing-log-level timing-log-option wandb-entity wandb-exp-name wandb-project wandb-save-dir one-logger-async "
+     "timing-log-level timing-log-option one-logger-async "
      "one-logger-project one-logger-run-name no-one-logger app-tag-run-name app-tag-run-version otel-enabled "
      "otel-service-name otel-span-groups logging-level no-barrier-with-level-1-timing moe-per-layer-logging "
      "config-logger-dir op-cal-tflops"},
