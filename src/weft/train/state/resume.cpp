@@ -222,6 +222,7 @@ Json run_identity(const TrainingPlan& plan, uint64_t data_fingerprint) {
           {"seq", *config.seq},
           {"seed", config.seed},
           {"doc-mask", config.doc_mask},
+          {"no-packing", config.no_packing ? Json(true) : Json()},
           {"no-shuffle", config.no_shuffle}};
 }
 
