@@ -45,15 +45,15 @@ TEST_F(ExportTest, HasTheTokenizersFilesAndACardThatIsTheUsersOnceEdited) {
 }
 
 TEST_F(ExportTest, AnAdapterNamesItsBaseAndCommitOnTheHub) {
-  const std::string commit(40, 'a'), cache = "hub/hub/models--org--base/";
+  const std::string commit(40, 'a'), cache = "hub/hub/models--Org--Base/";
   shell(fmt::format("mkdir -p {0}snapshots {0}refs && mv llama3 {0}snapshots/{1} && echo {1} > {0}refs/v1", cache,
                     commit));
-  weft(run + "--model org/base@v1 --lora 2 --out run");
+  weft(run + "--model Org/Base@v1 --lora 2 --out run");
   const Json config = read_json(here / "run/adapter/adapter_config.json");
-  EXPECT_EQ(config["base_model_name_or_path"], "org/base");
+  EXPECT_EQ(config["base_model_name_or_path"], "Org/Base");
   EXPECT_EQ(config["revision"], commit);
   EXPECT_THAT(read_file(here / "run/adapter/README.md"),
-              testing::StartsWith("---\nbase_model: \"org/base\"\nlibrary_name: peft"));
+              testing::StartsWith("---\nbase_model: \"Org/Base\"\nlibrary_name: peft"));
   // Merging does not follow a revision that has moved on.
   here.write(cache + "refs/v1", std::string(40, 'b'));
   weft("export run --out merged");

@@ -89,8 +89,19 @@ def last_logits(file, prompt):
     return np.fromfile(f"{prefix}.bin", np.float32), np.fromfile(f"{prefix}-tokens.bin", np.int32).tolist()
 
 
-def ids_of(file, text):
-    return json.loads(run("llama-tokenize", "-m", file, "-p", text, "--ids", "--no-escape", "--log-disable"))
+def assert_same_ids(file, folder, text):
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    ids = json.loads(run("llama-tokenize", "-m", file, "-p", text, "--ids", "--no-escape", "--log-disable"))
+    assert ids == tokenizer.encode(text).ids
+
+
+def use_gelu_table(model):
+    """llama.cpp looks GELU up in a table of fp16."""
+    for layer in model.model.layers:
+        layer.mlp.act_fn.register_forward_pre_hook(lambda _, inputs: inputs[0].half().float())
+        layer.mlp.act_fn.register_forward_hook(lambda _, inputs, output: output.half().float())
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -105,6 +116,8 @@ def test_logits_and_ids_match(name, tmp_path):
     flags = ["--steps", 1, "--seq", 8, "--batch", 2, "--lora", 2, "--add-tokens", "<|new|>"]
     run(WEFT, "train", "--model", start, "--data", text, "--out", out, *flags)
     model = training.load_model(out / "model", torch.float32)
+    if name == "gemma3":
+        use_gelu_table(model)
     for dtype, tolerance in (("fp32", 1e-4), ("bf16", 0.03), ("q8_0", 0.1)):
         file = tmp_path / f"{dtype}.gguf"
         run(WEFT, "export", out, "--out", file, "--export-dtype", dtype)
@@ -113,7 +126,7 @@ def test_logits_and_ids_match(name, tmp_path):
         error = np.linalg.norm(logits - expected) / np.linalg.norm(expected)
         print(f"{name} in {dtype}: the logits are off by {error:.1e} of their length")
         assert error < tolerance
-    assert ids_of(file, PROMPT) == tokenizers.Tokenizer.from_file(str(out / "model/tokenizer.json")).encode(PROMPT).ids
+    assert_same_ids(file, out / "model", PROMPT)
 
 
 def test_a_tuned_model_gives_the_answer_of_weft_generate(tmp_path):
@@ -122,10 +135,10 @@ def test_a_tuned_model_gives_the_answer_of_weft_generate(tmp_path):
     data.write_text(json.dumps({"messages": chat}))
     run(WEFT, "train", "--model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--data", data, "--lora", 4, "--out", out)
     run(WEFT, "export", out, "--out", file)
-    text = Path("docs/architecture.md").read_text()
-    assert ids_of(file, text) == tokenizers.Tokenizer.from_file(str(out / "model/tokenizer.json")).encode(text).ids
+    assert_same_ids(file, out / "model", Path("docs/architecture.md").read_text())
     question = "What is the capital of France?"
     flags = ["--chat", "--prompt", question, "--temperature", 0, "--tokens", 40, "--json"]
     ours = json.loads(run(WEFT, "generate", "--model", out / "model", *flags))["text"]
+    print(f"the answer: {ours!r}")
     flags = ["--jinja", "-st", "-p", question, "--temp", 0, "-n", 40, "--no-display-prompt"]
     assert run("llama-completion", "-m", file, *flags).replace("[end of text]", "").strip() == ours.strip()

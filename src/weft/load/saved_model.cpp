@@ -34,8 +34,8 @@ std::unique_ptr<ModelSource> open_base(const Checkpoint& checkpoint, const Model
   if (model.lora) {
     const Config adapter = config_in(checkpoint, adapter_config_file);
     address = adapter.json().value("base_model_name_or_path", Json());
-    if (adapter.has("revision"))
-      address = adapter.text("base_model_name_or_path", "") + "@" + adapter.text("revision", "");
+    if (const Json revision = adapter.json().value("revision", Json()); address.is_string() && revision.is_string())
+      address = fmt::format("{}@{}", address.get<std::string>(), revision.get<std::string>());
   } else if (checkpoint.files().contains(base_file)) {
     const Config base = config_in(checkpoint, base_file);
     if (base.count("version", 1) > 1) base.refuse_field("version", "it comes from a newer Weft; export with that");
