@@ -192,6 +192,8 @@ void read_wire(std::string_view input) try {
   if (scene == host_scene) meet_scripted_host(script);
 } catch (const LinkFailure& failure) {
   refuse("{}", failure.what());
+} catch (const Disagreement& disagreement) {
+  refuse("{}", disagreement.what());
 }
 
 Seeds wire_seeds() {

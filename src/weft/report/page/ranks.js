@@ -17,7 +17,7 @@ function slowestRankCard(run) {
   return card("half", "The slowest rank", () => {
     if (run.ranks.length === 1) return hint("There is one rank, so none waits for another.");
     const [times, source] = computeTimes(run);
-    if (times.length === 0) return hint("This is known once the run has stopped, or has written a trace.");
+    if (times.length === 0) return hint("This is known a few seconds into the run.");
     const order = [...times.keys()].sort((a, b) => times[b] - times[a]);
     const [slowest, shown] = [order[0], order.slice(0, mostRows)];
     const colours = shown.map((rank) => (rank === slowest ? palette[1] : palette[0]));
