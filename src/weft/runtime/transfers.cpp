@@ -92,12 +92,25 @@ class RoutedRows {
 
 bool is_routed(const Instruction& instruction) { return instruction.as<RaggedAllToAll>() != nullptr; }
 
+/// Whether no kernel runs between a collective's start and its Await.
+bool is_awaited_at_once(const Instruction& start, const Program& program) {
+  for (const auto& [name, instructions] : program.graphs) {
+    const Instruction *first = instructions.data(), *end = first + instructions.size();
+    if (std::less()(&start, first) || !std::less()(&start, end)) continue;
+    for (const Instruction* next = &start + 1; next != end && !next->is_kernel(); ++next) {
+      if (next->handle == start.handle) return true;
+    }
+  }
+  return false;
+}
+
 Transfer prepare_on_routes(const Instruction& instruction, const Program& program, const AddressOf& at,
                            const ReadCounts& counts, Device& device, Communicator& communicator) {
   const bool waits = !instruction.handle;
   if (is_routed(instruction)) {
     const std::vector<int> group = program.group_of(instruction);
     const auto all = std::make_shared<AllToAll>(communicator, group, true);
+    all->set_needed_at_once(is_awaited_at_once(instruction, program));
     auto launch = [all, waits, rows = RoutedRows(instruction, group.size(), at, counts)]() mutable {
       rows.count();
       for (size_t member = 0; member < rows.sent.size(); ++member) {
@@ -109,6 +122,7 @@ Transfer prepare_on_routes(const Instruction& instruction, const Program& progra
     return {std::move(launch), [all] { all->wait(); }};
   }
   const auto exchange = std::make_shared<Exchange>(communicator, exchange_of(instruction, program));
+  exchange->set_needed_at_once(is_awaited_at_once(instruction, program));
   const auto launch = [&device, exchange, waits, source = at(instruction.inputs[0]),
                        destination = at(instruction.outputs[0])] {
     device.synchronize();

@@ -149,7 +149,8 @@ Policy Engine::policy_for(const Post& post) const {
   const TransferPhase phase = phase_.load(std::memory_order_relaxed);
   if (phase == TransferPhase::weights) return Policy::bandwidth;
   // A pipeline's sender goes on, but its receiver waits.
-  const bool holds_up = advancing_ == awaited_ || space_of(post.tag) != TagSpace::collective;
+  const bool holds_up =
+      advancing_ == awaited_ || advancing_->is_needed_at_once_ || space_of(post.tag) != TagSpace::collective;
   return phase == TransferPhase::step && holds_up ? Policy::latency : Policy::balanced;
 }
 

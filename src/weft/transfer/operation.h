@@ -21,6 +21,9 @@ class Operation {
   /// For destructors: waits, or gives the job up if an exception is under way. Either way the buffers are free after.
   void settle() noexcept;
 
+  /// Says that each run will be waited for with no work in between, though `start` begins it.
+  void set_needed_at_once(bool is_needed) { is_needed_at_once_ = is_needed; }
+
   virtual uint64_t received_bytes() const { return 0; }
 
  protected:
@@ -40,6 +43,7 @@ class Operation {
   /// Does a little of the work without blocking, and says whether there was any. Calls `finish` last of all.
   virtual bool advance() = 0;
 
+  bool is_needed_at_once_ = false;
   bool finished_ = false;
   /// Cleared once the engine has let go of this object. A job that fails leaves it set.
   std::atomic<bool> running_ = false;
