@@ -144,6 +144,23 @@ TEST_F(Joined, AFrozenRankIsNamedOverMpi) {
   EXPECT_THAT(outcome.err, HasSubstr("rank 1 has shown no life for 2 s"));
 }
 
+TEST_F(Joined, ASlowRankIsNamedAndTheLinksAreRecordedWhileTheRunGoesOn) {
+  const Outcome outcome = shell(fmt::format(
+      R"sh(
+      {0} RANK=1 weft {1} & slow=$!
+      RANK=0 weft {1} 2>log &
+      until [ -s run/metrics.jsonl ]; do kill -0 $slow || exit; sleep 0.05; done
+      until grep -q 'rank 1 on .* is slow' log; do kill -STOP $slow || exit; sleep 0.05; kill -CONT $slow; sleep 0.01; done
+      cp run/run.json live.json; kill $!; wait $! && wait $slow)sh",
+      variables(),
+      "train --model llama_tied --data text.txt --seq 32 --batch 4 --steps 1000000 --tp 2 --val-fraction 0 --out run"));
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const Json rank = read_json(here / "live.json")["ranks"][1];
+  EXPECT_GT(rank["compute_s_per_step"], 0);
+  EXPECT_GT(rank["links"][0]["sent_bytes_by_policy"]["bandwidth"], 0);
+  EXPECT_GT(rank["links"][0]["sent_bytes_by_policy"]["latency"], 0);
+}
+
 TEST_F(Joined, BenchTransferReportsTimesAndLinks) {
   const Json report = weft("bench transfer --ranks 3 --largest 1");
   EXPECT_EQ(report["results"].size(), 10);

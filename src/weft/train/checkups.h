@@ -12,10 +12,14 @@ class Checkups {
  public:
   Checkups(const RunView& run, std::function<void()> write_record);
 
-  /// Call it before the ranks meet between two steps. They add up what it returns.
-  float before_meeting();
+  // These enclose a step and its callbacks.
+  void begin_step();
+  void end_step();
+
+  /// The ranks add these up when they meet between two steps.
+  float vote() const;
   /// Takes that sum.
-  void after_meeting(float votes);
+  void follow(float votes);
 
  private:
   void look_for_slow_rank();
@@ -25,10 +29,9 @@ class Checkups {
   const RunView& run_;
   std::function<void()> write_record_;
   SlowRankFinder finder_;
-  /// Since the last checkup. The first meeting follows no step.
-  int64_t steps_ = -1;
+  /// Since the last checkup.
+  int64_t steps_ = 0;
   double work_s_ = 0;
-  double work_began_s_ = 0;
   // By rank 0's clock.
   double next_checkup_s_ = 0;
   double next_record_s_ = 0;

@@ -11,6 +11,7 @@
 #include "weft/config/rates.h"
 #include "weft/runtime/launcher.h"
 #include "weft/runtime/watchdog.h"
+#include "weft/train/checkups.h"
 #include "weft/train/divergence.h"
 #include "weft/train/job/memory.h"
 #include "weft/train/log/run_record.h"
@@ -61,6 +62,7 @@ class Loop {
                {config_.out, trainer_.state_buffers(), [&out = config_.out] { MetricsLog::sync(out); },
                 snapshot_room(config_)},
                status),
+        checkups_(view_, [this] { write_record(); }),
         record_(view_),
         sums_(job.plan) {
     trainer_.rank().executor.report_to(status);
@@ -108,6 +110,7 @@ class Loop {
       progress_.note("the host has too little free memory for a copy of the state, so an update waits for a save");
     }
     status_.enter(Mode::working, "loading the weights");
+    communicator_.set_phase(TransferPhase::weights);
     if (job_.start != nullptr) {
       if (reports()) progress_.note(fmt::format("resuming from {}", job_.start->checkpoint.folder().string()));
       trainer_.restore(job_.start->checkpoint, state_.counts);
@@ -140,16 +143,20 @@ class Loop {
     bool wants_stop = job_.signals.received() || is_out_of_time();
     tell_observers([&](const RunObserver& observer) { wants_stop = wants_stop || observer.wants_stop(); });
     status_.enter(Mode::waiting, "waiting for the others between two steps");
-    std::array votes = {wants_stop ? 1.0F : 0.0F, saver_.is_writing() ? 1.0F : 0.0F};
+    std::array votes = {wants_stop ? 1.0F : 0.0F, saver_.is_writing() ? 1.0F : 0.0F, checkups_.vote()};
     everyone_.all_reduce(votes.data(), votes.data(), votes.size()).wait();
-    const auto [stopping, writing] = votes;
+    const auto [stopping, writing, checking] = votes;
+    communicator_.set_phase(TransferPhase::weights);
     if (writing == 0) saver_.commit();
+    if (stopping == 0) checkups_.follow(checking);
     return stopping > 0;
   }
 
   /// Says whether the step was skipped.
   bool train(int64_t step) {
     status_.begin_step(step);
+    communicator_.set_phase(TransferPhase::step);
+    checkups_.begin_step();
     tell_observers([&](RunObserver& observer) { observer.before_step(step); });
     status_.enter(Mode::working, "reading samples");
     record_.begin_step(step);
@@ -172,6 +179,7 @@ class Loop {
     log(metrics_record(metrics));
     tell_observers([&](RunObserver& observer) { observer.after_step(metrics); });
     if (reports()) progress_.show(metrics);
+    checkups_.end_step();
     return skipped;
   }
 
@@ -262,6 +270,7 @@ class Loop {
   Progress progress_;
   RunView view_;
   Saver saver_;
+  Checkups checkups_;
   RunRecord record_;
   StepSums sums_;
   std::optional<MetricsLog> log_;
