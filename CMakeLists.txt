@@ -75,6 +75,7 @@ weft_layer(checkpoint weft_hub)
 weft_layer(config weft_plan weft_device weft_transfer weft_data weft_checkpoint PkgConfig::toml)
 weft_layer(load weft_config weft_runtime)
 weft_layer(train weft_load)
+include(cmake/RewardServer.cmake)
 weft_layer(infer weft_train)
 weft_layer(commands weft_infer weft_stablehlo)
 set_source_files_properties(src/weft/train/calibration/profile_cache.cpp PROPERTIES COMPILE_DEFINITIONS

@@ -9,10 +9,23 @@ from weft import _program
 from weft._json import plain
 from weft._model import Model
 from weft._options import EvalOptions, GenerateOptions, PlanOptions, ShardOptions, Text, TrainOptions
-from weft._program import Callback
+from weft._program import Callback, Reward
 from weft._records import as_paths
 
-DATA_OPTIONS = ("data", "val_data")
+DATA_OPTIONS = ("data", "val_data", "prompts")
+
+
+def _name_rewards(given: object, callables: dict[str, Reward]) -> object:
+    """Puts an address in each callable's place."""
+    if isinstance(given, list | tuple):
+        return [_name_rewards(reward, callables) for reward in given]
+    if not callable(given):
+        return given
+    address = "<callable>:" + getattr(given, "__name__", type(given).__name__).strip("<>")
+    if address in callables:
+        address += f"_{len(callables) + 1}"
+    callables[address] = given
+    return address
 
 
 def _run(
@@ -22,6 +35,8 @@ def _run(
     callbacks: Mapping[str, Callback] | None = None,
 ) -> dict[str, Any]:
     options = {name: as_paths(value, name) if name in DATA_OPTIONS else value for name, value in options.items()}
+    rewards: dict[str, Reward] = {}
+    options["reward"] = _name_rewards(options.get("reward"), rewards)
     with TemporaryDirectory(prefix="weft-") as folder:
         given = {
             name: plain(value.save(folder) if isinstance(value, Model) else value, name)
@@ -29,7 +44,7 @@ def _run(
             if value is not None
         }
         request = {"command": command, "run_file": plain(run_file, "run_file"), "options": given}
-        return _program.run(request, Path(folder), callbacks or {})
+        return _program.run(request, Path(folder), callbacks or {}, rewards)
 
 
 def train(
@@ -54,7 +69,7 @@ def evaluate(**options: Unpack[EvalOptions]) -> dict[str, Any]:
 
 
 def generate(**options: Unpack[GenerateOptions]) -> dict[str, Any]:
-    """Continues a prompt. The result has the new `text` and its `tokens`."""
+    """Continues a prompt. The result has the new `text` and its `tokens`, or for `prompts` a list of `completions`."""
     return _run("generate", options)
 
 

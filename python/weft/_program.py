@@ -7,17 +7,22 @@ with it, and keeps its own memory plan and signal handlers.
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from weft._errors import Error, InputError
+from weft._rewards import Server
 
 PROGRAM = str(Path(__file__).parent / "bin" / "weft")
 
 Callback = Callable[[dict[str, Any]], object]
+Reward = Callable[..., Any]
 
 
 def environment() -> dict[str, str]:
@@ -25,7 +30,7 @@ def environment() -> dict[str, str]:
 
 
 class _Call:
-    def __init__(self, request: Path, callbacks: Mapping[str, Callback]) -> None:
+    def __init__(self, request: Path, callbacks: Mapping[str, Callback], rewards: socket.socket | None) -> None:
         self.callbacks = callbacks
         self.result = bytearray()
         self.message = ""
@@ -35,7 +40,8 @@ class _Call:
             [PROGRAM, "--python", request],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=environment(),
+            env=environment() | ({"WEFT_REWARD_SOCKET": str(rewards.fileno())} if rewards else {}),
+            pass_fds=[rewards.fileno()] if rewards else [],
             process_group=0,
         )
         assert self.process.stdin and self.process.stdout
@@ -78,12 +84,32 @@ class _Call:
             self.answers.close()
 
 
-def run(request: dict[str, Any], folder: Path, callbacks: Mapping[str, Callback]) -> dict[str, Any]:
+@contextmanager
+def _serving(rewards: Mapping[str, Reward]) -> Iterator[socket.socket | None]:
+    """From a thread, so that a reward that hangs holds up neither the run's end nor Ctrl-C."""
+    if not rewards:
+        yield None
+        return
+    ours, theirs = socket.socketpair()
+
+    def serve() -> None:
+        with suppress(OSError), ours, ours.makefile("rb") as requests, ours.makefile("wb") as replies:
+            Server(rewards, requests, replies).serve()
+
+    threading.Thread(target=serve, daemon=True).start()
+    with theirs:
+        yield theirs
+
+
+def run(
+    request: dict[str, Any], folder: Path, callbacks: Mapping[str, Callback], rewards: Mapping[str, Reward]
+) -> dict[str, Any]:
     """Returns what the command prints under --json. `folder` is for temporary files."""
     path = folder / "request.json"
     path.write_text(json.dumps(request | {"events": list(callbacks)}))
-    call = _Call(path, callbacks)
-    call.attend()
+    with _serving(rewards) as reward_socket:
+        call = _Call(path, callbacks, reward_socket)
+        call.attend()
     status = call.process.returncode
     if status == 0:
         failure = None

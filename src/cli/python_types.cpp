@@ -15,6 +15,7 @@ struct PythonType {
   std::string operator()(double* /*target*/) const { return "float"; }
   std::string operator()(std::string* /*target*/) const {
     if (option.name == "model") return "Text | Model";
+    if (option.name == "prompts") return "Data";
     return option.choices.empty() ? "Text" : fmt::format(R"(Literal["{}"])", fmt::join(option.choices, R"(", ")"));
   }
   template <typename Value>
@@ -24,6 +25,7 @@ struct PythonType {
   template <typename Value>
   std::string operator()(std::vector<Value>* /*target*/) const {
     if (option.name == "data" || option.name == "val-data") return "Data";
+    if (option.name == "reward") return "Reward | Sequence[Reward]";
     return fmt::format("{0} | Sequence[{0}]", (*this)(static_cast<Value*>(nullptr)));
   }
 };
@@ -34,7 +36,7 @@ std::string python_types(const std::vector<Command>& commands) {
   std::string text = fmt::format(R"(# Made by `make reference` from the table of options.
 # ruff: noqa: E501
 # fmt: off
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
@@ -45,6 +47,7 @@ __version__ = "{}"
 Text = str | PathLike[str]
 # A path, records, a mapping of splits to records, or a list of those.
 Data = Text | Iterable[Any]
+Reward = str | Callable[..., Any]
 )",
                                  WEFT_VERSION);
   for (const Command& command : commands) {

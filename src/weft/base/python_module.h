@@ -1,10 +1,10 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "weft/base/child_process.h"
 
 namespace weft {
 
@@ -25,11 +25,7 @@ class PythonModule {
     std::string need, extra;
   };
 
-  explicit PythonModule(Task task);
-  PythonModule(const PythonModule&) = delete;
-  PythonModule& operator=(const PythonModule&) = delete;
-  /// Kills it, if it still runs.
-  ~PythonModule();
+  explicit PythonModule(const Task& task);
 
   /// Of its output. Empty only at the end. Refuses if the module reports a problem or fails.
   std::string next_block();
@@ -37,13 +33,8 @@ class PythonModule {
   std::string finish(std::string_view input = {});
 
  private:
-  std::string receive() const;
-  /// Returns the process's status.
-  int reap();
-
   std::string place_;
-  pid_t process_ = -1;
-  int socket_ = -1;
+  ChildProcess process_;
 };
 
 }  // namespace weft

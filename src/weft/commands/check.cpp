@@ -7,6 +7,7 @@
 #include "weft/compile/passes/update.h"
 #include "weft/ops/elementwise.h"
 #include "weft/train/data/training_data.h"
+#include "weft/train/reference.h"
 #include "weft/train/state/saver.h"
 #include "weft/train/trainer.h"
 #include "weft/transfer/launch_environment.h"
@@ -56,6 +57,7 @@ TrainConfig for_checking(TrainConfig config) {
   config.epochs = config.tokens = std::nullopt;
   config.skip_data.clear();
   config.val_data.clear();
+  config.val_prompts.clear();
   config.eval_every = 0;
   // Both sides must get the same samples and adapters, whatever the data is like.
   config.given.insert({"steps", "batch", "seq", "lora-tokens"});
@@ -82,12 +84,15 @@ TrainConfig on_one_rank(TrainConfig config) {
   return config;
 }
 
-void record_gradients(const TrainingPlan& plan, const Samples& samples, std::span<const std::string> weights,
+void record_gradients(const TrainingPlan& plan, const TrainingData& data, std::span<const std::string> weights,
                       const fs::path& folder) {
   std::vector<std::string> gradients;
   for (const std::string& weight : weights) gradients.push_back(kept_gradient.name_for(weight));
-  run_trainers(plan, samples, true, [&](Trainer& trainer) {
+  run_trainers(plan, data.training, true, [&](Trainer& trainer) {
     RankStatus unwatched;
+    if (data.examples && plan.config.objective == "grpo") trainer.draw_from(data.examples->store);
+    if (data.examples && plan.config.objective == "dpo")
+      fill_reference(trainer, plan, data, 0, checked_steps * plan.config.batch, {});
     trainer.start();
     for (int64_t step = 1; step <= checked_steps; ++step) {
       const StepOutcome outcome = trainer.step(step);
@@ -149,17 +154,24 @@ CheckResult check_layout(TrainConfig config) {
   }
   config = for_checking(std::move(config));
   TrainingPlan tested = plan_training(config, Purpose::run_here);
-  const TrainingPlan reference = plan_training(on_one_rank(config), Purpose::run_here);
   const TemporaryFolder scratch;
-  const Samples samples =
-      config.data.empty() ? random_samples(tested, checked_steps) : open_training_data(tested, scratch.path()).training;
+  TrainingData data = config.data.empty() ? TrainingData() : open_training_data(tested, scratch.path());
+  // In bf16, two layouts would soon draw other completions.
+  if (config.data.empty() || (config.objective == "grpo" && tested.settings.precision == Precision::mixed))
+    data = {random_samples(tested, checked_steps)};
+  // The data has settled how rows are laid out.
+  static_cast<ObjectiveConfig&>(config) = tested.config;
+  config.seq = tested.config.seq;
+  TrainingPlan reference = plan_training(on_one_rank(config), Purpose::run_here);
+  reference.source.tokenizer = tested.source.tokenizer;
+  reference.source.end_of_turn = tested.source.end_of_turn;
   std::vector<std::string> weights;
   for (const Parameter& parameter : tested.source.model.parameters()) {
     if (!parameter.frozen) weights.push_back(parameter.name());
   }
 
-  record_gradients(tested, samples, weights, scratch / "tested");
-  record_gradients(reference, samples, weights, scratch / "reference");
+  record_gradients(tested, data, weights, scratch / "tested");
+  record_gradients(reference, data, weights, scratch / "reference");
   // Where a moment, or a GPU's initial weight, differs in its last bit, it may be rounded to another level.
   const bool rounds_coarsely = tested.settings.precision == Precision::mixed || tested.settings.state_dtype ||
                                (tested.settings.base_dtype && config.on_gpu());

@@ -85,8 +85,13 @@ GenerationGraphs shard_generation(const Model& model, const Layout& layout, cons
   const TokenRuns chunk = {{0, ceil_div(known, ceil_div(known, most_prefill_tokens))}};
   TokenRuns rows;
   for (int64_t row = 0; row < settings.rows; ++row) rows.push_back({row, 1});
-  return {shard_cached(model, own, settings, quantization, sequences::prefill, chunk),
+  GenerationGraphs graphs{shard_cached(model, own, settings, quantization, sequences::prefill, chunk),
           shard_cached(model, own, settings, quantization, sequences::decode, rows)};
+  if (settings.step_prompts == 0) return graphs;
+  graphs.prelude = {{std::string(sequences::begin_generation), 1},
+                    {std::string(sequences::prefill), settings.step_prompts * ceil_div(known, chunk[0].count)},
+                    {std::string(sequences::decode), ceil_div(settings.step_completions, settings.rows) * settings.new_tokens}};
+  return graphs;
 }
 
 void add_generation(Pipeline& pipeline, const GenerationGraphs& graphs, const StagePartition& partition,
@@ -101,8 +106,10 @@ void add_generation(Pipeline& pipeline, const GenerationGraphs& graphs, const St
                          if (hoist_weight_work(module, stage, graphs.decode.weights, name))
                            beginnings[module.pipeline_rank()].push_back({name});
                        });
-  for (Module& module : pipeline.modules)
+  for (Module& module : pipeline.modules) {
     module.add_sequence(sequences::begin_generation, beginnings[module.pipeline_rank()]);
+    module.prelude = graphs.prelude;
+  }
 }
 
 Pipeline compile_generation(const Model& model, const Layout& layout, const GenerationSettings& settings,

@@ -33,6 +33,8 @@ struct GenerationSettings {
   /// The length that the model is told, on which LongRoPE depends.
   int64_t context = 0;
   Sampling sampling;
+  /// Of each data rank before each step of training, if any.
+  int64_t step_prompts = 0, step_completions = 0;
 
   /// A KV cache has the prompts, each without its last token, and then each row's own tokens.
   int64_t prompt_place(int64_t prompt) const { return prompt * (prompt_tokens - 1); }
@@ -41,6 +43,7 @@ struct GenerationSettings {
 
 struct GenerationGraphs {
   WholeGraph prefill, decode;
+  std::map<std::string, int64_t> prelude;
 };
 
 GenerationGraphs shard_generation(const Model& model, const Layout& layout, const GenerationSettings& settings,

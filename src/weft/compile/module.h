@@ -84,6 +84,9 @@ class Module {
     sequences_[std::string(name)] = std::move(calls);
   }
 
+  /// Sequences that run before each step, and at most how often. Only predictions read it.
+  std::map<std::string, int64_t> prelude;
+
   int pipeline_rank() const { return pipeline_rank_; }
   const ModuleOptions& options() const { return options_; }
   const std::map<std::string, std::vector<Call>>& sequences() const { return sequences_; }

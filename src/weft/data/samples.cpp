@@ -95,6 +95,7 @@ Pick take_turn(std::span<const int64_t> bounds, int64_t turn) {
 }  // namespace
 
 void Sample::clear() {
+  shared = second = 0;
   std::ranges::fill(inputs, 0);
   std::ranges::fill(targets, 0);
   std::ranges::fill(counts, 0);

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <vector>
+#include <array>
 
 namespace weft {
 
@@ -25,6 +26,15 @@ struct Sample {
   int64_t length;
   /// Which list of a blend it is from.
   int32_t source = 0;
+
+  /// For a row with two answers, as in data/pair_row.h: the inputs that they share, and where the second's own begin.
+  int64_t shared = 0, second = 0;
+  /// A number for each of them.
+  std::array<float, 2> values{};
+  /// Multiplies the weight of each target.
+  float target_share = 1;
+  /// In an ExampleStore.
+  int64_t example = 0;
 };
 
 /// A numbered list of samples of one length. Its functions allocate nothing, and take only indices below `count`.

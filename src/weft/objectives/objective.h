@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 #include <vector>
+#include <array>
 
 #include "weft/models/model.h"
 
@@ -28,6 +29,8 @@ inline constexpr std::string_view accuracy_name = "accuracy", log_probs_name = "
                                   is_likeliest_name = "is_likeliest";
 /// Of NextToken on a blend: the input with each token's source, and [sources, 2] sums of weighted losses and weights.
 inline constexpr std::string_view sources_name = "sources", source_sums_name = "source_sums";
+/// For rows with two answers. Inputs that are 1 at each one's targets, and inputs with each one's number.
+inline constexpr std::array<std::string_view, 2> answer_mask_names = {"in_first", "in_second"}, answer_value_names = {"first_value", "second_value"};
 /// The input NAME.roles has each token's TokenRole. Only kernels read it, to skip work.
 inline constexpr std::string_view roles_name = "roles";
 
@@ -50,6 +53,11 @@ class Batch {
   ModelBuilder& builder() { return builder_; }
   /// A value for each token, which the Feeder must know by this name.
   Tensor input(const std::string& name, DType dtype) { return builder_.input(name, dtype); }
+
+  /// The same for each sample, in f32.
+  Tensor sample_input(std::string_view name) const {
+    return builder_.graph().input(spec_.name + "." + std::string(name), {DType::f32, {spec_.samples}}, {"batch"});
+  }
 
   /// These two are summed over a step and over all ranks, and a scalar is logged under its name. Only a loss is
   /// differentiated. If `value` includes a `weight`, the log shows it without. In evaluation a name has one value, and

@@ -58,12 +58,16 @@ Prediction predict(const PlanRequest& request, const Candidate& candidate) {
   Pipeline& pipeline = compiled.training.pipeline;
   const MemoryUse memory = fullest_rank(request.memory_model, compiled, effort);
   const Workload workload = step_workload(programs, request.machine.ranks_per_host);
+  const double prelude_s = simulate_prelude(programs, request.machine);
   // Freeing them takes a tenth of the time that making them does.
   parallel_for(programs.size(), request.settings.compile_threads, [&](size_t rank) {
     programs[rank] = Program();
     pipeline.modules[rank] = Module();
   });
-  return {candidate, simulate_step(workload, request.machine), compiled.training.step_flops, memory,
+  SimulatedStep step = simulate_step(workload, request.machine);
+  step.step_s += prelude_s;
+  step.use.other_kernels += prelude_s;
+  return {candidate, step, compiled.training.step_flops, memory,
           memory.total() <= request.memory_limit && memory.host <= request.host_limit()};
 }
 

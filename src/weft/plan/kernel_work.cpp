@@ -149,6 +149,9 @@ void add_work(const KernelPart& part, std::vector<KernelWork>& work) {
     if (part.as<MatmulOp>()->quantization == Quantization::int8) work.back().speed = 1.6;
   } else if (part.as<AttentionOp>() != nullptr) {
     work.push_back(attention_work(part));
+  } else if (part.as<CachedAttention>() != nullptr) {
+    // Both caches are read, and on average half full.
+    work.push_back({part.op.name(), families::stream, used_bytes(part.inputs[3]), product_of(part.inputs[0].box.shape), 1});
   } else if (part.as<RecurrenceOp>() != nullptr) {
     work.push_back(recurrence_work(part));
   } else if (part.as<HeadOp>() != nullptr) {

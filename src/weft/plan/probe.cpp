@@ -85,6 +85,7 @@ ShallowStep run_shallow(const PlanRequest& request, const Model& model, Candidat
   TrainingSettings settings = request.settings;
   settings.batch = 2 * candidate.micro_batch * candidate.layout.dp;
   settings.evaluates = false;
+  settings.generation.reset();
   const auto [training, programs] = compile_candidate(model, settings, candidate);
   const Program& program = programs.front();
   Workload workload = step_workload(programs, request.machine.ranks_per_host);

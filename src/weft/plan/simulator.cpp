@@ -246,4 +246,11 @@ SimulatedStep simulate_step(const Workload& workload, const Machine& machine, bo
   return step;
 }
 
+double simulate_prelude(std::span<const Program> programs, const Machine& machine) {
+  double seconds = 0;
+  for (const auto& [sequence, runs] : programs.front().prelude)
+    seconds += static_cast<double>(runs) * simulate_step(step_workload(programs, machine.ranks_per_host, sequence), machine).step_s;
+  return seconds;
+}
+
 }  // namespace weft

@@ -38,4 +38,7 @@ struct SimulatedStep {
 
 SimulatedStep simulate_step(const Workload& workload, const Machine& machine, bool keeps_spans = false);
 
+/// The seconds of what runs before each step: GRPO's generation, if no completion ends early.
+double simulate_prelude(std::span<const Program> programs, const Machine& machine);
+
 }  // namespace weft

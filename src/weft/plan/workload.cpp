@@ -39,9 +39,9 @@ class RankDigest {
   RankDigest(const Program& program, int64_t ranks_per_host, WorkTables& tables)
       : program_(program), ranks_per_host_(ranks_per_host), tables_(tables) {}
 
-  RankWorkload run() && {
+  RankWorkload run(std::string_view sequence) && {
     std::map<std::string_view, int32_t> starts;
-    for (const ProgramCall& call : program_.sequences.find(sequences::step)->second) {
+    for (const ProgramCall& call : program_.sequences.find(sequence)->second) {
       const std::vector<Instruction>& graph = program_.graphs.at(call.graph);
       const auto [entry, is_new] = starts.try_emplace(call.graph, static_cast<int32_t>(rank_.activities.size()));
       if (is_new) add_graph(graph, call.graph == graphs::update);
@@ -133,17 +133,17 @@ class RankDigest {
 
 }  // namespace
 
-Workload step_workload(std::span<const Program> programs, int64_t ranks_per_host) {
+Workload step_workload(std::span<const Program> programs, int64_t ranks_per_host, std::string_view sequence) {
   WorkTables tables;
   for (const Program& program : programs) {
-    for (const ProgramCall& call : program.sequences.find(sequences::step)->second) {
+    for (const ProgramCall& call : program.sequences.find(sequence)->second) {
       for (const auto& [message, endpoint] : call.endpoints) {
         tables.first_sync = std::max(tables.first_sync, static_cast<int32_t>(endpoint.tag) + 1);
       }
     }
   }
   Workload workload;
-  for (const Program& program : programs) workload.ranks.push_back(RankDigest(program, ranks_per_host, tables).run());
+  for (const Program& program : programs) workload.ranks.push_back(RankDigest(program, ranks_per_host, tables).run(sequence));
   workload.kernels = keys_by_number(tables.kernels);
   workload.transfers = keys_by_number(tables.transfers);
   workload.contact_ids = tables.first_sync + static_cast<int32_t>(tables.syncs.size());

@@ -57,6 +57,6 @@ struct Workload {
 };
 
 /// `programs` are those of first_programs.
-Workload step_workload(std::span<const Program> programs, int64_t ranks_per_host);
+Workload step_workload(std::span<const Program> programs, int64_t ranks_per_host, std::string_view sequence = "step");
 
 }  // namespace weft

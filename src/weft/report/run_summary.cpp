@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "weft/base/error.h"
 #include "weft/report/curves.h"
@@ -24,6 +25,25 @@ Json read_run_json(const fs::path& path) {
     refuse("{}: lacks the `config` and `ranks` that `weft train` writes", path.string());
   }
   return run;
+}
+
+/// The first few of the last step's. The file can be large, so only its end is read.
+Json read_last_rollouts(const fs::path& path) {
+  constexpr size_t most_shown = 16;
+  const File file = File::open(path);
+  const uint64_t size = file.size();
+  std::string tail(std::min<uint64_t>(size, 4 << 20), '\0');
+  file.read_at(size - tail.size(), tail.data(), tail.size());
+  Json rollouts = Json::array();
+  std::istringstream lines(tail);
+  for (std::string line; std::getline(lines, line);) {
+    Json record = Json::parse(line, nullptr, false);
+    if (!record.contains("step") || !record.contains("completion")) continue;
+    if (!rollouts.empty() && rollouts[0]["step"] != record["step"]) rollouts.clear();
+    for (const char* key : {"completion_ids", "log_probs"}) record.erase(key);
+    if (rollouts.size() < most_shown) rollouts.push_back(std::move(record));
+  }
+  return rollouts;
 }
 
 bool is_run_folder(const fs::path& folder) {
@@ -68,6 +88,7 @@ Json summarize_run(const fs::path& folder) {
   };
   add("run", "run.json", read_run_json);
   add("metrics", "metrics.jsonl", [&](const fs::path& path) { return read_curves(path, note); });
+  add("rollouts", "rollouts.jsonl", read_last_rollouts);
   add("measured", "trace.json", read_timeline);
   add("predicted", "trace-predicted.json", read_timeline);
   return summary;

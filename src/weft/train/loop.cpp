@@ -13,9 +13,12 @@
 #include "weft/runtime/watchdog.h"
 #include "weft/train/checkups.h"
 #include "weft/train/divergence.h"
+#include "weft/train/grpo/rollout_log.h"
 #include "weft/train/job/memory.h"
 #include "weft/train/log/run_record.h"
 #include "weft/train/log/step_sums.h"
+#include "weft/train/log/val_prompts.h"
+#include "weft/train/reference.h"
 #include "weft/train/trainer.h"
 #include "weft/train/validation.h"
 #include "weft/transfer/engine.h"
@@ -23,8 +26,11 @@
 namespace weft {
 namespace {
 
-std::vector<std::unique_ptr<RunObserver>> make_observers(const Job& job, const RunView& run) {
+std::vector<std::unique_ptr<RunObserver>> make_observers(const Job& job, const RunView& run, Trainer& trainer) {
   std::vector<std::unique_ptr<RunObserver>> observers;
+  if (trainer.rollouts() != nullptr && run.communicator.rank() == 0)
+    observers.push_back(log_rollouts(run, *trainer.rollouts()));
+  if (!job.data.val_prompts.empty()) observers.push_back(answer_val_prompts(run, *trainer.generator()));
   if (job.observer) observers.push_back(job.observer(run));
   std::erase(observers, nullptr);
   return observers;
@@ -70,8 +76,21 @@ class Loop {
 
   void run() {
     begin();
+    try {
+      take_steps();
+    } catch (const RewardError& error) {
+      stop_for_reward(error);
+    }
+    tell_observers([](RunObserver& observer) { observer.finish(); });
+    write_record();
+  }
+
+ private:
+  using Mode = RankStatus::Mode;
+
+  void take_steps() {
     for (bool stops = meet(); !stops;) {
-      const bool skipped = train(++state_.step);
+      const bool skipped = train(state_.step + 1);
       const bool is_best = validate();
       stops = meet() || state_.step == job_.last_step || state_.is_out_of(config_.patience);
       // The weights that a step was skipped on may be to blame, so a save waits for the next good step.
@@ -83,12 +102,15 @@ class Loop {
     const bool is_complete = state_.step == config_.steps || state_.is_out_of(config_.patience);
     if (is_complete && trainer_.counts().skipped_in_a_row == 0) trust_newest(last_loss_);
     saver_.finish();
-    tell_observers([](RunObserver& observer) { observer.finish(); });
-    write_record();
   }
 
- private:
-  using Mode = RankStatus::Mode;
+  [[noreturn]] void stop_for_reward(const RewardError& error) {
+    saver_.finish();
+    if (!config_.no_save && state_.step > std::max(view_.done, saver_.newest_step())) save(true);
+    saver_.finish();
+    communicator_.barrier();
+    throw error;
+  }
 
   bool reports() const { return communicator_.rank() == 0; }
 
@@ -110,6 +132,13 @@ class Loop {
       progress_.note("the host has too little free memory for a copy of the state, so an update waits for a save");
     }
     status_.enter(Mode::working, "loading the weights");
+    if (config_.objective == "grpo") trainer_.draw_from(job_.data.examples->store);
+    if (config_.objective == "dpo") {
+      int64_t end = state_.counts.samples;
+      for (int64_t step = state_.step + 1; step <= config_.steps; ++step)
+        end += samples_passed_at(config_, step) + batch_at(config_, step);
+      fill_reference(trainer_, job_.plan, job_.data, state_.counts.samples, end, config_.out);
+    }
     communicator_.set_phase(TransferPhase::weights);
     if (job_.start != nullptr) {
       if (reports()) progress_.note(fmt::format("resuming from {}", job_.start->checkpoint.folder().string()));
@@ -124,7 +153,7 @@ class Loop {
     write_record();
     if (reports()) log_.emplace(config_.out, state_.step);
     status_.enter(Mode::unwatched, "reporting");
-    observers_ = make_observers(job_, view_);
+    observers_ = make_observers(job_, view_, trainer_);
   }
 
   void write_record() {
@@ -161,6 +190,7 @@ class Loop {
     status_.enter(Mode::working, "reading samples");
     record_.begin_step(step);
     const StepOutcome outcome = trainer_.step(step, [this] { saver_.release_buffers(); });
+    state_.step = step;
     const double seconds = record_.end_step(step);
 
     const bool skipped = outcome.is_outlier || trainer_.counts().skipped_in_a_row > 0;
@@ -171,9 +201,10 @@ class Loop {
                         .tokens = trainer_.counts().tokens,
                         .targets = outcome.targets,
                         .step_s = seconds,
-                        .tokens_per_s = static_cast<double>(batch_at(config_, step) * *config_.seq) / seconds,
+                        .tokens_per_s = static_cast<double>(outcome.tokens) / seconds,
                         .mfu = outcome.flops / seconds / record_.peak_flops(),
                         .skipped_samples = skipped ? trainer_.last_samples() : std::vector<std::string>()};
+    if (trainer_.rollouts() != nullptr) metrics.scalars = trainer_.rollouts()->metrics();
     sums_.add_to(metrics, trainer_.rank().executor);
     outcome.is_outlier&& std::isfinite(outcome.loss) ? note_outlier(metrics) : judge(metrics);
     log(metrics_record(metrics));
@@ -230,7 +261,9 @@ class Loop {
     const int64_t step = state_.step;
     if (!config_.validates() || (step % config_.eval_every != 0 && step != config_.steps)) return false;
     status_.enter(Mode::working, "reading samples");
-    const Validation validation = run_validation(job_.plan, job_.data, trainer_.rank().executor, communicator_);
+    const Validation validation = trainer_.rollouts() != nullptr
+                                      ? trainer_.rollouts()->validate(job_.data.validation)
+                                      : run_validation(job_.plan, job_.data, trainer_.rank().executor, communicator_);
     const double loss = validation.loss;
     if (!std::isfinite(loss)) stop_diverged(describe_fault("validation loss", loss));
     log(metrics_record(step, validation.scalars));

@@ -38,6 +38,7 @@ Trainer::Trainer(const TrainingPlan& plan, Samples samples, Communicator& commun
       rank_(plan.training.pipeline, plan.programs, device ? std::move(device) : open_device(plan.config, communicator),
             communicator, plan.settings.offloads_optimizer ? open_cpu(plan.config, communicator) : nullptr),
       micro_batch_samples_(micro_batch_spec(plan.layout, plan.settings).samples),
+      row_(plan.config.has_pair_rows() ? plan.settings.seq : 0),
       optimizer_step_(rank_.executor.buffer(std::string(optimizer_step_name))),
       loss_(rank_.executor.buffer(total_name(loss_name))),
       squared_norm_(rank_.executor.buffer(std::string(squared_norm_name))) {
@@ -46,6 +47,11 @@ Trainer::Trainer(const TrainingPlan& plan, Samples samples, Communicator& commun
   }
   if (plan.settings.limits_norm) norm_limit_ = &rank_.executor.buffer(std::string(squared_limit_name));
   step_values_.resize(plan.settings.optimizer->step_value_count());
+  if (plan.settings.generation) {
+    std::vector<int32_t> stops = plan.source.stop_tokens();
+    stops.push_back(plan.source.end_of_turn.value_or(-1));
+    generator_.emplace(rank_.executor, communicator, *plan.settings.generation, stops);
+  }
   if (poison) rank_.executor.poison();
   update_ = first_call_that_writes(rank_.executor, state_buffers());
   for (const Call& call : rank_.executor.sequence(sequences::step)) {
@@ -94,11 +100,15 @@ StepOutcome Trainer::step(int64_t step, const std::function<void()>& before_upda
   if (embedding_step_ != nullptr) write_step(*embedding_step_, embedding_rate(plan_.config, step));
   const float squared_limit = counts_.norms.squared_limit(plan_.config.skip_outliers);
   if (norm_limit_ != nullptr) executor.write(*norm_limit_, std::as_bytes(std::span(&squared_limit, 1)));
-  counts_.samples += samples_passed_at(plan_.config, step);
 
   // In a step of the ramp, the rows past its batch are blank.
   batch_ = batch_at(plan_.config, step);
-  const int64_t targets = samples_.counted_in(counts_.samples, batch_);
+  const int64_t place = counts_.samples + samples_passed_at(plan_.config, step);
+  if (rollouts_) rollouts_->draw(samples_, place, batch_, step);
+  counts_.samples = place;
+  const Samples& rows = rollouts_ ? rollouts_->rows() : samples_;
+  const int64_t first = place * plan_.config.rows_per_example(), count = batch_ * plan_.config.rows_per_example();
+  const int64_t targets = rows.counted_in(first, count);
   const auto weight = static_cast<float>(1 / static_cast<double>(std::max<int64_t>(1, targets)));
   const uint64_t dropout_key = hash_bytes("dropout", settings.seed);
   executor.begin_accumulation();
@@ -106,12 +116,12 @@ StepOutcome Trainer::step(int64_t step, const std::function<void()>& before_upda
   int fed = -1;
 
   for (const ProgramCall& call : executor.sequence(sequences::step)) {
-    if (!call.samples.empty() && skips_blank() && call.micro_batch * micro_batch_samples_ >= batch_) continue;
+    if (!call.samples.empty() && skips_blank() && call.micro_batch * micro_batch_samples_ >= count) continue;
     if (!call.samples.empty() && std::exchange(fed, call.micro_batch) != call.micro_batch) {
-      feeders_.at(call.samples).feed(samples_, weight, [&](int64_t row) {
-        const int64_t position = counts_.samples + call.micro_batch * micro_batch_samples_ + row;
-        if (position >= counts_.samples + batch_) return FedRow{endless};
-        return FedRow{position, static_cast<uint32_t>(random_bits(dropout_key, position)), position + batch_};
+      feeders_.at(call.samples).feed(rows, weight, [&](int64_t row) {
+        const int64_t position = first + call.micro_batch * micro_batch_samples_ + row;
+        if (position >= first + count) return FedRow{endless};
+        return FedRow{position, static_cast<uint32_t>(random_bits(dropout_key, position)), position + count};
       });
     }
     if (&call == update_ && before_update) before_update();
@@ -122,10 +132,21 @@ StepOutcome Trainer::step(int64_t step, const std::function<void()>& before_upda
   const bool has_updated = squared_norm < squared_limit;
   counts_.norms.add(norm);
   counts_.samples += batch_;
-  counts_.tokens += batch_ * settings.seq;
+  const int64_t tokens = plan_.config.has_pair_rows() ? filled_tokens(rows, first, count) : batch_ * settings.seq;
+  counts_.tokens += tokens;
   counts_.skipped_steps += has_updated ? 0 : 1;
   counts_.skipped_in_a_row = std::isfinite(norm) ? 0 : counts_.skipped_in_a_row + 1;
-  return {executor.read_scalar(loss_), norm, lr, targets, take_step_flops(), !has_updated && std::isfinite(norm)};
+  return {executor.read_scalar(loss_),        norm, lr, targets, take_step_flops(), tokens,
+          !has_updated && std::isfinite(norm)};
+}
+
+int64_t Trainer::filled_tokens(const Samples& rows, int64_t first, int64_t count) {
+  int64_t tokens = 0;
+  for (int64_t index = first; index < std::min(first + count, rows.count); ++index) {
+    rows.read(index, row_);
+    tokens += row_.length;
+  }
+  return tokens;
 }
 
 // Counting what is skipped, or attention across documents, would give an MFU that no machine can reach.
@@ -154,7 +175,7 @@ double Trainer::take_step_flops() {
     feeder.counts().targets = feeder.counts().samples = 0;
   }
   const int64_t filled = std::clamp<int64_t>(samples_.count - (counts_.samples - batch_), 0, batch_);
-  const double share = static_cast<double>(filled) / static_cast<double>(plan_.settings.batch);
+  const double share = static_cast<double>(filled) / static_cast<double>(plan_.config.batch);
   return (flops + others * tokens + training.target_flops * targets) / std::max(1.0, fed) * share;
 }
 

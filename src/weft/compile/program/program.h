@@ -83,6 +83,8 @@ struct Program {
   std::map<std::string, Operand> buffers;
   std::map<std::string, std::vector<Instruction>, std::less<>> graphs;
   std::map<std::string, std::vector<ProgramCall>, std::less<>> sequences;
+  /// As in Module.
+  std::map<std::string, int64_t> prelude;
   size_t accumulators = 0;
   size_t arena_bytes = 0;
   /// The most that is in use at once. The arena is larger by what is lost to gaps.

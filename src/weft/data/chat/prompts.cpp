@@ -4,6 +4,7 @@
 #include "weft/base/error.h"
 #include "weft/data/readers/conversation.h"
 #include "weft/data/readers/records.h"
+#include "weft/data/tokenizer/parts.h"
 
 namespace weft {
 
@@ -34,6 +35,12 @@ std::vector<int32_t> encode_prompt_of(const ChatTemplate& chat, const Json& reco
   } catch (const InputError& error) {
     refuse("{}: {}; mend or remove the record, or give another --chat-template", place, error.what());
   }
+}
+
+std::string decode_answer(const Tokenizer& tokenizer, std::span<const int32_t> ids) {
+  std::vector<int32_t> plain(ids.begin(), ids.end());
+  std::erase_if(plain, [&](int32_t id) { return tokenizer.parts().special.contains(id) || id == tokenizer.end_of_text(); });
+  return tokenizer.decode(plain);
 }
 
 }  // namespace weft

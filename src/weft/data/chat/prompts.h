@@ -17,4 +17,7 @@ std::string prompt_key(const Json& record, const std::string& chosen);
 std::vector<int32_t> encode_prompt_of(const ChatTemplate& chat, const Json& record, const std::string& key,
                                       const std::string& place);
 
+/// Without special tokens.
+std::string decode_answer(const Tokenizer& tokenizer, std::span<const int32_t> ids);
+
 }  // namespace weft

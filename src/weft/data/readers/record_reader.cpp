@@ -56,14 +56,14 @@ void RecordReader::refuse_syntax(std::string_view wanted) {
          wanted, found);
 }
 
-std::optional<Record> RecordReader::next(std::span<const std::string> wanted) {
+std::optional<Record> RecordReader::next(std::span<const std::string> wanted, bool keeps_others) {
   if (std::exchange(is_at_start_, false) && is_csv(text_.name())) rows_.emplace(text_, wanted);
   if (!find_record()) return std::nullopt;
   if (peek() != '{') refuse_syntax(R"(an object such as {"text": "..."})");
   Record record{.line = record_line_};
   values_read_ = 0;
   read_members([&](std::string key) {
-    if (std::ranges::count(wanted, key) > 0) {
+    if (keeps_others || std::ranges::count(wanted, key) > 0) {
       record.values[key] = read_value(0, record);
     } else {
       skip_value(0);

@@ -31,7 +31,7 @@ class RecordReader {
   explicit RecordReader(TextReader& text) : text_(text) {}
 
   /// Nothing at the end of the file. The first call's `wanted` finds the header of a CSV file.
-  std::optional<Record> next(std::span<const std::string> wanted);
+  std::optional<Record> next(std::span<const std::string> wanted, bool keeps_others = false);
 
  private:
   static constexpr int end_of_file = -1;

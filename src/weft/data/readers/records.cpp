@@ -14,7 +14,7 @@ void for_each_record(std::span<const fs::path> paths, Splits splits, std::span<c
       refuse("{}: is token data, which has no records; give JSONL or a table", source.path.string());
     TextReader text(source.path);
     RecordReader reader(text);
-    while (std::optional<Record> record = reader.next(usual))
+    while (std::optional<Record> record = reader.next(usual, true))
       take(std::move(record->values), fmt::format("{}: line {}", text.name(), record->line));
   }
 }

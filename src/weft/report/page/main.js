@@ -57,13 +57,24 @@ function overview() {
   return box("grid", card("", "Runs", () => table(columns, runs.map(row))));
 }
 
+function completionsCard({ rollouts }) {
+  if (!rollouts?.length) return [];
+  const text = (value) =>
+    element("pre", {}, Array.isArray(value) ? value.map(({ role, content }) => `${role}: ${content}`).join("\n") : value);
+  const row = ({ prompt, completion, reward, example }, index) =>
+    [text(rollouts[index - 1]?.example === example ? "" : prompt), text(completion), formatNumber(reward)];
+  return card("", `Completions of step ${rollouts[0].step}`, () =>
+    table(["Prompt", "Completion", "Reward"], rollouts.map(row)));
+}
+
 function showDetails(parent) {
   const details = box("");
   const show = (run) => {
     buttons.forEach((button, index) => button.setAttribute("aria-pressed", runs[index] === run));
     const options = element("details", { className: "card" }, element("summary", {}, "All options"),
       optionsTable(run));
-    fill(details, box("grid", stepCards(run)), heading("Ranks"), box("grid", rankCards(run), options));
+    fill(details, box("grid", completionsCard(run), stepCards(run)), heading("Ranks"),
+      box("grid", rankCards(run), options));
   };
   const buttons = runs.map((run) => element("button", { onclick: () => show(run) }, runLabel(run)));
   parent.append(heading("Inside a step", runs.length > 1 && buttons), details);

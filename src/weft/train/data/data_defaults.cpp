@@ -66,7 +66,7 @@ void suit_unpacked_step(TrainingPlan& plan, int64_t examples, int64_t longest_ch
 
 void suit_plan_to_data(TrainingPlan& plan, std::span<const Dataset> training, std::span<const Dataset> validation) {
   TrainConfig& config = plan.config;
-  if (config.has_begun) return;
+  if (config.has_begun) return config.val_prompts.empty() ? void() : plan_again(plan);
   int64_t tokens = 0, examples = 0, longest = 0;
   for (const Dataset& dataset : training) {
     tokens += dataset.stream().is_chat() ? dataset.examples().tokens : dataset.size();
@@ -79,9 +79,16 @@ void suit_plan_to_data(TrainingPlan& plan, std::span<const Dataset> training, st
   if (config.lora && config.is_open("lora-tokens")) config.lora_tokens = unlearned_tokens(plan.source);
   const TrainingSettings& planned = plan.settings;
   if (config.seq != planned.seq || config.batch != planned.batch || config.validates() != planned.evaluates ||
-      config.lora_tokens != plan.asked.lora_tokens) {
+      config.lora_tokens != plan.asked.lora_tokens || !config.val_prompts.empty()) {
     plan_again(plan);
   }
+}
+
+void suit_options_to_examples(TrainingPlan& plan, int64_t examples) {
+  TrainConfig& config = plan.config;
+  suit_val_fraction(config, examples);
+  if (config.is_open("batch") && has_open_length(config)) config.batch = std::clamp<int64_t>(examples / least_steps_in_an_epoch, 1, config.batch);
+  if (config.lora && config.is_open("lora-tokens")) config.lora_tokens = unlearned_tokens(plan.source);
 }
 
 int64_t resolve_length(TrainingPlan& plan, int64_t epoch, int64_t examples) {

@@ -45,6 +45,7 @@ class Feeder {
     if (skips_padding_) executor_.write(roles_.buffer, std::as_bytes(std::span(roles_.words)));
     for (const Input& input : further_) executor_.write(input.buffer, std::as_bytes(std::span(input.words)));
     if (sources_) executor_.write(sources_->buffer, std::as_bytes(std::span(sources_->words)));
+    for (const Input& input : of_answers_) executor_.write(input.buffer, std::as_bytes(std::span(input.words)));
     if (shares_) executor_.write(shares_->buffer, std::as_bytes(std::span(shares_->words)));
   }
 
@@ -82,6 +83,8 @@ class Feeder {
   std::optional<Input> sources_;
   /// For multi-token prediction: the targets and the weights of each depth, in turn.
   std::vector<Input> further_;
+  /// For rows with two answers: their masks, their values, and the keys' ordinals if they share their prompt.
+  std::vector<Input> of_answers_;
   bool counts_padding_, skips_padding_;
   /// The token at each place of a row.
   std::vector<int32_t> order_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <nlohmann/json.hpp>
 
 #include "weft/base/error.h"
 #include "weft/base/random.h"
@@ -15,6 +16,7 @@
 #include "weft/train/data/data_defaults.h"
 #include "weft/train/data/source_names.h"
 #include "weft/train/job/memory.h"
+#include "weft/data/chat/prompts.h"
 
 namespace weft {
 namespace {
@@ -30,16 +32,6 @@ void check_is_no_data(std::string_view option, const fs::path& out, const std::v
     refuse("{} {}: lies in the data folder {}; name a folder outside it", option, out.string(), path);
   }
 }
-
-/// All of --data, or one source of a blend.
-struct Ingredient {
-  Samples training, held_out;
-  int64_t tokens = 0;
-  uint64_t fingerprint = 0;
-  /// Of chat, and their trained tokens.
-  int64_t examples = 0, targets = 0;
-  double weight = 1;
-};
 
 Ingredient text_ingredient(const Dataset& dataset, int64_t kept, const TrainConfig& config) {
   const int64_t seq = *config.seq;
@@ -131,14 +123,9 @@ std::vector<Samples> held_out_of(const std::vector<Ingredient>& ingredients, con
   return validation_samples(std::move(lists), weights, config);
 }
 
-std::vector<Samples> validation_of(std::span<const Dataset> datasets, const TrainConfig& config) {
-  std::vector<Samples> lists;
+std::vector<Samples> validation_of(std::vector<Samples> lists, const TrainConfig& config) {
   std::vector<double> weights;
-  for (const Dataset& dataset : datasets) {
-    lists.push_back(dataset.samples(0, dataset.size(), *config.seq));
-    if (lists.back().count == 0) refuse("{}: has under 2 tokens; give more to validate on", dataset.name());
-    weights.push_back(static_cast<double>(lists.back().count));
-  }
+  for (const Samples& list : lists) weights.push_back(static_cast<double>(list.count));
   return validation_samples(std::move(lists), weights, config);
 }
 
@@ -163,7 +150,7 @@ std::string summary_of(const std::vector<Ingredient>& ingredients, double epochs
     targets += ingredient.targets;
   }
   const std::string chat =
-      examples > 0 ? fmt::format(" ({} chat examples, {} tokens of answers)", examples, targets) : "";
+      targets > 0 ? fmt::format(" ({} chat examples, {} tokens of answers)", examples, targets) : examples > 0 ? fmt::format(" ({} examples)", examples) : "";
   return fmt::format("{} tokens of data{}, {:.2f} epochs", tokens, chat, epochs);
 }
 
@@ -190,13 +177,6 @@ Samples with_loss_mask(Samples samples, const TrainingPlan& plan) {
   if (!end) refuse("--eod-mask-loss: no end-of-text token is known; give --tokenizer, or the model an eos_token_id");
   return uncounted_after(std::move(samples), *end, *plan.config.seq);
 }
-
-struct OpenedData {
-  std::vector<Dataset> training, validation;
-  /// Of each for training.
-  std::vector<double> weights;
-  DataTraits traits;
-};
 
 bool is_mock(const TrainConfig& config) {
   return config.weights.empty() && config.data == std::vector{std::string(mock_data)};
@@ -233,39 +213,80 @@ std::vector<std::string> validation_paths(const TrainConfig& config) {
   return paths;
 }
 
-OpenedData open_datasets(const TrainConfig& config, ModelSource& source, const fs::path& scratch) {
+DataPaths data_paths(const TrainConfig& config, const fs::path& scratch) {
   for (const std::vector<std::string>* paths : {&config.data, &config.val_data}) {
     check_is_no_data("--out", scratch, *paths);
+    if (config.has_pair_rows()) continue;
     if (const fs::path cache = data_options({}, config, 1, Splits::all).cache; !cache.empty()) {
       check_is_no_data("--token-cache", cache, *paths);
     }
   }
-  const int64_t threads = tokenizing_threads(config);
-  OpenedData data;
-  const auto open = [&](const std::vector<std::string>& paths, Splits splits) {
-    return Dataset(data_options(paths, config, threads, splits), source, scratch, data.traits);
-  };
-  if (config.weights.empty() && !is_mock(config)) {
-    data.training.push_back(open(config.data, Splits::training));
-    data.weights.push_back(1);
-  }
+  DataPaths paths{.threads = tokenizing_threads(config)};
+  if (config.weights.empty() && !is_mock(config)) paths = {{config.data}, {}, {1}, paths.threads};
   for (size_t i = 0; i < config.weights.size(); ++i) {
     if (config.weights[i] > 0) {
-      data.training.push_back(open({config.data[i]}, Splits::training));
-      data.weights.push_back(config.weights[i]);
+      paths.training.push_back({config.data[i]});
+      paths.weights.push_back(config.weights[i]);
     } else {
       list_sources(std::vector<fs::path>{config.data[i]});  // A misspelt path is still an error.
     }
   }
   if (config.data_version > 1) {
-    for (const std::string& path : validation_paths(config)) data.validation.push_back(open({path}, Splits::held_out));
+    for (const std::string& path : validation_paths(config)) paths.validation.push_back({path});
   } else if (!config.val_data.empty()) {
-    data.validation.push_back(open(config.val_data, Splits::all));
+    paths.validation.push_back(config.val_data);
   }
-  data.traits.check_options(config);
-  if (config.no_packing && !data.traits.has_chat && !config.inherited.contains("no-packing"))
+  return paths;
+}
+
+/// Through the chat template if the data goes through it.
+std::vector<std::vector<int32_t>> encode_val_prompts(TrainingPlan& plan, bool are_chats) {
+  std::vector<std::vector<int32_t>> prompts;
+  for (const std::string& text : plan.config.val_prompts) {
+    const Tokenizer& tokenizer = plan.source.need_tokenizer();
+    const std::vector<int32_t>& ids = prompts.emplace_back(
+        are_chats ? encode_prompt_of(ChatTemplate(tokenizer), {{"prompt", text}}, "prompt", "--val-prompts") : tokenizer.encode_prompt(text));
+    if (ids.empty() || std::ssize(ids) > plan.source.model.max_positions)
+      refuse("--val-prompts: one has {} tokens; give from 1 to {}", ids.size(), plan.source.model.max_positions);
+    plan.config.prompt_tokens = std::max(plan.config.prompt_tokens.value_or(0), std::ssize(ids));
+  }
+  return prompts;
+}
+
+Ingredients open_tokens(TrainingPlan& plan, const DataPaths& paths, const fs::path& scratch, TrainingData& data) {
+  const TrainConfig& config = plan.config;
+  DataTraits traits;
+  std::vector<Dataset> training, validation;
+  for (const std::vector<std::string>& group : paths.training)
+    training.emplace_back(data_options(group, config, paths.threads, Splits::training), plan.source, scratch, traits);
+  for (const std::vector<std::string>& group : paths.validation)
+    validation.emplace_back(data_options(group, config, paths.threads, Splits::held_out), plan.source, scratch, traits);
+  traits.check_options(config);
+  if (config.no_packing && !traits.has_chat && !config.inherited.contains("no-packing"))
     refuse("--no-packing: is for chat data, but --data is text; drop it, or keep documents apart with --doc-mask");
-  return data;
+  if (traits.has_chat) adopt_chat_template(plan.source, traits.templates, config);
+  data.val_prompts = encode_val_prompts(plan, traits.has_chat);
+  if (!is_mock(config)) suit_plan_to_data(plan, training, validation);
+  if (traits.has_chat) promise_whole_samples(plan, false);
+
+  Ingredients ingredients;
+  if (is_mock(config)) ingredients.training.push_back(mock_ingredient(plan.source.model.vocab, config));
+  for (size_t i = 0; i < training.size(); ++i) ingredients.training.push_back(split_dataset(training[i], paths.weights[i], config));
+  for (const Dataset& dataset : validation) {
+    if (ingredients.validation.emplace_back(dataset.samples(0, dataset.size(), *config.seq)).count == 0)
+      refuse("{}: has under 2 tokens; give more to validate on", dataset.name());
+  }
+  return ingredients;
+}
+
+Ingredients open_records(TrainingPlan& plan, const DataPaths& paths, const fs::path& scratch, TrainingData& data) {
+  if (is_mock(plan.config)) refuse("--data {}: has no records for --objective {}; give a file", mock_data, plan.config.objective);
+  plan.source.need_tokenizer();
+  adopt_chat_template(plan.source, {}, plan.config);
+  data.val_prompts = encode_val_prompts(plan, true);
+  using Kind = ExampleStore::Kind;
+  data.examples = std::make_shared<Examples>(plan.config.objective == "dpo" ? Kind::pairs : Kind::prompts, scratch);
+  return open_examples(plan, paths, data.examples);
 }
 
 }  // namespace
@@ -274,21 +295,16 @@ TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch) {
   TrainConfig& config = plan.config;
   plan.source.use_chat_template(config.chat_template);
   adopt_validation_splits(config);
-  const OpenedData opened = open_datasets(config, plan.source, scratch);
-  if (opened.traits.has_chat) adopt_chat_template(plan.source, opened.traits.templates, config);
-  if (!is_mock(config)) suit_plan_to_data(plan, opened.training, opened.validation);
-  if (opened.traits.has_chat) promise_whole_samples(plan, false);
+  TrainingData data;
+  const Ingredients opened = (config.has_pair_rows() ? open_records : open_tokens)(plan, data_paths(config, scratch), scratch, data);
   if (config.tokenizer.empty() && plan.source.tokenizer) {
     const bool is_models = fs::exists(plan.source.folder / "tokenizer.json") && !plan.source.folder.empty();
     config.tokenizer = is_models ? plan.source.folder.string() : "bytes";
   }
+  if (!config.val_prompts.empty() && !config.validates() && !config.inherited.contains("val-prompts"))
+    refuse("--val-prompts: are answered at each validation, but the run has none; give --val-fraction or --val-data, or drop them");
 
-  std::vector<Ingredient> ingredients;
-  if (is_mock(config)) ingredients.push_back(mock_ingredient(plan.source.model.vocab, config));
-  for (size_t i = 0; i < opened.training.size(); ++i) {
-    ingredients.push_back(split_dataset(opened.training[i], opened.weights[i], config));
-  }
-  TrainingData data;
+  const std::vector<Ingredient>& ingredients = opened.training;
   const std::vector<Samples> validation =
       config.val_data.empty() ? held_out_of(ingredients, config) : validation_of(opened.validation, config);
   data.validation = with_loss_mask(joined(validation), plan);
@@ -315,6 +331,7 @@ TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch) {
 }
 
 Samples random_samples(const TrainingPlan& plan, int64_t steps) {
+  if (plan.config.has_pair_rows()) return random_pair_rows(plan);
   const TrainingSettings& settings = plan.settings;
   const auto read = [seed = settings.seed, vocab = plan.source.model.vocab](int64_t at, std::span<int32_t> into) {
     for (int32_t& id : into) id = static_cast<int32_t>(random_bits(seed, at++) % vocab);

@@ -5,6 +5,7 @@
 #include "weft/data/samples.h"
 #include "weft/train/job/training_plan.h"
 #include "weft/train/state/run_state.h"
+#include "weft/train/data/examples.h"
 
 namespace weft {
 
@@ -19,6 +20,9 @@ struct TrainingData {
   Samples validation;
   /// Its parts in their order, by name and count of samples: one for each --val-data, or else each source of a blend.
   std::vector<std::pair<std::string, int64_t>> validation_sources;
+  /// What those are made of, for DPO and GRPO.
+  std::shared_ptr<Examples> examples;
+  std::vector<std::vector<int32_t>> val_prompts;
   uint64_t fingerprint = 0;
   /// For people: how much data there is, and how often the run goes through it.
   std::string summary;

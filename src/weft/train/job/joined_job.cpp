@@ -170,7 +170,7 @@ void check_same_run(Communicator& peers, const TrainingPlan& plan, const Trainin
   if (peers.size() == 1) return;
   check_ranks_agree(peers, plan.source.model.config.json(), "--model: its config's ");
   Json run = identity;
-  run["val-data"] = fmt::format("tokens with hash {:016x}", data.validation.hash(*plan.config.seq));
+  run["val-data"] = fmt::format("tokens with hash {:016x}", data.validation.hash(plan.settings.seq));
   // In this order, so that other training data is not reported as other validation data.
   for (const Json& values : {identity, run, options_without_paths(plan.config)}) check_ranks_agree(peers, values, "--");
 }

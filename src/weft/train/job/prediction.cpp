@@ -15,7 +15,7 @@ Machine machine_of_run(const TrainConfig& config) {
 }
 
 double predict_step(std::span<const Program> programs, const Machine& machine) {
-  return simulate_step(step_workload(programs, machine.ranks_per_host), machine).step_s;
+  return simulate_step(step_workload(programs, machine.ranks_per_host), machine).step_s + simulate_prelude(programs, machine);
 }
 
 double prediction_error(const Machine& machine, int64_t ranks, const Model& model) {
@@ -36,8 +36,8 @@ std::string prediction_note(const TrainingPlan& plan) {
   const auto& [machine, step_s] = plan.prediction;
   return fmt::format("predicted: {} a step (±{:.0f}%), {:.0f} tokens/s, {}{} for {} steps{}", short_duration(step_s),
                      100 * prediction_error(machine, *plan.config.ranks, plan.source.model),
-                     static_cast<double>(plan.config.batch * *plan.config.seq) / step_s,
-                     plan.config.batch_ramp.empty() ? "" : "at most ",
+                     static_cast<double>(plan.settings.batch * plan.settings.seq) / step_s,
+                     plan.config.batch_ramp.empty() && !plan.config.has_pair_rows() ? "" : "at most ",
                      short_duration(step_s * static_cast<double>(plan.config.steps)), plan.config.steps,
                      machine.measured   ? ""
                      : machine.is_gpu() ? " (rough: from a profile that was not measured on this GPU)"

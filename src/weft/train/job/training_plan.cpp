@@ -10,10 +10,10 @@
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/load/lora_options.h"
 #include "weft/load/vocabulary.h"
-#include "weft/train/data/source_names.h"
 #include "weft/train/job/fit.h"
 #include "weft/train/job/gpus.h"
 #include "weft/train/job/memory.h"
+#include "weft/train/job/objective.h"
 #include "weft/train/job/planning.h"
 
 namespace weft {
@@ -183,14 +183,16 @@ LayoutOptions layout_options(const TrainConfig& config) {
 }
 
 TrainingSettings training_settings(const TrainConfig& config, const Model& model) {
-  return {.batch = config.batch,
-          .seq = *config.seq,
+  const int64_t rows = config.batch * config.rows_per_example(), seq = row_tokens(config);
+  return {.batch = rows,
+          .seq = seq,
           .micro_batch = config.micro_batch.value_or(
-              default_micro_batch(ceil_div(config.batch, *config.dp), ceil_div(*config.seq, config.cp), config.pp,
+              default_micro_batch(ceil_div(rows, *config.dp), ceil_div(seq, config.cp), config.pp,
                                   config.on_gpu() ? gpu_row_factor : tokens_per_expert_row(model, config.ep))),
           .seed = static_cast<uint64_t>(config.seed),
           .optimizer = make_optimizer(config),
-          .evaluates = config.validates(),
+          // DPO scores its reference with that graph, and GRPO validates by drawing.
+          .evaluates = config.has_pair_rows() ? config.objective == "dpo" : config.validates(),
           .overlap = overlap_of(config),
           .precision = config.compiled_precision(),
           .quantization = config.quantization(),
@@ -202,11 +204,12 @@ TrainingSettings training_settings(const TrainConfig& config, const Model& model
           .link_byte_cost = link_byte_cost(config),
           .embedding_rate = config.embedding_lr.has_value(),
           // Only cuDNN gains by it. Chat data breaks the promise too, but shows only when it is opened.
-          .whole_samples = config.device == "cuda" && !config.doc_mask,
+          .whole_samples = config.device == "cuda" && !config.doc_mask && !config.has_pair_rows(),
           .router_bias_rate = config.router_bias_rate.value_or(0),
           .offloads_optimizer = config.offload == "optimizer",
           .limits_norm = config.skip_outliers > 0,
-          .objective = NextToken{config.z_loss, std::ssize(blend_names(config))}};
+          .objective = make_objective(config, model),
+          .generation = generation_settings(config, model)};
 }
 
 int64_t default_micro_batch(int64_t rank_samples, int64_t seq, int64_t pp, int64_t tokens_per_row) {
@@ -219,16 +222,20 @@ int64_t default_micro_batch(int64_t rank_samples, int64_t seq, int64_t pp, int64
 
 ModelSource open_planned_model(TrainConfig& config, Purpose purpose) {
   resolve_options(config);
+  resolve_objective(config);
   ModelSource source = open_model(config, purpose == Purpose::run_here ? Weights::optional : Weights::unused);
   add_tokens(config, source);
   if (config.dropout) source.model = with_dropout(source.model, *config.dropout);
   add_mtp(config, source);
   add_lora(config, source);
   resolve_balance_weight(config, source.model, source.is_pretrained());
-  config.lr = config.lr.value_or(source.model.lora ? 2e-4 : source.is_pretrained() ? 2e-5 : 3e-4);
+  const double usual_lr = source.model.lora ? 2e-4 : source.is_pretrained() ? 2e-5 : 3e-4;
+  // A few comparisons can move a model far from its reference.
+  config.lr = config.lr.value_or(config.has_pair_rows() ? usual_lr / 10 : usual_lr);
   resolve_rates(config);
   config.seq = source.resolve_seq(config.seq);
   if (config.cp > *config.seq) refuse("--cp {}: is more than the {} tokens of --seq; lower it", config.cp, *config.seq);
+  resolve_prompt_sharing(config, source.model);
   return source;
 }
 
