@@ -268,7 +268,7 @@ class Loop {
     if (!std::isfinite(loss)) stop_diverged(describe_fault("validation loss", loss));
     log(metrics_record(step, validation.scalars));
     tell_observers([&](RunObserver& observer) { observer.after_validation(step, loss); });
-    if (reports()) progress_.note(fmt::format("step {}  validation loss {:.4f}", step, loss));
+    if (reports()) progress_.note(fmt::format("step {}  validation {}", step, validation.text));
     if (!state_.best || loss < state_.best->val_loss) {
       state_.best = {step, loss};
       return true;

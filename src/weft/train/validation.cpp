@@ -96,7 +96,11 @@ Validation run_validation(const TrainingPlan& plan, const TrainingData& data, Ex
     }
   }
   Validation validation{all.mean_loss(), all.means()};
-  for (NamedScalar& mean : validation.scalars) mean.name.insert(0, "val_");
+  validation.text = fmt::format("loss {:.4f}", validation.loss);
+  for (auto& [name, mean] : validation.scalars) {
+    if (name == accuracy_name || name == bits_per_byte_name) validation.text += fmt::format("  {} {:.4f}", name, mean);
+    name.insert(0, "val_");
+  }
   validation.scalars.insert(validation.scalars.end(), of_sources.begin(), of_sources.end());
   return validation;
 }

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <string>
 
 #include "weft/objectives/objective.h"
 #include "weft/train/data/feeder.h"
@@ -50,6 +51,8 @@ struct Validation {
   double loss = 0;
   /// For metrics.jsonl: `val_loss` and the other means, then the loss of each source.
   NamedScalars scalars;
+  /// The main ones, for people.
+  std::string text;
 };
 
 Validation run_validation(const TrainingPlan& plan, const TrainingData& data, Executor& executor,
