@@ -91,7 +91,11 @@ Json options_to_inherit(const TrainConfig& config) {
   const fs::path origin = config.resume_from;
   if (origin.empty() || !checkpoint_steps(config.out).empty())
     return config.resume ? read_saved_options(config.out) : Json::object();
-  if (fs::exists(origin / manifest_file)) return options_in(Checkpoint(origin));
+  if (fs::exists(origin / manifest_file)) {
+    Json options = options_in(Checkpoint(origin));
+    options.erase("run_name");
+    return options;
+  }
   // A run's last checkpoint may be another one at each launch.
   if (const std::vector<int64_t> steps = checkpoint_steps(origin); !steps.empty()) {
     refuse("--resume-from {}: is a run; give one of its checkpoints, such as {}", config.resume_from,

@@ -60,6 +60,6 @@ ShardedGraph initial_state_graph(std::span<const HeldParameter> parameters, cons
 /// Reshards are still implicit in the result.
 ShardedGraph update_graph(std::span<const HeldParameter> parameters, BiasUpdate biases, const Optimizer& optimizer,
                           const Mesh& mesh, PipelinePlace place, std::span<const StepSum> sums, Overlap overlap,
-                          Precision precision, bool limits_norm = false);
+                          Precision precision, bool limits_norm);
 
 }  // namespace weft
