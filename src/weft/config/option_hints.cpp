@@ -57,6 +57,10 @@ constexpr ForeignName foreign_names[] = {
     {"lora-target-modules target-modules lora-target-parameters", "lora-targets"},
     {"use-dora", "dora"},
     {"lora-modules-to-save", "modules-to-save"},
+    {"use-dora", "dora"},
+    {"lora-modules-to-save", "modules-to-save"},
+    {"rank-pattern", "lora-rank-pattern"},
+    {"alpha-pattern", "lora-alpha-pattern"},
     {"load-in-4bit qlora", "base-dtype int4"},
     {"load-in-8bit", "base-dtype int8"},
     {"dpo", "objective dpo"},
@@ -72,7 +76,7 @@ constexpr ForeignName foreign_names[] = {
     {"attn-implementation use-liger-kernel torch-compile", "", "Weft always compiles, with fused kernels of its own"},
     {"trust-remote-code", "", "Weft runs no code from a model's folder"},
     // Each is one slip from an option that means something else.
-    {"dora rank top-k top-p beta delta"},
+    {"rank top-k top-p beta delta"},
 };
 
 const ForeignName* find_foreign(const std::string& name) {

@@ -9,9 +9,11 @@
 #include "weft/base/hash.h"
 #include "weft/base/text.h"
 #include "weft/checkpoint/export.h"
+#include "weft/checkpoint/manifest.h"
 #include "weft/data/chat/chat_template.h"
 #include "weft/hub/hub.h"
 #include "weft/load/peft.h"
+#include "weft/load/saved_model.h"
 #include "weft/models/config_changes.h"
 #include "weft/models/config_keys.h"
 #include "weft/models/multimodal.h"
@@ -45,9 +47,17 @@ HubSnapshot find_model(const std::string& name, Weights weights) {
       refuse("{}: is an adapter; give it as --adapter, and the model that it was made for as --model", name);
     if (fs::exists(path / "model" / "config.json"))
       refuse("{}: is a run; give its model, {}", name, (path / "model").string());
+    if (const std::vector<int64_t> steps = checkpoint_steps(path); !steps.empty() && weights == Weights::required)
+      refuse("{}: is a run; give one of its checkpoints, such as {}", name,
+             checkpoint_folder(path, steps.back()).string());
     refuse("{}: has no config.json; give a Hugging Face folder, which `weft export` makes from a checkpoint", name);
   }
   return found;
+}
+
+bool is_checkpoint(const fs::path& folder) {
+  std::error_code no_path;  // It may be the text of a config.
+  return fs::exists(folder / manifest_file, no_path) && !fs::exists(folder / "config.json");
 }
 
 /// A preset, or the text of a config.json. A folder that shares a preset's name hides it only if it holds a model.
@@ -111,50 +121,16 @@ void open_weights(ModelSource& source, const Config& quantization, bool has_begu
 }
 
 /// A fingerprint needs only some values of each tensor, since training changes them all.
-uint64_t hash_first_values(const PretrainedWeights& weights, const StoredTensor& tensor, uint64_t seed) {
+uint64_t hash_first_values(const ModelSource& source, const StoredTensor& tensor, uint64_t seed) {
   Box corner = Box::whole(Shape(tensor.shape.size(), 1));
   corner.shape.back() = tensor.shape.back();
   std::vector<float> values(corner.size());
-  weights.read(tensor, corner, values);
+  source.read(tensor, corner, values);
   return hash_bytes({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)}, seed);
 }
 
-}  // namespace
-
-Tokenizer open_tokenizer(const std::string& name, std::optional<int32_t> model_end_of_text, int data_version) {
-  if (lower_case(name) == "bytes") return Tokenizer::bytes();
-  if (const size_t comma = name.rfind(','); comma != std::string::npos && !fs::exists(name)) {
-    return Tokenizer::load_gpt2(name.substr(0, comma), name.substr(comma + 1));
-  }
-  auto [path, template_doubt] = find_or_fetch(name, HubFiles::tokenizer, "--tokenizer", "`bytes` needs no file");
-  if (fs::is_directory(path)) path /= "tokenizer.json";
-  if (!fs::exists(path)) {
-    refuse("{}: has no tokenizer.json; AutoTokenizer's save_pretrained writes one from older files", name);
-  }
-  Tokenizer tokenizer = Tokenizer::load(path, model_end_of_text, data_version);
-  tokenizer.template_doubt = template_doubt;
-  return tokenizer;
-}
-
-ModelSource open_model(const InputConfig& config, Weights weights) {
-  const std::optional<Config> preset = config_without_file(config.model);
-  const auto [path, template_doubt] = preset ? HubSnapshot() : find_model(config.model, weights);
-  const bool has_weights = fs::is_directory(path);
-  if (weights == Weights::required && !has_weights) {
-    refuse("--model {}: has no weights; give a Hugging Face folder or hub name, such as a run's model/", config.model);
-  }
-  Config described = text_config_of(preset ? *preset : read_config(has_weights ? path / "config.json" : path));
-  // From a config alone there is only the text model.
-  if (!has_weights) described = described.without(container_key);
-  described = with_changes(described, config.config_changes);
-  ModelSource source{make_model(described)};
-  const bool is_written_by_program = described.has("transformers_version") || (has_weights && is_export(path));
-  if (!is_written_by_program && !config.has_begun) check_own_config(described);
-  if (!preset) source.folder = has_weights ? path : fs::absolute(path).parent_path();
-  if (has_weights && weights != Weights::unused)
-    open_weights(source, described.section("quantization_config"), config.has_begun);
-  if (has_weights) source.weights_address = fs::exists(config.model) ? fs::canonical(path).string() : config.model;
-
+ModelSource with_tokenizer_and_adapter(ModelSource source, const InputConfig& config,
+                                       const std::optional<Config>& preset, const std::string& template_doubt) {
   const std::vector<int32_t> ends = preset ? std::vector<int32_t>() : source.model.config.ids("eos_token_id");
   const std::optional<int32_t> end = ends.empty() ? std::nullopt : std::optional(ends[0]);
   if (!config.tokenizer.empty()) {
@@ -176,6 +152,56 @@ ModelSource open_model(const InputConfig& config, Weights weights) {
   return source;
 }
 
+}  // namespace
+
+Tokenizer open_tokenizer(const std::string& name, std::optional<int32_t> model_end_of_text, int data_version) {
+  if (lower_case(name) == "bytes") return Tokenizer::bytes();
+  if (const size_t comma = name.rfind(','); comma != std::string::npos && !fs::exists(name)) {
+    return Tokenizer::load_gpt2(name.substr(0, comma), name.substr(comma + 1));
+  }
+  auto [path, template_doubt] = find_or_fetch(name, HubFiles::tokenizer, "--tokenizer", "`bytes` needs no file");
+  if (fs::is_directory(path)) path /= "tokenizer.json";
+  if (!fs::exists(path)) {
+    refuse("{}: has no tokenizer.json; AutoTokenizer's save_pretrained writes one from older files", name);
+  }
+  Tokenizer tokenizer = Tokenizer::load(path, model_end_of_text, data_version);
+  tokenizer.template_doubt = template_doubt;
+  return tokenizer;
+}
+
+ModelSource open_model(const InputConfig& config, Weights weights) {
+  if (const fs::path folder = config.model; is_checkpoint(folder)) {
+    if (weights != Weights::required) {
+      refuse("--model {}: is a checkpoint; branch from it with --resume-from, or make a model of it with `weft export`",
+             config.model);
+    }
+    return with_tokenizer_and_adapter(open_saved_model(folder, config.config_changes), config, std::nullopt, "");
+  }
+  const std::optional<Config> preset = config_without_file(config.model);
+  const auto [path, template_doubt] = preset ? HubSnapshot() : find_model(config.model, weights);
+  const bool has_weights = fs::is_directory(path);
+  if (weights == Weights::required && !has_weights) {
+    refuse("--model {}: has no weights; give a Hugging Face folder or hub name, such as a run's model/", config.model);
+  }
+  Config described = text_config_of(preset ? *preset : read_config(has_weights ? path / "config.json" : path));
+  // From a config alone there is only the text model.
+  if (!has_weights) described = described.without(container_key);
+  described = with_changes(described, config.config_changes);
+  ModelSource source{make_model(described)};
+  const bool is_written_by_program = described.has("transformers_version") || (has_weights && is_export(path));
+  if (!is_written_by_program && !config.has_begun) check_own_config(described);
+  if (!preset) source.folder = has_weights ? path : fs::absolute(path).parent_path();
+  if (has_weights && weights != Weights::unused)
+    open_weights(source, described.section("quantization_config"), config.has_begun);
+  if (has_weights) source.weights_address = fs::exists(config.model) ? fs::canonical(path).string() : config.model;
+
+  return with_tokenizer_and_adapter(std::move(source), config, preset, template_doubt);
+}
+
+void ModelSource::read(const StoredTensor& tensor, const Box& box, std::span<float> values) const {
+  saved_weights ? saved_weights(tensor, box, values) : weights.value().read(tensor, box, values);
+}
+
 const Tokenizer& ModelSource::need_tokenizer() {
   if (tokenizer) return *tokenizer;
   for (const char* name : {"tokenizer.model", "vocab.json", "tokenizer_config.json"}) {
@@ -183,7 +209,7 @@ const Tokenizer& ModelSource::need_tokenizer() {
     refuse("{}: has {} but no tokenizer.json; AutoTokenizer's save_pretrained writes one, or choose with --tokenizer",
            folder.string(), name);
   }
-  if (weights) {
+  if (has_weights()) {
     refuse(
         "{}: has weights but no tokenizer.json; give the one that they were trained with as --tokenizer, which may be "
         "`bytes`",
@@ -205,7 +231,7 @@ void ModelSource::use_chat_template(const std::string& path) {
 
 std::vector<int32_t> ModelSource::learned_stop_tokens() const {
   const fs::path path = folder / generation_config_name;
-  const Config generation = weights && fs::exists(path) ? read_config(path) : model.config;
+  const Config generation = has_weights() && fs::exists(path) ? read_config(path) : model.config;
   return (generation.has("eos_token_id") ? generation : model.config).ids("eos_token_id");
 }
 
@@ -262,10 +288,10 @@ int64_t ModelSource::resolve_seq(std::optional<int64_t> seq) const {
 }
 
 std::string ModelSource::weights_identity() const {
-  if (!weights) return "random weights";
+  if (!has_weights()) return "random weights";
   uint64_t hash = 0;
   for (const StoredTensor& tensor : stored_tensors(model)) {
-    if (!model.is_for_mtp(tensor.name)) hash = hash_first_values(*weights, tensor, hash);
+    if (!model.is_for_mtp(tensor.name)) hash = hash_first_values(*this, tensor, hash);
   }
   return fmt::format("weights with hash {:016x}", hash);
 }

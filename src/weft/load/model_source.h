@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "weft/checkpoint/checkpoint.h"
+#include "weft/checkpoint/export.h"
 #include "weft/checkpoint/pretrained.h"
 #include "weft/config/train_config.h"
 #include "weft/data/tokenizer.h"
@@ -35,8 +36,13 @@ struct ModelSource {
 
   /// Of the chats that it is trained on.
   std::optional<int32_t> end_of_turn;
+  /// In place of `weights`, if --model is a checkpoint.
+  ReadTensor saved_weights;
 
   bool is_pretrained() const { return !weights_address.empty(); }
+  bool has_weights() const { return weights || saved_weights; }
+  /// From either of those.
+  void read(const StoredTensor& tensor, const Box& box, std::span<float> values) const;
   /// Random weights without one get bytes.
   const Tokenizer& need_tokenizer();
   /// Gives the tokenizer the template in this file, if one is named.
@@ -57,7 +63,7 @@ struct ModelSource {
   int64_t seq_holding(int64_t needed) const;
 };
 
-/// Checks that the weights fit the config, without reading them.
+/// Checks that the weights fit the config, without reading them. A checkpoint will do where they are required.
 ModelSource open_model(const InputConfig& config, Weights weights);
 
 Tokenizer open_tokenizer(const std::string& name, std::optional<int32_t> model_end_of_text = std::nullopt,

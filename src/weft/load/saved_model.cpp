@@ -18,6 +18,15 @@ Config config_in(const Checkpoint& checkpoint, const std::string& name) {
   return Config::parse(file == checkpoint.files().end() ? "" : file->second, (checkpoint.folder() / name).string());
 }
 
+struct SavedWeights {
+  explicit SavedWeights(const fs::path& folder) : checkpoint(folder) {}
+
+  Checkpoint checkpoint;
+  Model model = model_of(checkpoint);
+  std::unique_ptr<ModelSource> base = model.lora ? open_base(checkpoint, model) : nullptr;
+  ReadTensor read = trained_weights(checkpoint, model, base.get());
+};
+
 }  // namespace
 
 Model model_of(const Checkpoint& checkpoint) {
@@ -72,6 +81,17 @@ ReadTensor trained_weights(const Checkpoint& checkpoint, const Model& model, con
   };
   // A checkpoint holds LoRA's frozen weights only if they came from no files.
   return merged_weights(model, base != nullptr ? of_base : saved, saved);
+}
+
+ModelSource open_saved_model(const fs::path& folder, std::span<const std::string> changes) {
+  const auto saved = std::make_shared<SavedWeights>(folder);
+  ModelSource source{make_model(with_changes(with_trained_context(saved->model, saved->checkpoint), changes))};
+  source.folder = folder / extra_files_folder;
+  source.weights_address = fs::canonical(folder).string();
+  source.saved_weights = [saved](const StoredTensor& tensor, const Box& box, std::span<float> values) {
+    saved->read(tensor, box, values);
+  };
+  return source;
 }
 
 }  // namespace weft

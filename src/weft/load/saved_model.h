@@ -22,4 +22,7 @@ std::unique_ptr<ModelSource> open_base(const Checkpoint& checkpoint, const Model
 /// Reads the weights, with any adapters merged into them. The arguments must outlive it.
 ReadTensor trained_weights(const Checkpoint& checkpoint, const Model& model, const ModelSource* base);
 
+/// What the checkpoint's export would be, without a tokenizer. `changes` are those of --set.
+ModelSource open_saved_model(const fs::path& folder, std::span<const std::string> changes);
+
 }  // namespace weft

@@ -81,9 +81,10 @@ void check_finite(const std::string& name, std::span<const std::byte> bytes) {
 }
 
 /// How to read each adapter that starts from the base: copies, the rows of tokens, and DoRA's magnitudes.
-std::map<std::string, ReadBox> adapter_starts(const Model& model, const PretrainedWeights& weights) {
-  const ReadTensor read = [&weights](const StoredTensor& tensor, const Box& box, std::span<float> values) {
-    weights.read(tensor, box, values);
+std::map<std::string, ReadBox> adapter_starts(const ModelSource& source) {
+  const Model& model = source.model;
+  const ReadTensor read = [&source](const StoredTensor& tensor, const Box& box, std::span<float> values) {
+    source.read(tensor, box, values);
   };
   std::map<std::string, ReadBox> starts;
   std::map<std::string, StoredTensor> tensors;
@@ -116,14 +117,14 @@ std::map<std::string, ReadBox> adapter_starts(const Model& model, const Pretrain
 }  // namespace
 
 void load_pretrained(Executor& executor, const ModelSource& source) {
-  const auto load = [&](const PretrainedWeights& weights, const StoredTensor& tensor) {
+  const auto load = [&](const auto& weights, const StoredTensor& tensor) {
     fill_buffer(executor, tensor.name,
                 [&](const Box& box, std::span<float> values) { weights.read(tensor, box, values); });
   };
   std::map<std::string, ReadBox> starts;
-  if (source.weights) {
-    for (const StoredTensor& tensor : stored_tensors(source.model)) load(*source.weights, tensor);
-    if (source.model.lora) starts = adapter_starts(source.model, *source.weights);
+  if (source.has_weights()) {
+    for (const StoredTensor& tensor : stored_tensors(source.model)) load(source, tensor);
+    if (source.model.lora) starts = adapter_starts(source);
   }
   for (const StoredTensor& tensor : adapter_tensors(source.model)) {
     if (source.adapter && source.adapter->contains(tensor.file_name)) {
