@@ -71,7 +71,6 @@ constexpr ForeignName foreign_names[] = {
     {"max-completion-length", "completion-tokens"},
     {"reward-funcs", "reward"},
     {"sft assistant-only-loss completion-only-loss", "", "training on chats counts only the answers, with no option"},
-    {"packing", "", "chats are packed unless --no-packing is given"},
     {"logging-steps logging-strategy", "", "metrics.jsonl has every step"},
     {"attn-implementation use-liger-kernel torch-compile", "", "Weft always compiles, with fused kernels of its own"},
     {"trust-remote-code", "", "Weft runs no code from a model's folder"},
