@@ -26,6 +26,7 @@ struct PythonType {
   std::string operator()(std::vector<Value>* /*target*/) const {
     if (option.name == "data" || option.name == "val-data") return "Data";
     if (option.name == "reward") return "Reward | Sequence[Reward]";
+    if (option.has_pairs) return "str | Sequence[str] | Mapping[str, object]";
     return fmt::format("{0} | Sequence[{0}]", (*this)(static_cast<Value*>(nullptr)));
   }
 };
@@ -36,7 +37,7 @@ std::string python_types(const std::vector<Command>& commands) {
   std::string text = fmt::format(R"(# Made by `make reference` from the table of options.
 # ruff: noqa: E501
 # fmt: off
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
