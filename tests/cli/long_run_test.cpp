@@ -137,6 +137,7 @@ TEST_F(LongRun, TokensAndAShareOfWarmupBecomeSteps) {
   EXPECT_EQ(weft(base + "--resume --tokens 176 --out run")["step"], 11);
   expect_refusal(base + "--resume --tokens 999 --batch 4 --allow-change batch --out run", "--tokens: cannot count");
   expect_refusal(base + "--tokens 99 --steps 3", "give only one");
+  expect_refusal(base + "--tokens 99 --objective dpo", "cannot be counted ahead");
   expect_refusal(base + "--warmup 2.5", "or a share below 1");
 }
 

@@ -104,6 +104,8 @@ void resolve_rates(TrainConfig& config) {
   check_skipped_data(config.skip_data);
   if (config.tokens && (!config.is_open("steps") || config.epochs))
     refuse("--tokens: stands in for --steps and --epochs; give only one");
+  if (config.tokens && config.has_pair_rows())
+    refuse("--tokens: cannot be counted ahead under --objective {}; give --steps or --epochs", config.objective);
   if (config.warmup > 1 && config.warmup != std::floor(*config.warmup)) {
     refuse("--warmup {}: is no whole number of steps; give one, or a share below 1", *config.warmup);
   }
