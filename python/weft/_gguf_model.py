@@ -91,7 +91,7 @@ class Model:
 
     def add_rope(self, writer: Any) -> None:
         rope, kind = self.rope, self.rope["rope_type"]
-        original = rope.get("original_max_position_embeddings") or self.config["max_position_embeddings"]
+        original = rope.get("original_max_position_embeddings") or self.setting("max_position_embeddings", 2048)
         writer.add_rope_freq_base(rope["rope_theta"])
         writer.add_rope_dimension_count(self.turning)
         if kind in ("linear", "yarn"):

@@ -34,7 +34,9 @@ def test_peft_gives_the_logits_of_the_merged_model(name, flags, tmp_path):
 
     ids = transformers.AutoTokenizer.from_pretrained(out / "adapter")(f"<|new|>{training.TEXT[:20]}the").input_ids[-20:]
     assert (ids[-1] == 257) == (TOKENS in flags)
-    adapted = peft.AutoPeftModelForCausalLM.from_pretrained(out / "adapter", dtype=torch.float32, experts_implementation="eager")
+    adapted = peft.AutoPeftModelForCausalLM.from_pretrained(
+        out / "adapter", dtype=torch.float32, experts_implementation="eager"
+    )
     with torch.no_grad():
         logits = adapted(torch.tensor([ids])).logits
         merged = training.load_model(out / "model", torch.float32)(torch.tensor([ids])).logits

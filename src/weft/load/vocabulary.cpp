@@ -57,6 +57,12 @@ void change_tables(ModelSource& source, int64_t vocab, bool tied) {
   if (vocab == model.vocab && tied == model.tied && added.empty()) return;
   if (model.embedding_name.empty())
     refuse("{}: a custom model's vocabulary cannot change; define it with all its tokens", model.config.place());
+  if (model.config.amount("hidden_size_per_layer_input", 0) > 0 &&
+      vocab > model.config.count("vocab_size_per_layer_input", vocab))
+    refuse(
+        "{}: its layers have tables of tokens too, which cannot grow; use the tokenizer's unused tokens, and no "
+        "--add-tokens",
+        model.config.place());
   if (source.weights) {
     const std::string head(head_name);
     if (model.tied && !tied && !source.weights->contains(head)) source.weights->substitute(head, model.embedding_name);

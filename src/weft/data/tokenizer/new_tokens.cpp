@@ -50,7 +50,10 @@ Tokenizer Tokenizer::with_tokens(std::span<const std::string> tokens) const {
   files["tokenizer.json"] = root.dump() + "\n";
   if (by_id.is_object()) files["tokenizer_config.json"] = config.dump(2) + "\n";
   if (older.is_object()) files["added_tokens.json"] = older.dump(2) + "\n";
-  Tokenizer result(parse_tokenizer(parts_->name, std::move(files), end_of_text()));
+  TokenizerParts parts = parse_tokenizer(parts_->name, std::move(files), end_of_text());
+  // A config.json may have named it, which is not among the files.
+  parts.end_of_text = end_of_text();
+  Tokenizer result(std::move(parts));
   result.template_doubt = template_doubt;
   return result;
 }

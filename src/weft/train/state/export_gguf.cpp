@@ -43,6 +43,15 @@ std::vector<int32_t> gguf_stops(const Checkpoint& checkpoint, const Model& model
   return stops;
 }
 
+/// A template may write a BOS that the tokenizer does not add.
+std::vector<int32_t> named_bos(const Tokenizer& tokenizer) {
+  const char* const file = "tokenizer_config.json";
+  const Json token =
+      Config::parse(TextDecoder(file).decode(tokenizer.files().at(file), true), file).json().value("bos_token", Json());
+  const Json name = token.is_object() ? token.value("content", Json()) : token;
+  return name.is_string() ? tokenizer.encode(name.get<std::string>()) : std::vector<int32_t>();
+}
+
 /// What python/weft/_gguf.py needs to know, beside the tokenizer's files.
 Json gguf_job(const Checkpoint& checkpoint, const Tokenizer& tokenizer) {
   const Model model = model_of(checkpoint);
@@ -50,12 +59,7 @@ Json gguf_job(const Checkpoint& checkpoint, const Tokenizer& tokenizer) {
   const std::vector<int32_t> stops = gguf_stops(checkpoint, model, tokenizer), &start = tokenizer.parts().before_prompt;
   const bool chats = own_chat_template(tokenizer);
   const std::string prompt = chats ? ChatTemplate(tokenizer).render_probe(1, true).text : "";
-  std::vector<int32_t> bos = start;
-  // A template may write a BOS that the tokenizer does not add.
-  if (const Json name =
-          parse_json(tokenizer.files().at("tokenizer_config.json"), "tokenizer_config.json").value("bos_token", Json());
-      bos.empty() && !name.is_null())
-    bos = tokenizer.encode((name.is_object() ? name.value("content", Json("")) : name).get<std::string>());
+  const std::vector<int32_t> bos = start.empty() ? named_bos(tokenizer) : start;
   Json job = {
       {"step", checkpoint.step()},
       {"config", model.config.json()},
