@@ -80,6 +80,19 @@ TEST_F(ReportInBrowser, DrawsEveryPartOfATracedRunFromItsRealFigures) {
   }
 }
 
+TEST_F(ReportInBrowser, ShowsRewardsAndTheLastCompletionsAsText) {
+  here.write("data.jsonl", R"({"prompt": "<u>Q", "answer": "1"})");
+  weft(
+      "train --model llama3 --data data.jsonl --objective grpo --reward exact --completion-tokens 3 --steps 2 --batch "
+      "1 --out run");
+  weft("report run");
+  const Json seen = open("run/report.html");
+  EXPECT_EQ(seen["foreign"], 0);
+  EXPECT_THAT(text_of(seen["first"]), testing::AllOf(HasSubstr("Completions of step 2"), HasSubstr("<u>Q")));
+  for (const char* name : {"reward", "completions/mean_length"})
+    EXPECT_TRUE(seen["first"]["charts"].contains(name)) << name;
+}
+
 TEST_F(ReportInBrowser, ComparesRunsInAnyStateAndKeepsTheirTextAsText) {
   const std::string markup = "<img src=x onerror=injected=1><u>{{runs}}&amp;\"<!--<script>";
   fs::create_directories(here / "<");

@@ -10,6 +10,12 @@ EXAMPLES = {
     "pretrain.sh": ("--steps 4 --batch 2 --seq 32", "runs/pretrain/model/model.safetensors", "perplexity"),
     "sweep.sh": ("--tokens 16 --seq 8 --batch 2 --eval-batches 1", "runs/sweep/report.html", "report.html"),
     "chat_lora.sh": ("--model tiny --epochs 0.1", "runs/chat/adapter/adapter_model.safetensors", "adapter: runs/chat"),
+    "dpo.sh": ("--model tiny --steps 2 --eval-batches 1", "runs/dpo/reference.bin", "accuracy: 0."),
+    "grpo.sh": (
+        "--model tiny --steps 2 --eval-batches 1 --batch 1 --completion-tokens 2",
+        "runs/grpo/rollouts.jsonl",
+        "prompts: 0.",
+    ),
     "megatron.sh": (
         "--train-iters 3 --seq-length 16 --global-batch-size 4",
         "runs/megatron/model/config.json",

@@ -59,6 +59,7 @@ void fill_reference(Trainer& trainer, const TrainingPlan& plan, const TrainingDa
 
   if (communicator.rank() == 0) tell(fmt::format("scoring {} pairs with the reference model", unknown.size()));
   trainer.start();
+  const double begin_s = Executor::clock_s();
   Executor& executor = trainer.rank().executor;
   const int64_t count = std::ssize(unknown);
   std::vector<float> scores(2 * count);
@@ -75,8 +76,9 @@ void fill_reference(Trainer& trainer, const TrainingPlan& plan, const TrainingDa
       });
   everyone.all_reduce(scores.data(), scores.data(), std::ssize(scores)).wait();
   for (int64_t at = 0; at < count; ++at) reference[unknown[at]] = {scores[at], scores[count + at]};
-  if (communicator.rank() == 0 && !folder.empty())
-    write_file(folder / reference_file, header + std::string(bytes.begin(), bytes.end()));
+  if (communicator.rank() > 0) return;
+  tell(fmt::format("scored them in {:.2f} s", Executor::clock_s() - begin_s));
+  if (!folder.empty()) write_file(folder / reference_file, header + std::string(bytes.begin(), bytes.end()));
 }
 
 }  // namespace weft

@@ -218,6 +218,7 @@ Json run_identity(const TrainingPlan& plan, uint64_t data_fingerprint) {
           // A key that is null may be absent, as it is from older checkpoints.
           {"optimizer", config.optimizer == "adamw" ? Json() : Json(config.optimizer)},
           {"mtp-loss", config.mtp_loss > 0 ? Json("above 0") : Json()},
+          {"objective", config.objective == "next-token" ? Json() : Json(config.objective)},
           {"batch", config.batch},
           {"seq", *config.seq},
           {"seed", config.seed},
