@@ -7,6 +7,7 @@
 #include "weft/ops/adamw.h"
 #include "weft/ops/attention.h"
 #include "weft/ops/convolution.h"
+#include "weft/ops/divergence.h"
 #include "weft/ops/draw.h"
 #include "weft/ops/embedding.h"
 #include "weft/ops/experts.h"
@@ -40,6 +41,10 @@ Tensor split_loss(Graph& /*graph*/, const std::vector<Tensor>& in) { return cros
 Tensor scored_tokens(Graph& /*graph*/, const std::vector<Tensor>& in) {
   const TokenLogProbs tokens = token_log_probs(in[0], in[1], in[2], in[3]);
   return tokens.log_probs + tokens.lse * 0.3;
+}
+
+Tensor split_divergence(Graph& /*graph*/, const std::vector<Tensor>& in) {
+  return LinearDivergence({1.5F, 66}).expand(in)[0];
 }
 
 /// A variable is differentiated for, and a constant is not.
@@ -132,6 +137,15 @@ std::vector<double> counting(double first, size_t count) {
 CaseInputs head(int64_t rows, int64_t width, int64_t vocabulary, double spread = 1) {
   return {var({rows, width}, -spread, spread), var({vocabulary, width}), ids({rows}, static_cast<double>(vocabulary)),
           constant({rows}, 0, 1)};
+}
+/// A student's x and head, a teacher's, and weights of which some are 0.
+CaseInputs two_heads(int64_t rows, int64_t width, int64_t teacher_width, int64_t vocabulary, double spread = 1) {
+  std::vector<double> weights;
+  for (int64_t row = 0; row < rows; ++row)
+    weights.push_back(row % 7 == 1 ? 0 : 0.25 * static_cast<double>(1 + row % 3));
+  return {var({rows, width}, -spread, spread), var({vocabulary, width}),
+          constant({rows, teacher_width}, -spread, spread), constant({vocabulary, teacher_width}),
+          listed(DType::f32, {rows}, weights)};
 }
 CaseInputs with_masked_rows(CaseInputs inputs) {
   for (int64_t row = 0; row < inputs[3].type.shape[0]; ++row) inputs[3].listed.push_back(row % 3 == 1 ? 0 : 0.5);
@@ -310,6 +324,10 @@ std::vector<OpCase> make_cases() {
       {"fused_loss/large_log_probs", scored_tokens, with_masked_rows(head(9, 8, 130, 40))},
       {"fused_loss/tiny", of(LinearCrossEntropy{}), head(1024, 256, 4096, 0.1), model_sized},
       {"fused_loss/smol", of(LinearCrossEntropy{}), head(512, 576, 49152, 0.1), model_sized},
+      {"fused_loss/divergence", of(LinearDivergence({})), two_heads(23, 9, 19, 257)},
+      {"fused_loss/divergence_chunks", of(LinearDivergence({0.7F})), frozen_head(two_heads(631, 7, 3, 19))},
+      {"fused_loss/divergence_padded_teacher", of(LinearDivergence({2, 1000})), two_heads(9, 8, 5, 1100, 20)},
+      {"fused_loss/divergence_split", split_divergence, two_heads(23, 9, 19, 70)},
       {"split_loss", split_loss, {var({3, 7, 1100}, -9, 9), ids({3, 7}, 1100), constant({3, 7}, 0, 1)}},
 
       {"rms_norm", of(RmsNorm(1e-2f)), {var({3, 91, 83}), var({83})}},

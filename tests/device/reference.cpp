@@ -12,6 +12,7 @@
 #include "weft/ops/adamw.h"
 #include "weft/ops/attention.h"
 #include "weft/ops/convolution.h"
+#include "weft/ops/divergence.h"
 #include "weft/ops/draw.h"
 #include "weft/ops/embedding.h"
 #include "weft/ops/experts.h"
@@ -308,6 +309,34 @@ void compute(const LinearCrossEntropy& op, Arrays a) {
   for (int64_t row = 0; row < a.size(2); ++row) {
     const double lse = a.out(1)[row];
     *a.out() += a.in(3)[row] * (lse - a.out(2)[row] + op.settings.z_weight * lse * lse);
+  }
+}
+
+/// The student's for model 0, and the teacher's for 1.
+std::vector<double> tempered_logits(const DivergenceOp& op, Arrays a, size_t model, int64_t row) {
+  const int64_t vocabulary = a.shape(1)[0], width = a.shape(2 * model + 1)[1];
+  std::vector<double> logits(model == 0 ? vocabulary : std::min(vocabulary, op.teaching.ids));
+  for (size_t id = 0; id < logits.size(); ++id)
+    logits[id] =
+        strided_dot(a.in(2 * model) + row * width, a.in(2 * model + 1) + id * width, width) / op.teaching.temperature;
+  return logits;
+}
+
+void compute(const LinearLses& op, Arrays a) {
+  for (int64_t row = 0; row < a.size(4); ++row) {
+    for (const size_t model : {0, 1})
+      a.out(model)[row] = a.in(4)[row] == 0 ? 0 : log_sum_exp(tempered_logits(op, a, model, row));
+  }
+}
+
+void compute(const LinearDivergence& op, Arrays a) {
+  for (int64_t row = 0; row < a.size(4); ++row) {
+    if (a.in(4)[row] == 0) continue;
+    const std::vector<double> own = tempered_logits(op, a, 0, row), taught = tempered_logits(op, a, 1, row);
+    const double lse = op.is_given_lses ? a.in(5)[row] : log_sum_exp(own);
+    const double taught_lse = op.is_given_lses ? a.in(6)[row] : log_sum_exp(taught);
+    for (size_t id = 0; id < taught.size(); ++id)
+      *a.out() += a.in(4)[row] * std::exp(taught[id] - taught_lse) * (taught[id] - taught_lse - own[id] + lse);
   }
 }
 
@@ -616,10 +645,10 @@ HostTensors run_reference(const HostCall& call) {
   const bool known =
       compute_one_of<Activate, AdamW, Add, AddBias, Attention, AttentionResumed, Broadcast, CachedAttention, Copy,
                      Dropout, Embedding, EmbeddingGrad, Fill, Gated, LayerNorm, Linear, LinearCrossEntropy,
-                     LinearScores, Scores, Map, BatchedMatmul, RandomNormal, RmsNorm, Rope, RopeAngles, Slice, Sum,
-                     SumSquares, ChooseExperts, CountRoutes, ExpertLoad, BalanceLoss, Dispatch, Combine, GroupedLinear,
-                     RoutedGated, PackTokens, UnpackTokens, SelectRound, Transpose, ChooseByScore, Convolution,
-                     PickTokens, Recurrence, Draw>(*call.op, {call.inputs, outputs});
+                     LinearScores, LinearLses, LinearDivergence, Scores, Map, BatchedMatmul, RandomNormal, RmsNorm,
+                     Rope, RopeAngles, Slice, Sum, SumSquares, ChooseExperts, CountRoutes, ExpertLoad, BalanceLoss,
+                     Dispatch, Combine, GroupedLinear, RoutedGated, PackTokens, UnpackTokens, SelectRound, Transpose,
+                     ChooseByScore, Convolution, PickTokens, Recurrence, Draw>(*call.op, {call.inputs, outputs});
   if (!known) fail("{} has no float64 version", call.op->name());
   return outputs;
 }

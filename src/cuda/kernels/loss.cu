@@ -37,7 +37,8 @@ struct ExpSum {
   float shift = -FLT_MAX, sum = 0;
 
   template <int N>
-  __device__ void add(const Pack<N>& logits) {
+  __device__ void add(const Pack<N>& unscaled, float scale) {
+    const Pack<N> logits = pack_of<N>([&](int i) { return unscaled[i] * scale; });
     float largest = shift;
     for (int i = 0; i < N; ++i) largest = fmaxf(largest, logits[i]);
     move_to(largest);
@@ -50,9 +51,9 @@ struct ExpSum {
   }
 };
 
-__device__ ExpSum exp_sum_of_row(Floats logits, int64_t start, int64_t width) {
+__device__ ExpSum exp_sum_of_row(Floats logits, int64_t start, int64_t width, float scale = 1) {
   ExpSum own;
-  visit_row(logits, start, width, Sweep::backwards, [&](int64_t, const auto& pack) { own.add(pack); });
+  visit_row(logits, start, width, Sweep::backwards, [&](int64_t, const auto& pack) { own.add(pack, scale); });
   own.move_to(reduce_block(own.shift, Larger{}));
   return {own.shift, reduce_block(own.sum, Plus{})};
 }
@@ -113,7 +114,47 @@ __global__ void __launch_bounds__(max_logit_threads, 1)
   write_gradient(work.in, row, shift, work.dlse[row], work.dlogit[row]);
 }
 
+__global__ void __launch_bounds__(max_logit_threads, 1)
+    divergence_rows_kernel(const __grid_constant__ DivergenceRows work) {
+  const LogitRows& in = work.in;
+  const int64_t row = blockIdx.x, start = row * in.stride;
+  const float weight = work.weights[row], scale = work.inverse_temperature;
+  const auto lse_of = [&](Floats logits, int64_t width, float* held) {
+    if (held != nullptr && work.losses != nullptr) return held[row];
+    const ExpSum all = exp_sum_of_row(logits, start, width, scale);
+    const float lse = all.shift + logf(all.sum);
+    if (held != nullptr && threadIdx.x == 0)
+      held[row] = weight != 0 ? lse : in.first_id == 0 && in.width > 0 ? 0 : -INFINITY;
+    return lse;
+  };
+  const float lse = lse_of(in.logits, in.width, work.lse);
+  const float teacher_lse = lse_of(work.teacher_logits, work.teacher_width, work.teacher_lse);
+  if (work.losses == nullptr) return;
+
+  float divergence = 0;
+  for (int64_t column = threadIdx.x; column < in.stride; column += blockDim.x) {
+    float excess = 0;
+    // A masked row's LSEs are 0, by which its exponentials could overflow.
+    if (weight != 0 && column < in.width) {
+      const float log_prob = load(in.logits, start + column) * scale - lse;
+      excess = __expf(log_prob);
+      if (column < work.teacher_width) {
+        const float taught = load(work.teacher_logits, start + column) * scale - teacher_lse, wanted = __expf(taught);
+        divergence += wanted * (taught - log_prob);
+        excess -= wanted;
+      }
+    }
+    if (work.dloss != nullptr) store(in.gradient, start + column, excess * (*work.dloss * weight * scale));
+  }
+  divergence = reduce_block(divergence, Plus{});
+  if (threadIdx.x == 0) work.losses[row] = weight * divergence;
+}
+
 }  // namespace
+
+void run(const DivergenceRows& work, cudaStream_t stream) {
+  if (work.in.rows > 0) launch(divergence_rows_kernel, logit_shape(work.in.rows, work.in.width), stream, work);
+}
 
 void run(const ScoreRows& work, cudaStream_t stream) {
   if (work.in.rows > 0) launch(score_rows_kernel, logit_shape(work.in.rows, work.in.width), stream, work);

@@ -31,6 +31,21 @@ struct ScoreRowsGrad {
   const float *lse, *dlse, *dlogit;
 };
 
+/// For the ops of ops/divergence.h. It makes the LSEs if there are no `losses`, and the gradient if there is a `dloss`.
+struct DivergenceRows {
+  LogitRows in;
+  /// Laid out as the student's. The teacher knows the first `teacher_width` of a row.
+  Floats teacher_logits;
+  int64_t teacher_width;
+  float inverse_temperature;
+  const float* weights;
+  /// Beside `losses` they are given, or null.
+  float *lse = nullptr, *teacher_lse = nullptr;
+  float* losses = nullptr;
+  const float* dloss = nullptr;
+};
+
+void run(const DivergenceRows& work, cudaStream_t stream);
 void run(const ScoreRows& work, cudaStream_t stream);
 void run(const ScoreRowsGrad& work, cudaStream_t stream);
 

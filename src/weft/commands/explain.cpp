@@ -135,6 +135,7 @@ class Explainer {
             {"micro_batches", training.schedule.micro_batches},
             {"micro_batch", plan_.settings.micro_batch},
             {"cut", training.partition.layers},
+            {"teacher_cut", training.partition.teacher_layers},
             {"bubble", simulate_schedule(training.schedule, training.partition.times, 0).bubble}};
   }
 

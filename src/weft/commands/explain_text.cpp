@@ -86,6 +86,8 @@ std::string explanation_text(const Json& explanation) {
     text +=
         fmt::format("  {}, with {} layers on its stages; idle {:.1f}% (simulated)\n", text_of(schedule["pipeline"]),
                     fmt::join(schedule["cut"].get<std::vector<int>>(), " + "), 100 * schedule["bubble"].get<double>());
+    if (const std::vector<int> cut = schedule["teacher_cut"]; !cut.empty())
+      text += fmt::format("  the teacher has {} layers on them\n", fmt::join(cut, " + "));
   }
   if (!explanation["warnings"].empty())
     text += fmt::format("\nWarnings\n  {}\n", join_words(explanation["warnings"], "\n  "));

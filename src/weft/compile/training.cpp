@@ -10,6 +10,7 @@
 #include "weft/compile/passes/backward.h"
 #include "weft/compile/passes/update.h"
 #include "weft/compile/pipeline/calls.h"
+#include "weft/models/teacher.h"
 #include "weft/ops/attention.h"
 #include "weft/sharding/explicit_reshards.h"
 
@@ -113,7 +114,7 @@ void declare_state(Module& module, const HeldParameter& held, const TrainingSett
                   held.shardings.stored,
                   BufferKind::weight,
                   is_copy,
-                  !is_frozen || settings.saves_frozen_weights},
+                  !is_frozen || (settings.saves_frozen_weights && !is_teachers(name))},
                  is_frozen ? narrow_type(held.parameter, settings) : std::nullopt);
   if (is_frozen) return;
   module.declare(gradient_name(name), {{DType::f32, shape}, held.shardings.gradient, BufferKind::gradient});
@@ -160,7 +161,7 @@ BatchSpec micro_batch_spec(const Layout& layout, const TrainingSettings& setting
 }
 
 TrainingCompiler::TrainingCompiler(const Model& model, const Layout& layout, const TrainingSettings& settings)
-    : layout_(layout), settings_(settings), parameters_(model.parameters()) {
+    : layout_(layout), settings_(settings), parameters_(all_parameters(model)) {
   const LayoutOptions& options = layout.options();
   const BatchSpec full = micro_batch_spec(layout, settings);
   graphs_.push_back(compile_graph(model, layout, settings, full));

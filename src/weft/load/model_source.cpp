@@ -121,7 +121,7 @@ void open_weights(ModelSource& source, const Config& quantization, bool has_begu
 }
 
 /// A fingerprint needs only some values of each tensor, since training changes them all.
-uint64_t hash_first_values(const ModelSource& source, const StoredTensor& tensor, uint64_t seed) {
+uint64_t hash_first_values(const auto& source, const StoredTensor& tensor, uint64_t seed) {
   Box corner = Box::whole(Shape(tensor.shape.size(), 1));
   corner.shape.back() = tensor.shape.back();
   std::vector<float> values(corner.size());
@@ -292,6 +292,14 @@ std::string ModelSource::weights_identity() const {
   uint64_t hash = 0;
   for (const StoredTensor& tensor : stored_tensors(model)) {
     if (!model.is_for_mtp(tensor.name)) hash = hash_first_values(*this, tensor, hash);
+  }
+  return fmt::format("weights with hash {:016x}", hash);
+}
+
+std::string ModelSource::adapter_identity() const {
+  uint64_t hash = 0;
+  for (const StoredTensor& tensor : adapter_tensors(model)) {
+    if (adapter.value().contains(tensor.file_name)) hash = hash_first_values(*adapter, tensor, hash);
   }
   return fmt::format("weights with hash {:016x}", hash);
 }

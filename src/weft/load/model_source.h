@@ -1,6 +1,7 @@
 // From what users write after --model and --tokenizer to a model, its weights and its tokenizer.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -38,6 +39,8 @@ struct ModelSource {
   std::optional<int32_t> end_of_turn;
   /// In place of `weights`, if --model is a checkpoint.
   ReadTensor saved_weights;
+  /// Of `model.teacher`.
+  std::shared_ptr<const ModelSource> teacher;
 
   bool is_pretrained() const { return !weights_address.empty(); }
   bool has_weights() const { return weights || saved_weights; }
@@ -57,6 +60,8 @@ struct ModelSource {
   NamedFiles files() const;
   /// Tells these weights from others, in words. Adapters do not count.
   std::string weights_identity() const;
+  /// The same for --adapter.
+  std::string adapter_identity() const;
   /// The --seq to use. Refuses one that the model has no positions for.
   int64_t resolve_seq(std::optional<int64_t> seq) const;
   /// The default of --seq, raised to what the longest chat needs as far as the context goes.

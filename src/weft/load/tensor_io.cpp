@@ -12,6 +12,7 @@
 #include "weft/compile/passes/precision.h"
 #include "weft/load/lora_merge.h"
 #include "weft/load/peft.h"
+#include "weft/models/teacher.h"
 
 namespace weft {
 namespace {
@@ -114,11 +115,9 @@ std::map<std::string, ReadBox> adapter_starts(const ModelSource& source) {
   return starts;
 }
 
-}  // namespace
-
-void load_pretrained(Executor& executor, const ModelSource& source) {
+void load_under(const std::string& prefix, Executor& executor, const ModelSource& source) {
   const auto load = [&](const auto& weights, const StoredTensor& tensor) {
-    fill_buffer(executor, tensor.name,
+    fill_buffer(executor, prefix + tensor.name,
                 [&](const Box& box, std::span<float> values) { weights.read(tensor, box, values); });
   };
   std::map<std::string, ReadBox> starts;
@@ -130,9 +129,17 @@ void load_pretrained(Executor& executor, const ModelSource& source) {
     if (source.adapter && source.adapter->contains(tensor.file_name)) {
       load(*source.adapter, tensor);
     } else if (starts.contains(tensor.name)) {
-      fill_buffer(executor, tensor.name, starts.at(tensor.name));
+      fill_buffer(executor, prefix + tensor.name, starts.at(tensor.name));
     }
   }
+}
+
+}  // namespace
+
+void load_pretrained(Executor& executor, const ModelSource& source) { load_under("", executor, source); }
+
+void load_teacher(Executor& executor, const ModelSource& source) {
+  if (source.teacher) load_under(std::string(teacher_prefix), executor, *source.teacher);
 }
 
 void load_buffers(Executor& executor, const Checkpoint& checkpoint, std::span<const std::string> names) {

@@ -15,6 +15,8 @@ namespace weft {
 
 /// Loads the weights and the adapter, where the source has them.
 void load_pretrained(Executor& executor, const ModelSource& source);
+/// The same for its teacher, if it has one.
+void load_teacher(Executor& executor, const ModelSource& source);
 void load_buffers(Executor& executor, const Checkpoint& checkpoint, std::span<const std::string> names);
 
 /// A rank's parts of some buffers. Replicas take turns in saving them.

@@ -2,6 +2,8 @@
 
 #include <array>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -52,6 +54,10 @@ struct Model {
   std::function<ModelOutput(ModelBuilder&)> forward;
   /// Set by with_lora.
   std::optional<Lora> lora;
+  /// See teacher.h. `forward` and `parameters` leave it out.
+  std::shared_ptr<const Model> teacher;
+  /// Of a teacher whose tables were padded to its student's: how many rows are its own.
+  std::optional<int64_t> known_ids;
 
   bool is_for_mtp(std::string_view tensor) const;
   bool has_selection_bias() const;

@@ -11,7 +11,7 @@ namespace weft {
 
 inline constexpr float peak_scale = 0x1p60F;
 
-/// (x, head, targets, ...), where the logits are x · headᵀ and are made a chunk of rows at a time.
+/// (x, head, ...), where the logits are x · headᵀ and are made a chunk of rows at a time.
 struct HeadOp : EinsumOp {
   enum class Makes : uint8_t { no_gradient, dx, dx_and_dhead };
   struct Settings {

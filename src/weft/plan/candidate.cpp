@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "weft/base/parallel_for.h"
+#include "weft/models/teacher.h"
 
 namespace weft {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 CompiledCandidate compile_with(ArenaEffort effort, const Model& model, TrainingSettings settings,
                                const Candidate& candidate) {
   settings.micro_batch = candidate.micro_batch;
-  const Layout layout(candidate.layout, model.parameters());
+  const Layout layout(candidate.layout, all_parameters(model));
   const TrainingCompiler compiler(model, layout, settings);
   CompiledCandidate compiled{compiler.compile(compiler.in_every_layer(recompute_modes[candidate.recompute].rule))};
   compiled.programs = first_programs(compiled.training.pipeline, settings.compile_threads, effort);

@@ -6,6 +6,7 @@
 #include "weft/base/error.h"
 #include "weft/base/text.h"
 #include "weft/compile/layout/layout_check.h"
+#include "weft/models/teacher.h"
 
 namespace weft {
 namespace {
@@ -59,7 +60,8 @@ std::vector<LayoutOptions> Choices::with_attention_and_experts(LayoutOptions lay
 }
 
 std::vector<LayoutOptions> Choices::with_experts(LayoutOptions layout) const {
-  if (request_.model.experts == 0) return {layout};
+  const Model& model = request_.model;
+  if (model.experts == 0 && (!model.teacher || model.teacher->experts == 0)) return {layout};
   std::vector<LayoutOptions> layouts;
   const int given_ep = layout.ep;
   const auto add_groups = [&](int unit) {
@@ -79,7 +81,7 @@ std::vector<LayoutOptions> Choices::with_experts(LayoutOptions layout) const {
 }
 
 std::vector<Candidate> Choices::meshes() const {
-  const ModelUnits units = count_units(request_.model.parameters());
+  const ModelUnits units = count_units(all_parameters(request_.model));
   const int ranks = static_cast<int>(request_.ranks);
   const LayoutOptions& given = request_.given.layout;
   std::array<std::vector<Candidate>, 3> by_strain;

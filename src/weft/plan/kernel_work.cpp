@@ -4,6 +4,7 @@
 
 #include "weft/compile/passes/offload.h"
 #include "weft/ops/attention.h"
+#include "weft/ops/divergence.h"
 #include "weft/ops/embedding.h"
 #include "weft/ops/experts.h"
 #include "weft/ops/fused.h"
@@ -95,6 +96,10 @@ void add_loss_work(const KernelPart& part, std::vector<KernelWork>& work) {
   const auto logit_bytes = static_cast<double>(byte_size(hidden.global.dtype));
   work.push_back(matmul_work("linear", rows, vocab, embed));
   work.push_back({"logits", families::stream, 3 * rows * vocab * logit_bytes, rows, vocab});
+  if (part.as<DivergenceOp>() != nullptr) {
+    work.push_back(matmul_work("linear", rows, vocab, static_cast<double>(part.inputs[3].box.shape[1])));
+    work.push_back({"logits", families::stream, 3 * rows * vocab * logit_bytes, rows, vocab});
+  }
   const size_t gradients = part.as<HeadOp>()->gradients();
   if (gradients == 0) return;
   work.push_back(matmul_work("linear", rows, embed, vocab));
@@ -151,7 +156,8 @@ void add_work(const KernelPart& part, std::vector<KernelWork>& work) {
     work.push_back(attention_work(part));
   } else if (part.as<CachedAttention>() != nullptr) {
     // Both caches are read, and on average half full.
-    work.push_back({part.op.name(), families::stream, used_bytes(part.inputs[3]), product_of(part.inputs[0].box.shape), 1});
+    work.push_back(
+        {part.op.name(), families::stream, used_bytes(part.inputs[3]), product_of(part.inputs[0].box.shape), 1});
   } else if (part.as<RecurrenceOp>() != nullptr) {
     work.push_back(recurrence_work(part));
   } else if (part.as<HeadOp>() != nullptr) {

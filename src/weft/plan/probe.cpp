@@ -1,9 +1,11 @@
 #include "weft/plan/probe.h"
 
 #include <algorithm>
+#include <memory>
 #include <set>
 
 #include "weft/compile/layout/layout_check.h"
+#include "weft/models/teacher.h"
 
 namespace weft {
 namespace {
@@ -18,6 +20,11 @@ Model with_layers(Model model, std::span<const int64_t> layers) {
     builder.keep_layers(kept);
     return forward(builder);
   };
+  return model;
+}
+
+Model with_teacher_layers(Model model, std::span<const int64_t> layers) {
+  if (model.teacher) model.teacher = std::make_shared<Model>(with_layers(*model.teacher, layers));
   return model;
 }
 
@@ -78,7 +85,8 @@ void time_first_pass(const Program& program, std::span<const SimulatedSpan> span
 }
 
 ShallowStep run_shallow(const PlanRequest& request, const Model& model, Candidate candidate, bool is_piped) {
-  if (model.experts > 0 && count_units(model.parameters()).experts == 0) {
+  const bool has_experts = model.experts > 0 || (model.teacher && model.teacher->experts > 0);
+  if (has_experts && count_units(all_parameters(model)).experts == 0) {
     candidate.layout.ep = 1;
     candidate.layout.expert_tp = 0;
   }
@@ -120,6 +128,23 @@ PartCosts excess(PartCosts more, const PartCosts& less) {
   return more;
 }
 
+/// What all the teacher's layers add to the step of `shallow`, whose teacher has none. That step becomes the last
+/// tried.
+PartCosts cost_of_teacher(const PlanRequest& request, Model shallow, const Candidate& candidate, bool is_piped,
+                          ShallowStep& step) {
+  const LayerKinds kinds = find_layer_kinds(*request.model.teacher, request.settings.seq);
+  shallow.teacher = request.model.teacher;
+  std::vector<PartCosts> of_kind(kinds.count);
+  for (size_t samples = 1; samples <= kinds.samples.size(); ++samples) {
+    const Model model = with_teacher_layers(shallow, std::span(kinds.samples).first(samples));
+    const PartCosts before = std::exchange(step, run_shallow(request, model, candidate, is_piped)).all;
+    of_kind[kinds.of_layer[kinds.samples[samples - 1]]] = excess(step.all, before);
+  }
+  PartCosts all;
+  for (const size_t kind : kinds.of_layer) all.add(of_kind[kind]);
+  return all;
+}
+
 }  // namespace
 
 void PartCosts::add(const PartCosts& other, double times) {
@@ -127,10 +152,10 @@ void PartCosts::add(const PartCosts& other, double times) {
 }
 
 Probe take_probe(const PlanRequest& request, const LayerKinds& kinds, const Candidate& candidate, bool is_piped) {
-  const auto run = [&](size_t samples) {
-    return run_shallow(request, with_layers(request.model, std::span(kinds.samples).first(samples)), candidate,
-                       is_piped);
+  const auto shallow = [&](size_t samples) {
+    return with_teacher_layers(with_layers(request.model, std::span(kinds.samples).first(samples)), {});
   };
+  const auto run = [&](size_t samples) { return run_shallow(request, shallow(samples), candidate, is_piped); };
   Probe probe{std::vector<PartCosts>(kinds.count)};
   // Each run adds a layer. The first of a kind also pays for what all share, so a second takes its place.
   size_t samples =
@@ -163,6 +188,11 @@ Probe take_probe(const PlanRequest& request, const LayerKinds& kinds, const Cand
                   .buffers = ends.buffers,
                   .saved = ends.saved,
                   .late = ends.late / 2});
+  if (request.model.teacher) {
+    // Its layers are spread over the stages as evenly as the model's.
+    const PartCosts teacher = cost_of_teacher(request, shallow(samples), candidate, is_piped, step);
+    for (PartCosts& layer : probe.layers) layer.add(teacher, 1 / static_cast<double>(kinds.layers()));
+  }
   probe.head_transient = step.transient;
   probe.layer_transient = std::min(step.transient, step.recomputed);
   probe.program = step.program;

@@ -65,12 +65,16 @@ void Trainer::start() {
   if (!source.weights) rank_.executor.run(graphs::random_frozen_weights);
   if (!source.weights || source.model.lora) rank_.executor.run(graphs::random_weights);
   load_pretrained(rank_.executor, source);
+  load_teacher(rank_.executor, source);
   round_weights();
   rank_.executor.run(graphs::initial_state);
 }
 
 void Trainer::restore(const Checkpoint& checkpoint, const RunCounts& counts) {
-  if (plan_.source.model.lora) load_pretrained(rank_.executor, plan_.source);
+  const ModelSource& source = plan_.source;
+  if (source.teacher && !source.teacher->weights) rank_.executor.run(graphs::random_frozen_weights);
+  if (source.model.lora) load_pretrained(rank_.executor, source);
+  load_teacher(rank_.executor, source);
   // After a change of the optimizer, its state starts anew.
   rank_.executor.run(graphs::initial_state);
   std::vector<std::string> names = state_buffers();

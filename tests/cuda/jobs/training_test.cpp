@@ -76,22 +76,22 @@ INSTANTIATE_TEST_SUITE_P(
                     RunCase{"GraniteHybrid", "granite_hybrid", "--ranks 1", "--steps 2"},
                     RunCase{"Gemma4", "gemma4", "--ranks 1", "--steps 2"},
                     RunCase{"GemmaMuon", "gemma3", "--ranks 1", "--steps 2 --optimizer muon"},
-
+                    RunCase{"Distill", "llama3", "--ranks 1", "--steps 2 --objective distill --teacher qwen3"},
                     RunCase{"LlamaInt4Base", "llama3", "--ranks 1", "--steps 2 --lora 2 --base-dtype int4"},
                     RunCase{"LlamaInt8Moments", "llama3", "--ranks 1", "--steps 3 --optimizer-dtype int8", 1e-4},
                     RunCase{"LlamaBf16", "llama3", "--ranks 1", "--steps 2 --precision bf16", 1e-2}),
     testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(
     GpuPair, CudaParity,
-    testing::Values(RunCase{"LlamaTp", "llama3", "--ranks 2 --tp 2"},
-                    RunCase{"Gpt2Tp", "gpt2", "--ranks 2 --tp 2", "--steps 2 --dropout 0.1"},
-                    RunCase{"MixtralTp", "mixtral", "--ranks 2 --tp 2"},
-                    RunCase{"Qwen3NextRing", "qwen3_next", "--ranks 2 --cp 2"},
-                    RunCase{"LlamaRing", "llama3", "--ranks 2 --cp 2"},
-                    RunCase{"MixtralEp", "mixtral", "--ranks 2 --ep 2"},
-                    RunCase{"MixtralFurtherRounds", "mixtral", "--ranks 4 --ep 4"},
-                    RunCase{"Gpt2Interleaved", "gpt2", "--ranks 2 --pp 2 --pipeline interleaved --micro-batch 1"},
-                    RunCase{"LlamaBf16Sp", "llama3", "--ranks 2 --tp 2 --sp", "--steps 2 --precision bf16", 1e-2}),
+    testing::Values(
+        RunCase{"LlamaTp", "llama3", "--ranks 2 --tp 2"},
+        RunCase{"Gpt2Tp", "gpt2", "--ranks 2 --tp 2", "--steps 2 --dropout 0.1"},
+        RunCase{"DistillTp", "llama3", "--ranks 2 --tp 2", "--steps 2 --objective distill --teacher mixtral"},
+        RunCase{"MixtralTp", "mixtral", "--ranks 2 --tp 2"}, RunCase{"Qwen3NextRing", "qwen3_next", "--ranks 2 --cp 2"},
+        RunCase{"LlamaRing", "llama3", "--ranks 2 --cp 2"}, RunCase{"MixtralEp", "mixtral", "--ranks 2 --ep 2"},
+        RunCase{"MixtralFurtherRounds", "mixtral", "--ranks 4 --ep 4"},
+        RunCase{"Gpt2Interleaved", "gpt2", "--ranks 2 --pp 2 --pipeline interleaved --micro-batch 1"},
+        RunCase{"LlamaBf16Sp", "llama3", "--ranks 2 --tp 2 --sp", "--steps 2 --precision bf16", 1e-2}),
     testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(
     GpuFour, CudaParity,

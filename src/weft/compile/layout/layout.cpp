@@ -8,6 +8,7 @@
 
 #include "weft/compile/layout/layout_check.h"
 #include "weft/compile/layout/role_axes.h"
+#include "weft/models/teacher.h"
 #include "weft/sharding/axes.h"
 
 namespace weft {
@@ -24,6 +25,18 @@ int ranks_per_kv_head(int ranks, int64_t kv_heads, int64_t group) {
   return best;
 }
 
+/// That count for attention among the tensor ranks and among Ulysses' context ranks, and for recurrences.
+struct HeadSharing {
+  HeadSharing(const LayoutOptions& options, const HeadUnits& units)
+      : tp(ranks_per_kv_head(options.tp, units.kv_heads, units.group)),
+        cp(options.cp_mode != ContextMode::ulysses
+               ? 1
+               : ranks_per_kv_head(options.cp, ceil_div(units.kv_heads, options.tp / tp), ceil_div(units.group, tp))),
+        state(ranks_per_kv_head(options.tp, units.state_heads, units.state_group)) {}
+
+  int tp, cp, state;
+};
+
 Axes joined(Axes major, const Axes& minor) {
   append(major, minor);
   return major;
@@ -34,11 +47,7 @@ Axes joined(Axes major, const Axes& minor) {
 Layout::Layout(const LayoutOptions& options, std::span<const Parameter> parameters) : options_(options) {
   const ModelUnits units = count_units(parameters);
   check_layout_options(options, units);
-  const int tp_shared = ranks_per_kv_head(options.tp, units.kv_heads, units.group);
-  const int cp_shared = options.cp_mode != ContextMode::ulysses
-                            ? 1
-                            : ranks_per_kv_head(options.cp, ceil_div(units.kv_heads, options.tp / tp_shared),
-                                                ceil_div(units.group, tp_shared));
+  const HeadSharing shared(options, units.own), teachers(options, units.teacher);
 
   // Ranks that talk more are closer: tensor ranks first, then context ranks, where ZeRO and experts start too.
   const int zero_group = options.zero_group > 0 ? options.zero_group : options.dp * options.cp;
@@ -48,14 +57,18 @@ Layout::Layout(const LayoutOptions& options, std::span<const Parameter> paramete
   const RoleAxes dp =
       add_role(axes, "dp", options.dp,
                {{zero_group / cp_zero, "shard", "replica"}, {options.ep / tp_experts / cp_experts, "expert", "rest"}});
-  const RoleAxes cp =
-      add_role(axes, "cp", options.cp,
-               {{cp_shared, "query", "kv"}, {cp_zero, "shard", "replica"}, {cp_experts, "expert", "rest"}});
+  const RoleAxes cp = add_role(axes, "cp", options.cp,
+                               {{shared.cp, "query", "kv"},
+                                {cp_zero, "shard", "replica"},
+                                {cp_experts, "expert", "rest"},
+                                {teachers.cp, "teacher_query", "teacher_kv"}});
   const RoleAxes tp = add_role(axes, "tp", options.tp,
-                               {{tp_shared, "query", "kv"},
-                                {ranks_per_kv_head(options.tp, units.state_heads, units.state_group), "value", "key"},
+                               {{shared.tp, "query", "kv"},
+                                {shared.state, "value", "key"},
                                 {expert_tp * tp_experts, "expert", "rest"},
-                                {expert_tp, "mlp", "tokens"}});
+                                {expert_tp, "mlp", "tokens"},
+                                {teachers.tp, "teacher_query", "teacher_kv"},
+                                {teachers.state, "teacher_value", "teacher_key"}});
   mesh_ = Mesh(axes);
   zero_axes_ = joined(dp.taken[0], cp.taken[1]);
   roles_ = {{"dp", dp.all},
@@ -66,17 +79,22 @@ Layout::Layout(const LayoutOptions& options, std::span<const Parameter> paramete
   for (int axis = 0; axis < axes.size(); ++axis) roles_[axes[axis].name] = {mesh_.whole(axis)};
 
   const std::string ulysses(ulysses_prefix);
-  axes_of_dim_ = {{"batch", dp.all},
-                  {"seq", cp.all},
-                  {"heads", tp.left[0]},
-                  {"group", tp.taken[0]},
-                  {ulysses + "heads", joined(tp.left[0], cp.left[0])},
-                  {ulysses + "group", joined(tp.taken[0], cp.taken[0])},
-                  {"state_heads", tp.left[1]},
-                  {"state_group", tp.taken[1]},
-                  {"mlp", tp.all},
-                  {"vocab", tp.all},
-                  {"expert", roles_.at("ep")}};
+  // The arguments count the claims above.
+  const auto table = [&](size_t tp_query, size_t cp_query, size_t tp_value) -> AxesOfDim {
+    return {{"batch", dp.all},
+            {"seq", cp.all},
+            {"heads", tp.left[tp_query]},
+            {"group", tp.taken[tp_query]},
+            {ulysses + "heads", joined(tp.left[tp_query], cp.left[cp_query])},
+            {ulysses + "group", joined(tp.taken[tp_query], cp.taken[cp_query])},
+            {"state_heads", tp.left[tp_value]},
+            {"state_group", tp.taken[tp_value]},
+            {"mlp", tp.all},
+            {"vocab", tp.all},
+            {"expert", roles_.at("ep")}};
+  };
+  axes_of_dim_ = table(0, 0, 1);
+  teachers_axes_of_dim_ = table(4, 3, 5);
   for (const std::string& text : options.overrides) overrides_.push_back(parse_override(text, roles_));
 }
 
@@ -88,9 +106,9 @@ Layout Layout::for_generation() const {
   return layout;
 }
 
-Annotation Layout::annotate_by_dims(const DimNames& dims) const {
+Annotation Layout::annotate_by_dims(const DimNames& dims, const AxesOfDim& axes_of_dim) const {
   const auto is_tokens = [](const std::string& dim) { return dim == "batch" || dim == "seq"; };
-  const auto splits_model = [&](const std::string& dim) { return !is_tokens(dim) && axes_of_dim_.contains(dim); };
+  const auto splits_model = [&](const std::string& dim) { return !is_tokens(dim) && axes_of_dim.contains(dim); };
   // Sequence parallelism covers what tensor parallelism leaves whole.
   const bool split_seq = options_.sequence_parallel && std::ranges::none_of(dims, splits_model);
   const bool at_experts = std::ranges::count(dims, "expert") > 0;
@@ -98,7 +116,7 @@ Annotation Layout::annotate_by_dims(const DimNames& dims) const {
   std::vector<std::string> origins;
   for (const std::string& dim : dims) {
     Axes& axes = sharding.dims.emplace_back();
-    if (axes_of_dim_.contains(dim)) axes = axes_of_dim_.at(dim);
+    if (axes_of_dim.contains(dim)) axes = axes_of_dim.at(dim);
     if (dim == "seq" && (split_seq || at_experts))
       append(axes, outside_of(roles_.at("tp"), at_experts ? expert_tp_ : Axes()));
     if (dim == "mlp" && at_experts) axes = expert_tp_;
@@ -122,8 +140,10 @@ std::string Layout::options_behind(const std::string& dim, const Axes& axes) con
 Annotations Layout::annotate(const Graph& graph) const {
   Annotations annotations;
   for (ValueId id = 0; id < graph.values().size(); ++id) {
-    const DimNames& dims = graph.value(id).dim_names;
-    if (!dims.empty()) annotations.values[id] = annotate_by_dims(dims);
+    const Value& value = graph.value(id);
+    if (value.dim_names.empty()) continue;
+    annotations.values[id] =
+        annotate_by_dims(value.dim_names, is_teachers(value.name) ? teachers_axes_of_dim_ : axes_of_dim_);
   }
   for (const ShardingOverride& entry : overrides_) apply_override(entry, graph, mesh_, annotations);
   return annotations;

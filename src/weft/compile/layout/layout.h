@@ -69,7 +69,9 @@ class Layout {
   ParameterShardings parameter_shardings(const Shape& shape, const Sharding& used) const;
 
  private:
-  Annotation annotate_by_dims(const DimNames& dims) const;
+  using AxesOfDim = std::map<std::string, Axes>;
+
+  Annotation annotate_by_dims(const DimNames& dims, const AxesOfDim& axes_of_dim) const;
   std::string options_behind(const std::string& dim, const Axes& axes) const;
   Sharding split_for_zero(const Shape& shape, const Sharding& used) const;
 
@@ -78,7 +80,8 @@ class Layout {
   /// "dp", "cp", "tp" and "ep", and each axis under its own name. Axes of size 1 are left out of the mesh.
   std::map<std::string, Axes> roles_;
   Axes zero_axes_, expert_tp_;
-  std::map<std::string, Axes> axes_of_dim_;
+  /// They differ in how heads are split.
+  AxesOfDim axes_of_dim_, teachers_axes_of_dim_;
   std::vector<ShardingOverride> overrides_;
 };
 

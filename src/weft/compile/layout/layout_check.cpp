@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "weft/base/error.h"
+#include "weft/models/teacher.h"
 
 namespace weft {
 namespace {
@@ -13,18 +14,19 @@ int largest_divisor(int number, int64_t at_most) {
   return divisor;
 }
 
-void check_heads(const LayoutOptions& options, int64_t heads) {
+void check_heads(const LayoutOptions& options, HeadUnits units, std::string_view whose) {
+  const int64_t heads = units.kv_heads * units.group;
   if (options.tp > heads) {
     const int ranks = options.dp * options.tp, tp = largest_divisor(ranks, heads);
-    refuse("--tp {}: is more than the model's {} attention heads; try --tp {} --dp {}", options.tp, heads, tp,
+    refuse("--tp {}: is more than the {}'s {} attention heads; try --tp {} --dp {}", options.tp, whose, heads, tp,
            ranks / tp);
   }
   if (options.cp_mode == ContextMode::ulysses && options.tp * options.cp > heads) {
     const int ranks = options.dp * options.cp, cp = largest_divisor(ranks, heads / options.tp);
     refuse(
-        "--cp-mode ulysses: needs an attention head for each of --tp {} times --cp {} ranks, but the model has {}; try "
+        "--cp-mode ulysses: needs an attention head for each of --tp {} times --cp {} ranks, but the {} has {}; try "
         "--cp-mode ring{}",
-        options.tp, options.cp, heads, cp > 1 ? fmt::format(", or --cp {} --dp {}", cp, ranks / cp) : "");
+        options.tp, options.cp, whose, heads, cp > 1 ? fmt::format(", or --cp {} --dp {}", cp, ranks / cp) : "");
   }
 }
 
@@ -57,26 +59,28 @@ void check_experts(const LayoutOptions& options, int64_t experts) {
 ModelUnits count_units(std::span<const Parameter> parameters) {
   ModelUnits units;
   for (const Parameter& parameter : parameters) {
+    HeadUnits& heads = is_teachers(parameter.name()) ? units.teacher : units.own;
     for (size_t dim = 0; dim < parameter.dim_names.size(); ++dim) {
-      if (parameter.dim_names[dim] == "heads") {
-        units.kv_heads = parameter.shape()[dim];
-        units.has_heads = true;
-      }
-      if (parameter.dim_names[dim] == "group") units.group = parameter.shape()[dim];
-      if (parameter.dim_names[dim] == "state_heads") units.state_heads = parameter.shape()[dim];
-      if (parameter.dim_names[dim] == "state_group") units.state_group = parameter.shape()[dim];
-      if (parameter.dim_names[dim] == "expert") units.experts = parameter.shape()[dim];
+      const std::string& name = parameter.dim_names[dim];
+      const int64_t size = parameter.shape()[dim];
+      heads.has_heads |= name == "heads";
+      if (name == "heads") heads.kv_heads = size;
+      if (name == "group") heads.group = size;
+      if (name == "state_heads") heads.state_heads = size;
+      if (name == "state_group") heads.state_group = size;
+      if (name == "expert" && (units.experts == 0 || size < units.experts)) units.experts = size;
     }
   }
   return units;
 }
 
 void check_layout_options(const LayoutOptions& options, ModelUnits units) {
-  if (units.has_heads) {
-    check_heads(options, units.kv_heads * units.group);
+  if (units.own.has_heads) {
+    check_heads(options, units.own, "model");
   } else if (options.cp_mode == ContextMode::ulysses) {
     refuse("--cp-mode ulysses: splits attention heads, and the model has none; drop --cp-mode");
   }
+  if (units.teacher.has_heads) check_heads(options, units.teacher, "teacher");
   check_experts(options, units.experts);
   if (options.sequence_parallel && options.tp == 1) {
     refuse("--sp: splits the sequence over tensor ranks, but --tp is 1; add --ranks 2 --tp 2, or drop --sp");

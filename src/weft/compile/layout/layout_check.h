@@ -4,15 +4,20 @@
 
 namespace weft {
 
-/// The sizes that limit how a model can be split.
-struct ModelUnits {
+struct HeadUnits {
   int64_t kv_heads = 1;
   /// Query heads for each KV head.
   int64_t group = 1;
-  int64_t experts = 0;
   bool has_heads = false;
   /// Of a recurrence, as `kv_heads` and `group` are of attention.
   int64_t state_heads = 1, state_group = 1;
+};
+
+/// The sizes that limit how a model and its teacher can be split.
+struct ModelUnits {
+  HeadUnits own, teacher;
+  /// The fewest of any layer that has some.
+  int64_t experts = 0;
 };
 
 ModelUnits count_units(std::span<const Parameter> parameters);

@@ -1,10 +1,15 @@
 #include "weft/compile/passes/forward.h"
 
 #include <fmt/core.h>
+
+#include <algorithm>
+#include <iterator>
+
 #include "weft/compile/passes/context.h"
 #include "weft/compile/passes/needed_tokens.h"
 #include "weft/compile/passes/precision.h"
 #include "weft/graph/rewrite.h"
+#include "weft/models/teacher.h"
 
 namespace weft {
 namespace {
@@ -27,9 +32,11 @@ ShardedForward shard_forward(const Model& model, const Objective& objective, con
   Graph graph;
   Batch batch(graph, spec);
   objective(batch, model);
+  std::vector<Parameter> parameters = batch.builder().parameters();
+  std::ranges::move(teacher_parameters(model), std::back_inserter(parameters));
   // Adapters and routers keep bf16.
   std::set<std::string> projections;
-  for (const Parameter& parameter : batch.builder().parameters()) {
+  for (const Parameter& parameter : parameters) {
     if (parameter.is_projection && !parameter.is_adapter) projections.insert(parameter.name());
   }
   if (quantization != Quantization::none) graph = with_quantized_matmuls(graph, projections, quantization);
@@ -40,7 +47,7 @@ ShardedForward shard_forward(const Model& model, const Objective& objective, con
                                      {options.cp, options.cp_mode, spec.whole_samples});
   ShardedForward forward{
       shard_and_expand(std::move(graph), layout.mesh(), [&](const Graph& now) { return layout.annotate(now); })};
-  for (const Parameter& parameter : batch.builder().parameters()) {
+  for (const Parameter& parameter : parameters) {
     forward.weights.insert(parameter.name());
     if (!parameter.frozen) forward.trained.insert(parameter.name());
   }

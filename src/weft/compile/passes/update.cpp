@@ -8,6 +8,7 @@
 #include "weft/compile/passes/backward.h"
 #include "weft/compile/passes/whole_ops.h"
 #include "weft/compile/pipeline/stage_ops.h"
+#include "weft/models/teacher.h"
 #include "weft/objectives/expert_balance.h"
 #include "weft/ops/elementwise.h"
 #include "weft/ops/fill.h"
@@ -145,9 +146,11 @@ ShardedGraph random_weights_graph(std::span<const HeldParameter> parameters, uin
   ShardedGraph start;
   for (const auto& [parameter, shardings, holders, is_embedding] : parameters) {
     const Initial& initial = parameter.initial;
-    const Tensor weight = initial.init_std > 0 ? random_normal(start.graph, parameter.shape(), initial.init_std,
-                                                               hash_bytes(parameter.name(), seed))
-                                               : fill(start.graph, parameter.shape(), initial.constant);
+    // A teacher with random weights is a copy of the model's start.
+    const std::string key = parameter.name().substr(is_teachers(parameter.name()) ? teacher_prefix.size() : 0);
+    const Tensor weight = initial.init_std > 0
+                              ? random_normal(start.graph, parameter.shape(), initial.init_std, hash_bytes(key, seed))
+                              : fill(start.graph, parameter.shape(), initial.constant);
     if (precision == Precision::mixed && !parameter.frozen) {
       start.graph.output(master_name(parameter.name()), start.set(weight, shardings.optimizer));
     } else {

@@ -5,9 +5,12 @@
 #include <cctype>
 #include <limits>
 #include <numeric>
+#include <span>
+#include <utility>
 
 #include "weft/base/error.h"
 #include "weft/compile/cost.h"
+#include "weft/models/teacher.h"
 
 namespace weft {
 namespace {
@@ -75,10 +78,10 @@ std::vector<int64_t> balance(const std::vector<double>& cost_before, double tota
   return counts;
 }
 
-}  // namespace
-
-StagePartition partition_stages(const Graph& graph, int stages, std::vector<int64_t> layers) {
-  const std::vector<Scope> scopes = cost_scopes(graph);
+/// Adds one model's scopes to the partition, and returns how many layers each stage has got.
+std::vector<int64_t> deal_scopes(std::span<const Scope> scopes, std::vector<int64_t> layers,
+                                 StagePartition& partition) {
+  const int stages = static_cast<int>(partition.times.size());
   std::vector<double> cost_before;
   double total = 0;
   for (const Scope& scope : scopes) {
@@ -94,13 +97,13 @@ StagePartition partition_stages(const Graph& graph, int stages, std::vector<int6
            fmt::join(layers, " "), layer_count, stages, fmt::join(balance(cost_before, total, stages), " "));
   }
 
-  StagePartition partition{.layers = layers, .times = std::vector<StageTimes>(stages)};
+  std::vector<int64_t> left = layers;
   int stage = 0;
   int64_t placed = 0;
   for (const Scope& scope : scopes) {
     if (scope.is_layer) {
-      while (layers[stage] == 0) ++stage;
-      --layers[stage];
+      while (left[stage] == 0) ++stage;
+      --left[stage];
       ++placed;
     } else if (placed == layer_count) {
       stage = stages - 1;
@@ -110,6 +113,17 @@ StagePartition partition_stages(const Graph& graph, int stages, std::vector<int6
     partition.times[stage].input_gradient += scope.times.input_gradient;
     partition.times[stage].weight_gradient += scope.times.weight_gradient;
   }
+  return layers;
+}
+
+}  // namespace
+
+StagePartition partition_stages(const Graph& graph, int stages, std::vector<int64_t> layers) {
+  std::vector<Scope> own, teachers;
+  for (const Scope& scope : cost_scopes(graph)) (is_teachers(scope.name) ? teachers : own).push_back(scope);
+  StagePartition partition{.times = std::vector<StageTimes>(stages)};
+  partition.layers = deal_scopes(own, std::move(layers), partition);
+  if (!teachers.empty()) partition.teacher_layers = deal_scopes(teachers, {}, partition);
   return partition;
 }
 

@@ -15,6 +15,7 @@
 #include "weft/ops/adamw.h"
 #include "weft/ops/attention.h"
 #include "weft/ops/convolution.h"
+#include "weft/ops/divergence.h"
 #include "weft/ops/draw.h"
 #include "weft/ops/elementwise.h"
 #include "weft/ops/embedding.h"
@@ -50,12 +51,12 @@ constexpr std::array<Binder, sizeof...(OpTypes)> binders_of() {
 constexpr auto binders =
     binders_of<Fused, AdamW, Attention, AttentionResumed, AttentionGrad, CachedAttention, Copy, Map, Embedding,
                EmbeddingGrad, Fill, RandomNormal, Linear, LinearWeightGrad, BatchedMatmul, LinearCrossEntropy,
-               LinearCrossEntropyGrad, LinearScores, LinearScoresGrad, Scores, ScoresGrad, NormWeightGrad, Sum,
-               Broadcast, SumSquares, Slice, RopeAngles, ChooseExperts, ChooseExpertsGrad, CountRoutes, ExpertLoad,
-               BalanceLoss, BalanceLossGrad, Dispatch, Combine, GroupedLinear, GroupedWeightGrad, RoutedGated,
-               RoutedGatedGrad, PackTokens, UnpackTokens, SelectRound, Transpose, ChooseByScore, ChooseByScoreGrad,
-               Convolution, ConvolutionInputGrad, ConvolutionWeightGrad, PickTokens, Recurrence, RecurrenceGrad,
-               Draw>();
+               LinearCrossEntropyGrad, LinearScores, LinearScoresGrad, LinearLses, LinearDivergence,
+               LinearDivergenceGrad, Scores, ScoresGrad, NormWeightGrad, Sum, Broadcast, SumSquares, Slice, RopeAngles,
+               ChooseExperts, ChooseExpertsGrad, CountRoutes, ExpertLoad, BalanceLoss, BalanceLossGrad, Dispatch,
+               Combine, GroupedLinear, GroupedWeightGrad, RoutedGated, RoutedGatedGrad, PackTokens, UnpackTokens,
+               SelectRound, Transpose, ChooseByScore, ChooseByScoreGrad, Convolution, ConvolutionInputGrad,
+               ConvolutionWeightGrad, PickTokens, Recurrence, RecurrenceGrad, Draw>();
 
 class CpuDevice final : public Device {
  public:

@@ -14,7 +14,9 @@ void resolve_objective(TrainConfig& config);
 /// Once --seq is known.
 void resolve_prompt_sharing(TrainConfig& config, const Model& model);
 
-Objective make_objective(const TrainConfig& config, const Model& model);
+/// Whether the reference of a KL term is a frozen copy of the starting model. Under a new LoRA the base serves.
+bool needs_own_copy(const TrainConfig& config);
+Objective make_objective(const TrainConfig& config);
 
 /// Of a row of the compiled graphs.
 int64_t row_tokens(const TrainConfig& config);

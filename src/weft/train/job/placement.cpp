@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "weft/models/teacher.h"
+
 namespace weft {
 namespace {
 
@@ -40,7 +42,7 @@ Json weights_json(const TrainingPlan& plan) {
   const Mesh& mesh = plan.layout.mesh();
   Json rows = Json::array();
   std::map<std::string, size_t> index_of;
-  for (const Parameter& parameter : plan.source.model.parameters()) {
+  for (const Parameter& parameter : all_parameters(plan.source.model)) {
     Json row = {{"name", any_layer(parameter.name())}, {"shape", parameter.shape()}, {"dims", parameter.dim_names}};
     const ParameterShardings& shardings = plan.training.shardings.at(parameter.name());
     row["stored"] = split_json(mesh, shardings.stored);

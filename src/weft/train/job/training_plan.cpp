@@ -9,7 +9,8 @@
 #include "weft/config/rates.h"
 #include "weft/device/cpu/cpu_device.h"
 #include "weft/load/lora_options.h"
-#include "weft/load/vocabulary.h"
+#include "weft/load/teacher_source.h"
+#include "weft/models/teacher.h"
 #include "weft/train/job/fit.h"
 #include "weft/train/job/gpus.h"
 #include "weft/train/job/memory.h"
@@ -141,7 +142,7 @@ void verify(const TrainingPlan& plan) {
 }
 
 TrainingPlan fit_plan(TrainConfig config, ModelSource source, TrainConfig asked, Purpose purpose) {
-  const Layout layout(layout_options(config), source.model.parameters());
+  const Layout layout(layout_options(config), all_parameters(source.model));
   TrainingSettings settings = training_settings(config, source.model);
   settings.saves_frozen_weights = !source.weights || !source.model.lora;
   FittedTraining fitted = fit_training(config, source, layout, settings, memory_limit(config, purpose));
@@ -208,7 +209,7 @@ TrainingSettings training_settings(const TrainConfig& config, const Model& model
           .router_bias_rate = config.router_bias_rate.value_or(0),
           .offloads_optimizer = config.offload == "optimizer",
           .limits_norm = config.skip_outliers > 0,
-          .objective = make_objective(config, model),
+          .objective = make_objective(config),
           .generation = generation_settings(config, model)};
 }
 
@@ -223,8 +224,9 @@ int64_t default_micro_batch(int64_t rank_samples, int64_t seq, int64_t pp, int64
 ModelSource open_planned_model(TrainConfig& config, Purpose purpose) {
   resolve_options(config);
   resolve_objective(config);
-  ModelSource source = open_model(config, purpose == Purpose::run_here ? Weights::optional : Weights::unused);
-  add_tokens(config, source);
+  const Weights weights = purpose == Purpose::run_here ? Weights::optional : Weights::unused;
+  ModelSource source = open_student(config, weights);
+  if (needs_own_copy(config)) source.teacher = open_starting_model(config, weights);
   if (config.dropout) source.model = with_dropout(source.model, *config.dropout);
   add_mtp(config, source);
   add_lora(config, source);
@@ -236,6 +238,7 @@ ModelSource open_planned_model(TrainConfig& config, Purpose purpose) {
   config.seq = source.resolve_seq(config.seq);
   if (config.cp > *config.seq) refuse("--cp {}: is more than the {} tokens of --seq; lower it", config.cp, *config.seq);
   resolve_prompt_sharing(config, source.model);
+  attach_teacher(config, source);
   return source;
 }
 
@@ -259,6 +262,7 @@ void plan_again(TrainingPlan& plan) {
   config.vpp = plan.asked.vpp;
   config.zero_group = plan.asked.zero_group;
   add_lora(config, plan.source);
+  attach_teacher(config, plan.source);
   RunPrediction prediction = std::move(plan.prediction);
   plan = fit_plan(std::move(config), std::move(plan.source), std::move(plan.asked), Purpose::run_here);
   plan.prediction = std::move(prediction);

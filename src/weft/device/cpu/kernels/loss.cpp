@@ -1,11 +1,15 @@
 #include "weft/ops/loss.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
+#include <optional>
 #include <typeinfo>
 
 #include "weft/device/cpu/kernels/kernel.h"
 #include "weft/device/cpu/matmul.h"
+#include "weft/ops/divergence.h"
 
 namespace weft {
 namespace {
@@ -61,6 +65,18 @@ float softmax_shift(const Simd& simd, FloatsIn logits, int64_t n) {
   return std::max(simd.maximum(logits, n), std::numeric_limits<float>::lowest());
 }
 
+/// What a DivergenceOp has beyond another HeadOp.
+struct TeacherHead {
+  FloatsIn x, head;
+  int64_t width;
+  /// How many of this rank's ids it knows.
+  int64_t ids;
+  float inverse_temperature;
+  /// The student's and the teacher's, if the op takes or makes them.
+  std::array<const float*, 2> given_lses{};
+  std::array<float*, 2> made_lses{};
+};
+
 /// Any HeadOp, a chunk of rows at a time.
 struct ChunkedHead {
   Processor& cpu;
@@ -75,6 +91,7 @@ struct ChunkedHead {
   const float *loss_accum_input = nullptr, *dhead_accum_input = nullptr;
   float *loss = nullptr, *dhead = nullptr;
   FloatsOut dx;
+  std::optional<TeacherHead> teacher;
 
   bool makes_dx() const { return settings.makes != HeadOp::Makes::no_gradient; }
   bool is_needed(int64_t row) const {
@@ -83,8 +100,9 @@ struct ChunkedHead {
   int64_t longest_chunk() const { return std::min(rows, max_chunk_rows); }
   /// Whole cache lines, in an odd number, so that a column of logits spreads over all cache sets.
   int64_t stride() const { return (ceil_div(targets.vocabulary, 16) | 1) * 16; }
-  int64_t logits_floats() const { return longest_chunk() * stride(); }
-  int64_t row_floats() const { return round_up(longest_chunk() * width, 16); }
+  /// A teacher's logits follow the student's.
+  int64_t logits_floats() const { return (teacher ? 2 : 1) * longest_chunk() * stride(); }
+  int64_t row_floats() const { return round_up(longest_chunk() * std::max(width, teacher ? teacher->width : 0), 16); }
   /// A dot unit would round the logits' gradient anyway.
   bool narrows() const { return head.is_bf16() && cpu.bf16_unit != nullptr; }
 
@@ -116,24 +134,68 @@ struct ChunkedHead {
     return target ? weights[row] * (double{shift} - logit + std::log(sum) + z_weight * lse * lse) : 0;
   }
 
+  /// The same for a DivergenceOp.
+  double finish_taught_row(int64_t row, float* logits, float* taught) const {
+    const Simd& simd = cpu.simd;
+    const auto lse_of = [&](size_t model, float* own, int64_t n) {
+      if (teacher->inverse_temperature != 1) simd.scale(own, teacher->inverse_temperature, own, n);
+      if (teacher->given_lses[model]) return teacher->given_lses[model][row];
+      const float shift = softmax_shift(simd, own, n);
+      const auto lse = static_cast<float>(shift + std::log(simd.exponentiate(own, shift, 1, nullptr, n)));
+      if (teacher->made_lses[model]) teacher->made_lses[model][row] = lse;
+      return lse;
+    };
+    const float lse = lse_of(0, logits, targets.vocabulary), taught_lse = lse_of(1, taught, teacher->ids);
+    if (!loss) return 0;
+    const FloatsOut gradient(logits, narrows() ? DType::bf16 : DType::f32);
+    double divergence = 0;
+    for_pieces(targets.vocabulary, [&](int64_t at, int64_t count) {
+      alignas(64) FloatPiece wanted, excess;
+      const int64_t known = std::clamp<int64_t>(teacher->ids - at, 0, count);
+      const double mass = simd.exponentiate(taught + at, taught_lse, 1, wanted.data(), known);
+      divergence += simd.dot(wanted.data(), taught + at, known) - simd.dot(wanted.data(), logits + at, known) +
+                    mass * (double{lse} - taught_lse);
+      if (!dloss) return;
+      const float factor = *dloss * weights[row] * teacher->inverse_temperature;
+      simd.exponentiate(logits + at, lse, factor, excess.data(), count);
+      simd.scale(wanted.data(), -factor, wanted.data(), known);
+      simd.add(excess.data(), wanted.data(), excess.data(), known);
+      convert(simd, excess.data(), gradient + at, count);
+    });
+    return weights[row] * divergence;
+  }
+
   void skip_row(int64_t row) const {
     if (makes_dx()) convert(cpu.simd, nullptr, dx + row * width, width);
-    if (weights) scores.lse[row] = scores.logit[row] = scores.peak[row] = targets.column(row) ? 0 : absent_score;
+    if (teacher && !loss)
+      teacher->made_lses[0][row] = teacher->made_lses[1][row] =
+          targets.first_id == 0 && targets.vocabulary > 0 ? 0 : absent_score;
+    if (scores.lse) scores.lse[row] = scores.logit[row] = scores.peak[row] = targets.column(row) ? 0 : absent_score;
   }
 
   void run_chunk(std::span<const int64_t> chosen, bool is_first, float* logits, double* row_losses) const {
     const int64_t vocabulary = targets.vocabulary, count = std::ssize(chosen);
     const FloatsOut gathered(logits + logits_floats(), x.is_bf16() ? DType::bf16 : DType::f32);
     float* const dx_rows = logits + logits_floats() + row_floats();
-    cpu.for_rows(count, width,
-                 [&](int64_t row) { convert(cpu.simd, x + chosen[row] * width, gathered + row * width, width); });
+    float* const taught = logits + longest_chunk() * stride();
+    const auto make_logits = [&](FloatsIn states, FloatsIn table, int64_t size, float* out) {
+      cpu.for_rows(count, size,
+                   [&](int64_t row) { convert(cpu.simd, states + chosen[row] * size, gathered + row * size, size); });
+      matmul(cpu,
+             {count, vocabulary, size, AnyMatrix{gathered, size}, AnyMatrix{table, size}.transposed(), nullptr, out,
+              stride()},
+             settings.quantization);
+    };
+    if (teacher) make_logits(teacher->x, teacher->head, teacher->width, taught);
+    make_logits(x, head, width, logits);
     const AnyMatrix inputs{gathered, width}, table{head, width};
     const AnyMatrix dlogits = narrows() ? AnyMatrix{{logits, DType::bf16}, 2 * stride()} : AnyMatrix{logits, stride()};
 
-    matmul(cpu, {count, vocabulary, width, inputs, table.transposed(), nullptr, logits, stride()},
-           settings.quantization);
-    cpu.for_rows(count, vocabulary,
-                 [&](int64_t row) { row_losses[row] = finish_row(chosen[row], logits + row * stride()); });
+    cpu.for_rows(count, vocabulary, [&](int64_t row) {
+      float* const own = logits + row * stride();
+      row_losses[row] =
+          teacher ? finish_taught_row(chosen[row], own, taught + row * stride()) : finish_row(chosen[row], own);
+    });
     if (!makes_dx()) return;
     matmul(cpu, {count, width, vocabulary, dlogits, table, nullptr, dx_rows, width}, settings.quantization);
     cpu.for_rows(count, width,
@@ -169,16 +231,34 @@ struct ChunkedHead {
   }
 };
 
+Kernel divergence_kernel(ChunkedHead head, const DivergenceOp& op, Operands io) {
+  const int64_t ids = std::clamp<int64_t>(op.teaching.ids - head.targets.first_id, 0, head.targets.vocabulary);
+  TeacherHead teacher{io.any_in(2), io.any_in(3), io.shape(3)[1], ids, 1 / op.teaching.temperature};
+  if (op.is_given_lses) teacher.given_lses = {io.in(5), io.in(6)};
+  if (typeid(op) == typeid(LinearLses)) {
+    teacher.made_lses = {io.out(0), io.out(1)};
+  } else {
+    head.loss = io.out(op.gradients());
+    head.loss_accum_input = io.accum_input(op.gradients());
+  }
+  head.teacher = teacher;
+  head.weights = io.in(4);
+  if (op.gradients() > 0) head.dloss = io.in(io.call.inputs.size() - 1);
+  return head.kernel();
+}
+
 }  // namespace
 
 Kernel cpu_kernel(Processor& cpu, const HeadOp& op, Operands io) {
-  const Targets targets{io.ints(2), io.call.inputs[1].origin[0], io.shape(1)[0]};
-  ChunkedHead head{cpu, op.settings, io.size(2), io.shape(1)[1], io.any_in(0), io.any_in(1), targets};
+  const auto* const divergence = dynamic_cast<const DivergenceOp*>(&op);
+  const Targets targets{divergence ? nullptr : io.ints(2), io.call.inputs[1].origin[0], io.shape(1)[0]};
+  ChunkedHead head{cpu, op.settings, as_matrix(io.shape(0)).rows, io.shape(1)[1], io.any_in(0), io.any_in(1), targets};
   if (op.gradients() > 0) head.dx = io.any_out(0);
   if (op.gradients() > 1) {
     head.dhead = io.out(1);
     head.dhead_accum_input = io.accum_input(1);
   }
+  if (divergence) return divergence_kernel(head, *divergence, io);
   if (typeid(op) == typeid(LinearScoresGrad)) {
     head.given = ScoreGradients::of(io);
     return head.kernel();
