@@ -108,6 +108,16 @@ TEST_F(Distill, IsCheckedLikeAnyObjective) {
       true);
 }
 
+TEST_F(Distill, PlanCountsTheTeacherFromItsConfigAlone) {
+  const std::string plan = "plan --model llama3 --seq 11 --batch 4 --machine h100 --ranks 1 --top 1";
+  const Json alone = weft(plan)["candidates"][0];
+  const Json taught = weft(plan + " --objective distill --teacher gpt-oss-20b")["candidates"][0];
+  // Its layers have 19.8 billion weights, of 2 bytes each.
+  EXPECT_NEAR(taught["memory"]["weights"], 39.5e9, 0.5e9);
+  EXPECT_EQ(taught["memory"]["optimizer"], alone["memory"]["optimizer"]);
+  EXPECT_GT(taught["step_s"], 2 * alone["step_s"].get<double>());
+}
+
 class GrpoReference : public WeftTest {
  protected:
   GrpoReference() {

@@ -25,7 +25,7 @@ int ranks_per_kv_head(int ranks, int64_t kv_heads, int64_t group) {
   return best;
 }
 
-/// That count for attention among the tensor ranks and among Ulysses' context ranks, and for recurrences.
+/// A model's ranks_per_kv_head: of attention among the tensor ranks and Ulysses' context ranks, and of recurrences.
 struct HeadSharing {
   HeadSharing(const LayoutOptions& options, const HeadUnits& units)
       : tp(ranks_per_kv_head(options.tp, units.kv_heads, units.group)),
@@ -79,7 +79,7 @@ Layout::Layout(const LayoutOptions& options, std::span<const Parameter> paramete
   for (int axis = 0; axis < axes.size(); ++axis) roles_[axes[axis].name] = {mesh_.whole(axis)};
 
   const std::string ulysses(ulysses_prefix);
-  // The arguments count the claims above.
+  // The arguments are places among the claims above.
   const auto table = [&](size_t tp_query, size_t cp_query, size_t tp_value) -> AxesOfDim {
     return {{"batch", dp.all},
             {"seq", cp.all},
