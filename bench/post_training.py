@@ -123,7 +123,9 @@ def main() -> None:
     parser.add_argument("objectives", nargs="+", choices=["dpo", "grpo"])
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--precision", default="auto", help="Weft's")
-    parser.add_argument("--peers", nargs="*", default=["bfloat16:2", "bfloat16:8", "bfloat16:2:checkpoint", "float32:2"])
+    parser.add_argument(
+        "--peers", nargs="*", default=["bfloat16:2", "bfloat16:8", "bfloat16:2:checkpoint", "float32:2"]
+    )
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--as-peer", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()

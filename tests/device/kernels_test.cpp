@@ -78,10 +78,13 @@ TEST(OpCases, ReachEveryOp) {
   std::set<std::string> declared;
   for (const fs::directory_entry& file : fs::directory_iterator(fs::path(WEFT_ROOT) / "src/weft/ops")) {
     const std::string text = read_file(file.path());
-    for (size_t at = 0; (at = text.find(" name() const override", at)) != std::string::npos;) {
-      const size_t start = text.find('"', at) + 1;
-      at = text.find('"', start);
-      declared.insert(text.substr(start, at - start));
+    for (size_t at = 0; (at = text.find(" name() const override", at)) != std::string::npos; ++at) {
+      // An op may have two names.
+      for (const size_t end = text.find(';', at); text.find('"', at) < end; ++at) {
+        const size_t start = text.find('"', at) + 1;
+        at = text.find('"', start);
+        declared.insert(text.substr(start, at - start));
+      }
     }
   }
   EXPECT_EQ(reached, declared);

@@ -159,7 +159,8 @@ Seeds corpus_seeds() {
 }
 
 Seeds csv_seeds() {
-  return {"q,a\n\"b,\n\"\"c\"\"\",d\n", "\xEF\xBB\xBFTitle;\r\n;\r\nText;train\r\nb \"c\";FALSE\r\nd;1", "instruction\toutput\thistory\nb\tc\t[]\n"};
+  return {"q,a\n\"b,\n\"\"c\"\"\",d\n", "\xEF\xBB\xBFTitle;\r\n;\r\nText;train\r\nb \"c\";FALSE\r\nd;1",
+          "instruction\toutput\thistory\nb\tc\t[]\n"};
 }
 
 void read_records(const char* name, std::string_view input) {
@@ -178,7 +179,7 @@ std::vector<FuzzTarget> stored_format_targets() {
           {"tokenizer", tokenizer_seeds, read_tokenizer},
           {"manifest", manifest_seeds, read_checkpoint},
           {"corpus", corpus_seeds, [](std::string_view input) { read_records("data.jsonl", input); }},
-{"csv", csv_seeds, [](std::string_view input) { read_records("data.csv", input); }}};
+          {"csv", csv_seeds, [](std::string_view input) { read_records("data.csv", input); }}};
 }
 
 }  // namespace weft

@@ -86,11 +86,12 @@ GenerationGraphs shard_generation(const Model& model, const Layout& layout, cons
   TokenRuns rows;
   for (int64_t row = 0; row < settings.rows; ++row) rows.push_back({row, 1});
   GenerationGraphs graphs{shard_cached(model, own, settings, quantization, sequences::prefill, chunk),
-          shard_cached(model, own, settings, quantization, sequences::decode, rows)};
+                          shard_cached(model, own, settings, quantization, sequences::decode, rows)};
   if (settings.step_prompts == 0) return graphs;
-  graphs.prelude = {{std::string(sequences::begin_generation), 1},
-                    {std::string(sequences::prefill), settings.step_prompts * ceil_div(known, chunk[0].count)},
-                    {std::string(sequences::decode), ceil_div(settings.step_completions, settings.rows) * settings.new_tokens}};
+  graphs.prelude = {
+      {std::string(sequences::begin_generation), 1},
+      {std::string(sequences::prefill), settings.step_prompts * ceil_div(known, chunk[0].count)},
+      {std::string(sequences::decode), ceil_div(settings.step_completions, settings.rows) * settings.new_tokens}};
   return graphs;
 }
 

@@ -41,8 +41,8 @@ void collect_pairs(const toml::table& table, const std::string& prefix, std::vec
       collect_pairs(*node.as_table(), name + ".", words);
     } else {
       std::ostringstream pair;
-pair << name << "=" << toml::json_formatter(node);
-words.push_back(pair.str());
+      pair << name << "=" << toml::json_formatter(node);
+      words.push_back(pair.str());
     }
   }
 }

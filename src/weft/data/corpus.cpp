@@ -117,8 +117,7 @@ std::vector<Source> chosen_sources(const DataOptions& options) {
   for (const Source& source : sources) taken.insert(source.path);
   std::vector<Source> held_out = list_sources(options.paths);
   std::erase_if(held_out, [&](const Source& source) { return taken.contains(source.path); });
-  if (!held_out.empty())
-    tell(describe(held_out) + ": not trained on, as a split for tests or validation");
+  if (!held_out.empty()) tell(describe(held_out) + ": not trained on, as a split for tests or validation");
   return sources;
 }
 

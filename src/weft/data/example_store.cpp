@@ -64,11 +64,15 @@ uint64_t ExampleStore::add(const DataOptions& options, const Tokenizer& tokenize
       for (size_t side = 0; side < 2; ++side) {
         const auto& [ids, trained] = sides[side];
         example.lengths[side] = static_cast<int32_t>(ids.size());
-        bytes.append(reinterpret_cast<const char*>(ids.data()), std::span(ids).size_bytes()).append(trained.begin(), trained.end());
+        bytes.append(reinterpret_cast<const char*>(ids.data()), std::span(ids).size_bytes())
+            .append(trained.begin(), trained.end());
         if (kind_ == Kind::pairs)
-          example.least_inputs = std::max<int32_t>(example.least_inputs, std::find(trained.begin() + 1, trained.end(), 1) - trained.begin());
+          example.least_inputs = std::max<int32_t>(example.least_inputs,
+                                                   std::find(trained.begin() + 1, trained.end(), 1) - trained.begin());
       }
-      if (const int32_t id = std::max(std::ranges::max(sides[0].ids), kind_ == Kind::pairs ? std::ranges::max(sides[1].ids) : 0); id >= vocab)
+      if (const int32_t id =
+              std::max(std::ranges::max(sides[0].ids), kind_ == Kind::pairs ? std::ranges::max(sides[1].ids) : 0);
+          id >= vocab)
         refuse("{}: has token {}, but the model has only {}; use the model's own --tokenizer", place, id, vocab);
       example.shared = static_cast<int32_t>(shared_inputs(sides[0], sides[1]));
       const std::string json = kind_ == Kind::prompts ? dump_json(record) : "";
@@ -88,7 +92,9 @@ uint64_t ExampleStore::add(const DataOptions& options, const Tokenizer& tokenize
     if (pending.size() == run * options.threads) flush();
   });
   flush();
-  if (skipped > 0) warn(fmt::format("{}: records skipped, as they have no prompt{}: {}", first_skipped, kind_ == Kind::pairs ? " or lack an answer" : "", skipped));
+  if (skipped > 0)
+    warn(fmt::format("{}: records skipped, as they have no prompt{}: {}", first_skipped,
+                     kind_ == Kind::pairs ? " or lack an answer" : "", skipped));
   return hash;
 }
 

@@ -15,7 +15,9 @@ bool MarkedTokens::cut_to(int64_t inputs) {
 int64_t shared_inputs(const MarkedTokens& first, const MarkedTokens& second) {
   const int64_t most = std::min(std::ssize(first.ids), std::ssize(second.ids)) - 1;
   int64_t count = 0;
-  while (count < most && first.ids[count] == second.ids[count] && first.trained[count + 1] + second.trained[count + 1] == 0) ++count;
+  while (count < most && first.ids[count] == second.ids[count] &&
+         first.trained[count + 1] + second.trained[count + 1] == 0)
+    ++count;
   return count;
 }
 

@@ -24,15 +24,16 @@ int64_t shared_inputs(const MarkedTokens& first, const MarkedTokens& second);
 /// Fills a row with the first, and then with the second from input `shared` on. `second` may be empty.
 void lay_out_pair(const MarkedTokens& first, const MarkedTokens& second, int64_t shared, Sample& into);
 
-/// A query sees the keys whose ordinals lie from its position below its own ordinal up to that. So that both answers can
-/// see one prompt but not each other, the first one's keys count backwards from the prompt's start, and its queries have the
-/// ordinal of the prompt's end.
+/// A query sees the keys whose ordinals lie from its position below its own ordinal up to that. So that both answers
+/// can see one prompt but not each other, the first one's keys count backwards from the prompt's start, and its queries
+/// have the ordinal of the prompt's end.
 inline int32_t key_ordinal(const Sample& row, int64_t at) {
   if (row.shared == 0 || at >= row.second) return static_cast<int32_t>(at + 1);
   return static_cast<int32_t>(at < row.shared ? row.second - row.shared + at + 1 : row.second - at);
 }
 inline int32_t query_ordinal(const Sample& row, int64_t at) {
-  return row.shared > 0 && at >= row.shared && at < row.second ? static_cast<int32_t>(row.second) : key_ordinal(row, at);
+  return row.shared > 0 && at >= row.shared && at < row.second ? static_cast<int32_t>(row.second)
+                                                               : key_ordinal(row, at);
 }
 
 }  // namespace weft

@@ -1,12 +1,12 @@
 // What a model is given, one row of a batch at a time, whatever data it comes from.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <span>
 #include <string>
 #include <vector>
-#include <array>
 
 namespace weft {
 

@@ -14,7 +14,9 @@ Objective dpo(const PairSettings& settings) {
     const Answers answers(batch, settings);
     balance_experts(batch, model, weights);
     const Tensor log_probs = token_log_probs(model.forward(batch.builder()), targets, weights).log_probs;
-    const auto mean = [pair_weights = sum(weights, 1, 1)](Tensor of_pairs) { return sum(of_pairs * pair_weights, 0, 1); };
+    const auto mean = [pair_weights = sum(weights, 1, 1)](Tensor of_pairs) {
+      return sum(of_pairs * pair_weights, 0, 1);
+    };
 
     std::array<Tensor, 2> totals, rewards;
     for (size_t answer = 0; const std::string side : {"chosen", "rejected"}) {
@@ -22,7 +24,8 @@ Objective dpo(const PairSettings& settings) {
       rewards[answer] = (totals[answer] - answers.values[answer]) * settings.beta;
       batch.metric("rewards/" + side, mean(rewards[answer]));
       batch.metric("logps/" + side, mean(totals[answer]));
-      if (!batch.is_training()) batch.metric(answer_log_prob_names[answer], label(separate_use(totals[answer]), side, {""}));
+      if (!batch.is_training())
+        batch.metric(answer_log_prob_names[answer], label(separate_use(totals[answer]), side, {""}));
       ++answer;
     }
     const Tensor margins = rewards[0] - rewards[1];

@@ -17,7 +17,8 @@ Objective grpo(const PairSettings& settings, std::function<ModelOutput(Batch&, c
     const ModelOutput output = model.forward(batch.builder());
     const Tensor advantages = answers.masks[0] * answers.values[0] + answers.masks[1] * answers.values[1];
     // The weights are the sampler's, so the importance ratio is 1 and nothing is clipped.
-    if (settings.beta == 0) return batch.loss(loss_name, scored_cross_entropy(output, targets, weights * advantages).loss);
+    if (settings.beta == 0)
+      return batch.loss(loss_name, scored_cross_entropy(output, targets, weights * advantages).loss);
 
     const Tensor log_probs = token_log_probs(output, targets, weights).log_probs;
     const Tensor gap = token_log_probs(reference(batch, model), targets, weights).log_probs - log_probs;

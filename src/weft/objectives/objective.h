@@ -1,10 +1,10 @@
 // An objective says what a model is trained for. It is written for one device.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <string>
 #include <vector>
-#include <array>
 
 #include "weft/models/model.h"
 
@@ -30,7 +30,8 @@ inline constexpr std::string_view accuracy_name = "accuracy", log_probs_name = "
 /// Of NextToken on a blend: the input with each token's source, and [sources, 2] sums of weighted losses and weights.
 inline constexpr std::string_view sources_name = "sources", source_sums_name = "source_sums";
 /// For rows with two answers. Inputs that are 1 at each one's targets, and inputs with each one's number.
-inline constexpr std::array<std::string_view, 2> answer_mask_names = {"in_first", "in_second"}, answer_value_names = {"first_value", "second_value"};
+inline constexpr std::array<std::string_view, 2> answer_mask_names = {"in_first", "in_second"},
+                                                 answer_value_names = {"first_value", "second_value"};
 /// The input NAME.roles has each token's TokenRole. Only kernels read it, to skip work.
 inline constexpr std::string_view roles_name = "roles";
 

@@ -249,7 +249,8 @@ SimulatedStep simulate_step(const Workload& workload, const Machine& machine, bo
 double simulate_prelude(std::span<const Program> programs, const Machine& machine) {
   double seconds = 0;
   for (const auto& [sequence, runs] : programs.front().prelude)
-    seconds += static_cast<double>(runs) * simulate_step(step_workload(programs, machine.ranks_per_host, sequence), machine).step_s;
+    seconds += static_cast<double>(runs) *
+               simulate_step(step_workload(programs, machine.ranks_per_host, sequence), machine).step_s;
   return seconds;
 }
 

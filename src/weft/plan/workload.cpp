@@ -143,7 +143,8 @@ Workload step_workload(std::span<const Program> programs, int64_t ranks_per_host
     }
   }
   Workload workload;
-  for (const Program& program : programs) workload.ranks.push_back(RankDigest(program, ranks_per_host, tables).run(sequence));
+  for (const Program& program : programs)
+    workload.ranks.push_back(RankDigest(program, ranks_per_host, tables).run(sequence));
   workload.kernels = keys_by_number(tables.kernels);
   workload.transfers = keys_by_number(tables.transfers);
   workload.contact_ids = tables.first_sync + static_cast<int32_t>(tables.syncs.size());

@@ -51,6 +51,8 @@ struct RaggedAllToAll final : Collective {
   int64_t experts_per_token = 0;
   /// Whether the counts are those of the opposite way, and so have the incoming rows first.
   bool reverses_counts = false;
+  /// The graph's op, if this is a rank's copy of it.
+  const Op* original = nullptr;
 };
 
 }  // namespace weft

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "weft/ops/fused.h"
+#include "weft/sharding/reshard.h"
 
 namespace weft {
 namespace {
@@ -36,7 +37,9 @@ std::map<const Op*, std::set<std::string_view>> find_covers(const Program& progr
       const Instruction& instruction = (*graph)[index];
       if (!names[index].empty()) latest_run[names[index]] = ++kernels;
       if (!instruction.handle) continue;
-      const auto [entry, starts] = in_flight.try_emplace({graph, *instruction.handle}, instruction.op.get(), kernels);
+      const auto* routed = instruction.as<RaggedAllToAll>();
+      const Op* const own = routed != nullptr && routed->original != nullptr ? routed->original : instruction.op.get();
+      const auto [entry, starts] = in_flight.try_emplace({graph, *instruction.handle}, own, kernels);
       if (starts) continue;
       const auto [op, kernels_before] = entry->second;
       for (const auto& [name, run] : latest_run) {

@@ -235,6 +235,7 @@ class RoomBounder {
     if (const auto* all_to_all = step.as<RaggedAllToAll>()) {
       const auto own = std::make_shared<RaggedAllToAll>(*all_to_all);
       own->reverses_counts = is_dropped_[*maker_[step.inputs[0]]] != work.counts_are_of_host;
+      own->original = all_to_all;
       step.op = own;
       step.inputs[1] = work.counts.value();
     }

@@ -149,7 +149,8 @@ std::vector<int> Program::group_of(const Instruction& instruction) const {
 }
 
 Program compile_program(const Module& module, int rank, ArenaEffort effort) {
-  Program program{.mesh = module.mesh(), .rank = rank, .pipeline_rank = module.pipeline_rank(), .prelude = module.prelude};
+  Program program{
+      .mesh = module.mesh(), .rank = rank, .pipeline_rank = module.pipeline_rank(), .prelude = module.prelude};
   size_t buffer_bytes = 0, host_buffer_bytes = 0;
   const auto place_buffers = [&](size_t& device_end, const auto& takes) {
     for (int number = -1; const auto& [name, buffer] : module.buffers()) {

@@ -18,7 +18,8 @@ struct ObjectiveConfig {
   double reward_timeout = 600;
   int64_t generations = 8, completion_tokens = 256;
   std::vector<std::string> val_prompts;
-  /// No options. What the data needs: the tokens of a row with two answers, and those of the longest prompt to complete.
+  /// No options. What the data needs: the tokens of a row with two answers, and those of the longest prompt to
+  /// complete.
   std::optional<int64_t> row_tokens, prompt_tokens;
   /// No option. Whether such a row has its prompt only once.
   std::optional<bool> shares_prompts;

@@ -144,7 +144,8 @@ std::string plain_chat_template(const Tokenizer& tokenizer) {
 }
 
 Tokenizer with_chat_template_file(const Tokenizer& tokenizer, const std::string& path) {
-  if (lower_case(path) == "none") return tokenizer.with_chat_templates({{chat_template_name, joining_template(tokenizer)}});
+  if (lower_case(path) == "none")
+    return tokenizer.with_chat_templates({{chat_template_name, joining_template(tokenizer)}});
   const std::string source = read_text(path);
   parse_chat_template(source, path);
   if (fs::path(path).extension() == ".json" || source.find("messages") == std::string::npos) {

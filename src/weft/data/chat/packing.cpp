@@ -150,8 +150,9 @@ class Packer {
 
  private:
   void pack_waiting() {
-    const Rows rows =
-        options_.style == PackingStyle::tight ? pack_tightly(waiting_, options_.seq) : pack_in_order(waiting_, options_.style == PackingStyle::none ? 0 : options_.seq);
+    const Rows rows = options_.style == PackingStyle::tight
+                          ? pack_tightly(waiting_, options_.seq)
+                          : pack_in_order(waiting_, options_.style == PackingStyle::none ? 0 : options_.seq);
     waiting_.clear();
     std::vector<PackedRow> packed;
     std::vector<Example> examples;

@@ -107,8 +107,11 @@ ByteReader::ByteReader(const fs::path& path) : file_(File::open(path)), input_(b
   const std::string format = table_format(unread_);
   if (format.empty()) return;
   if (!fs::is_regular_file(path)) refuse("{}: {} cannot be read from a pipe; give the file", path.string(), format);
-  table_ = std::make_unique<PythonModule>(PythonModule::Task{
-      "_tables", {path.string(), format}, path.string(), "is " + format + ", which Weft reads through pyarrow", "parquet"});
+  table_ = std::make_unique<PythonModule>(PythonModule::Task{"_tables",
+                                                             {path.string(), format},
+                                                             path.string(),
+                                                             "is " + format + ", which Weft reads through pyarrow",
+                                                             "parquet"});
 }
 
 ByteReader::~ByteReader() = default;

@@ -177,7 +177,8 @@ void settle_pair(Json& record, const std::string& prompt, const std::string& res
   const std::string asked = lower_case(prompt), answered = lower_case(response);
   const bool is_alpaca = (asked == "instruction" || asked == "input") && given(record, "instruction").is_string() &&
                          answered != "instruction";
-  if (const Json& history = given(record, "history"); history == "[]" || (history.is_string() && history.get<std::string>().starts_with("[[")))
+  if (const Json& history = given(record, "history");
+      history == "[]" || (history.is_string() && history.get<std::string>().starts_with("[[")))
     record["history"] = parse_json(history.get<std::string>(), place + R"(: the field "history")");
   if (!is_alpaca && (!given(record, prompt).is_string() || !given(record, "history").is_array())) return;
   std::string text = record[is_alpaca ? "instruction" : prompt];
@@ -203,7 +204,8 @@ Json settled(Json record, std::initializer_list<const std::string*> lists) {
     if (!is_list_in_text(given(record, *key))) continue;
     Json list = parse_json(record[*key].get<std::string>(), *key);
     // An answer to a plain prompt may well be JSON.
-    if (lists.size() == 1 || (holds_messages(list) && (key == *lists.begin() || holds_messages(given(record, **lists.begin())))))
+    if (lists.size() == 1 ||
+        (holds_messages(list) && (key == *lists.begin() || holds_messages(given(record, **lists.begin())))))
       record[*key] = std::move(list);
   }
   for (const Json& function :
@@ -295,7 +297,8 @@ bool is_marked_untrained(const Json& object) {
     return is_false(value) || value == 0 || value == "0" || value == "0.0";
   };
   // A label of 0 may be a class.
-  return is_off("train") || is_off("training") || is_off("loss") || is_off("weight") || is_false(given(object, "label"));
+  return is_off("train") || is_off("training") || is_off("loss") || is_off("weight") ||
+         is_false(given(object, "label"));
 }
 
 Conversation read_conversation(const Json& written, const std::string& key, std::string place, int data_version) {
@@ -304,7 +307,8 @@ Conversation read_conversation(const Json& written, const std::string& key, std:
   add_messages(conversation, given(record, key), key, true, data_version > 1);
   add_system_and_tools(conversation, record);
   if (data_version == 1) return conversation;
-  if (const Json& list = given(record, key); !list.empty() && list[0].contains("from")) wrap_functions(conversation.tools);
+  if (const Json& list = given(record, key); !list.empty() && list[0].contains("from"))
+    wrap_functions(conversation.tools);
   add_template_arguments(conversation, record);
   return conversation;
 }

@@ -26,9 +26,11 @@ std::string unpacked_extension(const fs::path& file) {
 }
 
 Source classify(const fs::path& file) {
-  if (is_one_of(extension_of(file), {".bin", ".idx"})) return {fs::path(file).replace_extension(), Source::Kind::tokens};
+  if (is_one_of(extension_of(file), {".bin", ".idx"}))
+    return {fs::path(file).replace_extension(), Source::Kind::tokens};
   const std::string extension = unpacked_extension(file);
-  if (is_csv(file) || is_one_of(extension, {".jsonl", ".json", ".ndjson", ".jsonlines", ".parquet", ".arrow", ".feather"}))
+  if (is_csv(file) ||
+      is_one_of(extension, {".jsonl", ".json", ".ndjson", ".jsonlines", ".parquet", ".arrow", ".feather"}))
     return {file, Source::Kind::records};
   return {file, extension == ".txt" ? Source::Kind::text : Source::Kind::unknown};
 }
@@ -47,10 +49,13 @@ bool is_beside_tokens(const fs::path& file) {
 /// What `datasets` wrote with save_to_disk. Other Arrow files there are the cache of its `map`.
 void add_saved_dataset(const fs::path& folder, std::vector<Source>& sources) {
   const Json state = read_json(folder / "state.json");
-  const auto refuse_state = [&] { refuse("{}: does not list the data's files; save it again", (folder / "state.json").string()); };
+  const auto refuse_state = [&] {
+    refuse("{}: does not list the data's files; save it again", (folder / "state.json").string());
+  };
   if (!state.contains("_data_files")) refuse_state();
   for (const Json& file : state["_data_files"]) {
-    if (!file.contains("filename") || !file["filename"].is_string() || !is_confined_path(file["filename"].get<std::string>()))
+    if (!file.contains("filename") || !file["filename"].is_string() ||
+        !is_confined_path(file["filename"].get<std::string>()))
       refuse_state();
     sources.push_back({folder / file["filename"].get<std::string>(), Source::Kind::records});
   }

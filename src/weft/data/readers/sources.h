@@ -35,7 +35,8 @@ enum class Splits : uint8_t {
 /// Whether the name ends as that of a CSV or TSV file does, compressed or not.
 bool is_csv(const fs::path& file);
 
-/// Expands folders, fetches hub data sets, and tells each file's kind from its name. Refuses what is missing or plainly not data.
+/// Expands folders, fetches hub data sets, and tells each file's kind from its name. Refuses what is missing or plainly
+/// not data.
 std::vector<Source> list_sources(std::span<const fs::path> paths, Splits splits = Splits::all);
 
 }  // namespace weft

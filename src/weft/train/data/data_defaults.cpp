@@ -75,7 +75,7 @@ void suit_plan_to_data(TrainingPlan& plan, std::span<const Dataset> training, st
   }
   for (const Dataset& dataset : validation) longest = std::max(longest, dataset.examples().longest);
   suit_val_fraction(config, examples);
-  config.no_packing && longest > 0 ? suit_unpacked_step(plan, examples, longest) : suit_step(plan, tokens, longest);
+  config.no_packing&& longest > 0 ? suit_unpacked_step(plan, examples, longest) : suit_step(plan, tokens, longest);
   if (config.lora && config.is_open("lora-tokens")) config.lora_tokens = unlearned_tokens(plan.source);
   const TrainingSettings& planned = plan.settings;
   if (config.seq != planned.seq || config.batch != planned.batch || config.validates() != planned.evaluates ||
@@ -87,7 +87,8 @@ void suit_plan_to_data(TrainingPlan& plan, std::span<const Dataset> training, st
 void suit_options_to_examples(TrainingPlan& plan, int64_t examples) {
   TrainConfig& config = plan.config;
   suit_val_fraction(config, examples);
-  if (config.is_open("batch") && has_open_length(config)) config.batch = std::clamp<int64_t>(examples / least_steps_in_an_epoch, 1, config.batch);
+  if (config.is_open("batch") && has_open_length(config))
+    config.batch = std::clamp<int64_t>(examples / least_steps_in_an_epoch, 1, config.batch);
   if (config.lora && config.is_open("lora-tokens")) config.lora_tokens = unlearned_tokens(plan.source);
 }
 

@@ -1,8 +1,8 @@
 #include "weft/train/data/examples.h"
 
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <cmath>
-#include <fmt/ranges.h>
 
 #include "weft/base/error.h"
 #include "weft/base/random.h"
@@ -28,7 +28,8 @@ int64_t needed_inputs(const Example& example, const TrainConfig& config) {
 int64_t row_inputs(const Example& example, const TrainConfig& config) {
   const auto [first, second] = example.lengths;
   if (config.objective == "grpo") return 2 * needed_inputs(example, config) - (*config.shares_prompts ? first - 1 : 0);
-  return std::min<int64_t>(first - 1, *config.seq) + std::min<int64_t>(second - 1, *config.seq) - (*config.shares_prompts ? example.shared : 0);
+  return std::min<int64_t>(first - 1, *config.seq) + std::min<int64_t>(second - 1, *config.seq) -
+         (*config.shares_prompts ? example.shared : 0);
 }
 
 void drop_too_long(ExampleList& list, std::span<const Example> all, const TrainConfig& config) {
@@ -42,13 +43,19 @@ void drop_too_long(ExampleList& list, std::span<const Example> all, const TrainC
     return is_skipped;
   });
   const std::string cause = has_pairs ? fmt::format("an answer starts after --seq {}", *config.seq)
-                                      : fmt::format("--seq {} leaves no room for --completion-tokens {}", *config.seq, config.completion_tokens);
-  if (list.indices.empty()) refuse("{}: has no example to use, as {}; --seq {} holds them all", list.name, cause, longest);
-  if (skipped > 0) warn(fmt::format("{}: examples skipped, as {}: {}; --seq {} holds them all", list.name, cause, skipped, longest));
-  if (cut > 0) warn(fmt::format("{}: pairs cut short, as they are longer than --seq {}: {}; --seq {} holds them all", list.name, *config.seq, cut, longest));
+                                      : fmt::format("--seq {} leaves no room for --completion-tokens {}", *config.seq,
+                                                    config.completion_tokens);
+  if (list.indices.empty())
+    refuse("{}: has no example to use, as {}; --seq {} holds them all", list.name, cause, longest);
+  if (skipped > 0)
+    warn(fmt::format("{}: examples skipped, as {}: {}; --seq {} holds them all", list.name, cause, skipped, longest));
+  if (cut > 0)
+    warn(fmt::format("{}: pairs cut short, as they are longer than --seq {}: {}; --seq {} holds them all", list.name,
+                     *config.seq, cut, longest));
 }
 
-void suit_plan_to_examples(TrainingPlan& plan, std::span<ExampleList> lists, size_t for_training, std::span<const Example> all) {
+void suit_plan_to_examples(TrainingPlan& plan, std::span<ExampleList> lists, size_t for_training,
+                           std::span<const Example> all) {
   TrainConfig& config = plan.config;
   if (!config.has_begun && !plan.asked.seq) {
     int64_t longest = config.cp;
@@ -72,10 +79,12 @@ void suit_plan_to_examples(TrainingPlan& plan, std::span<ExampleList> lists, siz
   plan_again(plan);
 }
 
-Ingredient split_examples(const ExampleList& list, const std::shared_ptr<const Examples>& examples, const TrainConfig& config) {
+Ingredient split_examples(const ExampleList& list, const std::shared_ptr<const Examples>& examples,
+                          const TrainConfig& config) {
   const int64_t count = std::ssize(list.indices);
   const auto start_of_last = [&](double fraction) {
-    return list.indices.end() - (fraction == 0 ? 0 : std::clamp<int64_t>(std::llround(fraction * static_cast<double>(count)), 1, count));
+    return list.indices.end() -
+           (fraction == 0 ? 0 : std::clamp<int64_t>(std::llround(fraction * static_cast<double>(count)), 1, count));
   };
   const std::vector kept(list.indices.begin(), start_of_last(config.held_out_fraction()));
   const std::vector held_out(start_of_last(config.held_out_fraction()), start_of_last(config.test_fraction));
@@ -85,7 +94,8 @@ Ingredient split_examples(const ExampleList& list, const std::shared_ptr<const E
                         .held_out = example_samples(examples, held_out, config),
                         .fingerprint = list.fingerprint,
                         .examples = std::ssize(kept)};
-  for (const int64_t index : kept) ingredient.tokens += examples->store.examples()[index].lengths[0] + examples->store.examples()[index].lengths[1];
+  for (const int64_t index : kept)
+    ingredient.tokens += examples->store.examples()[index].lengths[0] + examples->store.examples()[index].lengths[1];
   return ingredient;
 }
 
@@ -95,15 +105,17 @@ Ingredients open_examples(TrainingPlan& plan, const DataPaths& paths, const std:
   const TrainConfig& config = plan.config;
   const std::vector<Example>& all = examples->store.examples();
   std::vector<ExampleList> lists;
-  for (const auto& [groups, splits] : {std::pair(&paths.training, Splits::training), {&paths.validation, Splits::held_out}}) {
+  for (const auto& [groups, splits] :
+       {std::pair(&paths.training, Splits::training), {&paths.validation, Splits::held_out}}) {
     for (const std::vector<std::string>& group : *groups) {
       const DataOptions options{.paths = {group.begin(), group.end()},
                                 .fields = {.prompt = config.prompt_field, .may_drop = config.may_drop},
                                 .threads = static_cast<int>(paths.threads),
                                 .splits = splits};
       const int64_t first = std::ssize(all);
-      ExampleList& list = lists.emplace_back(ExampleList{fmt::format("{}", fmt::join(group, " ")),
-                                                        examples->store.add(options, *plan.source.tokenizer, plan.source.model.vocab)});
+      ExampleList& list = lists.emplace_back(
+          ExampleList{fmt::format("{}", fmt::join(group, " ")),
+                      examples->store.add(options, *plan.source.tokenizer, plan.source.model.vocab)});
       for (int64_t index = first; index < std::ssize(all); ++index) list.indices.push_back(index);
       if (list.indices.empty()) refuse("{}: has no example; give records with a prompt", list.name);
       examples->fingerprint = random_bits(examples->fingerprint, list.fingerprint);
@@ -122,11 +134,14 @@ Ingredients open_examples(TrainingPlan& plan, const DataPaths& paths, const std:
   return ingredients;
 }
 
-Samples example_samples(const std::shared_ptr<const Examples>& examples, std::vector<int64_t> indices, const TrainConfig& config) {
+Samples example_samples(const std::shared_ptr<const Examples>& examples, std::vector<int64_t> indices,
+                        const TrainConfig& config) {
   const auto chosen = std::make_shared<const std::vector<int64_t>>(std::move(indices));
   const int64_t seq = *config.seq;
   const MarkedTokens room{std::vector<int32_t>(seq + 1), std::vector<uint8_t>(seq + 1)};
-  const auto read = [=, shares = *config.shares_prompts, sides = std::make_shared<std::array<MarkedTokens, 2>>(std::array{room, room})](int64_t index, Sample& into) {
+  const auto read = [=, shares = *config.shares_prompts,
+                     sides = std::make_shared<std::array<MarkedTokens, 2>>(std::array{room, room})](int64_t index,
+                                                                                                    Sample& into) {
     into.example = (*chosen)[index];
     if (examples->store.kind() == ExampleStore::Kind::prompts) return;
     for (size_t side = 0; side < 2; ++side) {
@@ -147,11 +162,13 @@ Samples random_pair_rows(const TrainingPlan& plan) {
   const TrainConfig& config = plan.config;
   // Of the prompt, and of each answer.
   const int64_t length = std::max<int64_t>(1, std::min(*config.seq / 2, plan.settings.seq / 4));
-  const auto read = [length, seed = config.seed, vocab = plan.source.model.vocab, shares = *config.shares_prompts](int64_t index, Sample& into) {
+  const auto read = [length, seed = config.seed, vocab = plan.source.model.vocab, shares = *config.shares_prompts](
+                        int64_t index, Sample& into) {
     std::array<MarkedTokens, 2> sides;
     for (int64_t side = 0; side < 2; ++side) {
       for (int64_t at = 0; at < 2 * length; ++at) {
-        sides[side].ids.push_back(static_cast<int32_t>(random_bits(random_bits(seed, index), at < length ? at : at + side * length) % vocab));
+        sides[side].ids.push_back(
+            static_cast<int32_t>(random_bits(random_bits(seed, index), at < length ? at : at + side * length) % vocab));
         sides[side].trained.push_back(at < length ? 0 : 1);
       }
       into.values[side] = static_cast<float>(random_uniform(~seed, 2 * index + side) - 0.5);

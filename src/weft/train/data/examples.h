@@ -24,7 +24,8 @@ struct Examples {
 Ingredients open_examples(TrainingPlan& plan, const DataPaths& paths, const std::shared_ptr<Examples>& examples);
 
 /// A pair is a row that counts as one target. A prompt only gives its `example`.
-Samples example_samples(const std::shared_ptr<const Examples>& examples, std::vector<int64_t> indices, const TrainConfig& config);
+Samples example_samples(const std::shared_ptr<const Examples>& examples, std::vector<int64_t> indices,
+                        const TrainConfig& config);
 
 /// Made-up rows with two answers and their numbers, which need no reference and no draws.
 Samples random_pair_rows(const TrainingPlan& plan);

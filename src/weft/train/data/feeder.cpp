@@ -7,8 +7,8 @@
 
 #include "weft/base/random.h"
 #include "weft/compile/passes/context.h"
-#include "weft/objectives/objective.h"
 #include "weft/data/pair_row.h"
+#include "weft/objectives/objective.h"
 
 namespace weft {
 
@@ -32,7 +32,8 @@ Feeder::Feeder(Executor& executor, std::string_view graph, const LayoutOptions& 
   }
   if (const std::string name = fmt::format("{}.{}", graph, sources_name); executor.program().buffers.contains(name))
     sources_.emplace(executor.buffer(name));
-  for (const std::string_view input : {answer_mask_names[0], answer_mask_names[1], answer_value_names[0], answer_value_names[1], key_ordinals_name}) {
+  for (const std::string_view input :
+       {answer_mask_names[0], answer_mask_names[1], answer_value_names[0], answer_value_names[1], key_ordinals_name}) {
     if (const std::string name = fmt::format("{}.{}", graph, input); executor.program().buffers.contains(name))
       of_answers_.emplace_back(executor.buffer(name));
   }
@@ -67,7 +68,8 @@ void Feeder::feed_row(const Samples& samples, float weight, int64_t row, FedRow 
   write(weights_, [&](int32_t at) { return sample_.counts[at] != 0 ? weight * sample_.target_share : 0.0F; });
   write(ordinals_, [&](int32_t at) { return query_ordinal(sample_, at); });
   for (size_t answer = 0; answer < 2 && !of_answers_.empty(); ++answer) {
-    write(of_answers_[answer], [&](int32_t at) { return sample_.counts[at] != 0 && (at >= sample_.second) == (answer == 1) ? 1.0F : 0.0F; });
+    write(of_answers_[answer],
+          [&](int32_t at) { return sample_.counts[at] != 0 && (at >= sample_.second) == (answer == 1) ? 1.0F : 0.0F; });
     of_answers_[2 + answer].words[row] = std::bit_cast<uint32_t>(sample_.values[answer]);
   }
   if (of_answers_.size() > 4) write(of_answers_[4], [&](int32_t at) { return key_ordinal(sample_, at); });

@@ -4,19 +4,19 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "weft/base/error.h"
 #include "weft/base/random.h"
 #include "weft/data/chat/chat_template.h"
+#include "weft/data/chat/prompts.h"
 #include "weft/data/mock_tokens.h"
 #include "weft/data/readers/sources.h"
 #include "weft/load/dataset.h"
 #include "weft/train/data/data_defaults.h"
 #include "weft/train/data/source_names.h"
 #include "weft/train/job/memory.h"
-#include "weft/data/chat/prompts.h"
 
 namespace weft {
 namespace {
@@ -55,7 +55,9 @@ Ingredient text_ingredient(const Dataset& dataset, int64_t kept, const TrainConf
 Ingredient chat_ingredient(const Dataset& dataset, int64_t kept, const TrainConfig& config) {
   if (kept == 0)
     refuse("{}: has no example left once some are held out; give more, or --val-fraction 0", dataset.name());
-  const PackingStyle style = config.no_packing ? PackingStyle::none : config.no_shuffle ? PackingStyle::in_order : PackingStyle::tight;
+  const PackingStyle style = config.no_packing   ? PackingStyle::none
+                             : config.no_shuffle ? PackingStyle::in_order
+                                                 : PackingStyle::tight;
   const Packing packing = dataset.pack(0, kept, *config.seq, style);
   Ingredient ingredient{.training = packing.samples,
                         .tokens = packing.tokens,
@@ -149,8 +151,9 @@ std::string summary_of(const std::vector<Ingredient>& ingredients, double epochs
     examples += ingredient.examples;
     targets += ingredient.targets;
   }
-  const std::string chat =
-      targets > 0 ? fmt::format(" ({} chat examples, {} tokens of answers)", examples, targets) : examples > 0 ? fmt::format(" ({} examples)", examples) : "";
+  const std::string chat = targets > 0    ? fmt::format(" ({} chat examples, {} tokens of answers)", examples, targets)
+                           : examples > 0 ? fmt::format(" ({} examples)", examples)
+                                          : "";
   return fmt::format("{} tokens of data{}, {:.2f} epochs", tokens, chat, epochs);
 }
 
@@ -208,7 +211,9 @@ std::vector<std::string> validation_paths(const TrainConfig& config) {
   std::vector<std::string> paths = config.val_data;
   if (std::erase(paths, own_validation_splits) == 0) return paths;
   const std::vector<std::string> own = paths_with_validation(config);
-  if (own.empty()) refuse("--val-data {}: --data has no validation split; give other --val-data, or a --val-fraction", own_validation_splits);
+  if (own.empty())
+    refuse("--val-data {}: --data has no validation split; give other --val-data, or a --val-fraction",
+           own_validation_splits);
   paths.insert(paths.end(), own.begin(), own.end());
   return paths;
 }
@@ -245,7 +250,8 @@ std::vector<std::vector<int32_t>> encode_val_prompts(TrainingPlan& plan, bool ar
   for (const std::string& text : plan.config.val_prompts) {
     const Tokenizer& tokenizer = plan.source.need_tokenizer();
     const std::vector<int32_t>& ids = prompts.emplace_back(
-        are_chats ? encode_prompt_of(ChatTemplate(tokenizer), {{"prompt", text}}, "prompt", "--val-prompts") : tokenizer.encode_prompt(text));
+        are_chats ? encode_prompt_of(ChatTemplate(tokenizer), {{"prompt", text}}, "prompt", "--val-prompts")
+                  : tokenizer.encode_prompt(text));
     if (ids.empty() || std::ssize(ids) > plan.source.model.max_positions)
       refuse("--val-prompts: one has {} tokens; give from 1 to {}", ids.size(), plan.source.model.max_positions);
     plan.config.prompt_tokens = std::max(plan.config.prompt_tokens.value_or(0), std::ssize(ids));
@@ -271,7 +277,8 @@ Ingredients open_tokens(TrainingPlan& plan, const DataPaths& paths, const fs::pa
 
   Ingredients ingredients;
   if (is_mock(config)) ingredients.training.push_back(mock_ingredient(plan.source.model.vocab, config));
-  for (size_t i = 0; i < training.size(); ++i) ingredients.training.push_back(split_dataset(training[i], paths.weights[i], config));
+  for (size_t i = 0; i < training.size(); ++i)
+    ingredients.training.push_back(split_dataset(training[i], paths.weights[i], config));
   for (const Dataset& dataset : validation) {
     if (ingredients.validation.emplace_back(dataset.samples(0, dataset.size(), *config.seq)).count == 0)
       refuse("{}: has under 2 tokens; give more to validate on", dataset.name());
@@ -280,7 +287,8 @@ Ingredients open_tokens(TrainingPlan& plan, const DataPaths& paths, const fs::pa
 }
 
 Ingredients open_records(TrainingPlan& plan, const DataPaths& paths, const fs::path& scratch, TrainingData& data) {
-  if (is_mock(plan.config)) refuse("--data {}: has no records for --objective {}; give a file", mock_data, plan.config.objective);
+  if (is_mock(plan.config))
+    refuse("--data {}: has no records for --objective {}; give a file", mock_data, plan.config.objective);
   plan.source.need_tokenizer();
   adopt_chat_template(plan.source, {}, plan.config);
   data.val_prompts = encode_val_prompts(plan, true);
@@ -296,13 +304,16 @@ TrainingData open_training_data(TrainingPlan& plan, const fs::path& scratch) {
   plan.source.use_chat_template(config.chat_template);
   adopt_validation_splits(config);
   TrainingData data;
-  const Ingredients opened = (config.has_pair_rows() ? open_records : open_tokens)(plan, data_paths(config, scratch), scratch, data);
+  const Ingredients opened =
+      (config.has_pair_rows() ? open_records : open_tokens)(plan, data_paths(config, scratch), scratch, data);
   if (config.tokenizer.empty() && plan.source.tokenizer) {
     const bool is_models = fs::exists(plan.source.folder / "tokenizer.json") && !plan.source.folder.empty();
     config.tokenizer = is_models ? plan.source.folder.string() : "bytes";
   }
   if (!config.val_prompts.empty() && !config.validates() && !config.inherited.contains("val-prompts"))
-    refuse("--val-prompts: are answered at each validation, but the run has none; give --val-fraction or --val-data, or drop them");
+    refuse(
+        "--val-prompts: are answered at each validation, but the run has none; give --val-fraction or --val-data, or "
+        "drop them");
 
   const std::vector<Ingredient>& ingredients = opened.training;
   const std::vector<Samples> validation =

@@ -3,9 +3,9 @@
 #include <string>
 
 #include "weft/data/samples.h"
+#include "weft/train/data/examples.h"
 #include "weft/train/job/training_plan.h"
 #include "weft/train/state/run_state.h"
-#include "weft/train/data/examples.h"
 
 namespace weft {
 

@@ -22,7 +22,9 @@ File reopen_rollouts(const fs::path& path, int64_t done) {
 class RolloutLog final : public RunObserver {
  public:
   RolloutLog(const RunView& run, const Rollouts& rollouts)
-      : store_(run.data.examples->store), rollouts_(rollouts), file_(reopen_rollouts(fs::path(run.plan.config.out) / "rollouts.jsonl", run.done)) {}
+      : store_(run.data.examples->store),
+        rollouts_(rollouts),
+        file_(reopen_rollouts(fs::path(run.plan.config.out) / "rollouts.jsonl", run.done)) {}
 
   void after_step(const StepMetrics& metrics) override {
     std::string lines;
@@ -34,7 +36,8 @@ class RolloutLog final : public RunObserver {
                           {"log_probs", rollout.completion.log_probs},
                           {"reward", rollout.reward},
                           {"advantage", rollout.advantage},
-                          {"prompt", rollouts_.prompt_of(rollout)}}) + "\n";
+                          {"prompt", rollouts_.prompt_of(rollout)}}) +
+               "\n";
     }
     file_.write(lines);
   }

@@ -5,7 +5,8 @@
 
 namespace weft {
 
-/// For rank 0: appends each step's completions to rollouts.jsonl. It first drops the lines of steps that will run again.
+/// For rank 0: appends each step's completions to rollouts.jsonl. It first drops the lines of steps that will run
+/// again.
 std::unique_ptr<RunObserver> log_rollouts(const RunView& run, const Rollouts& rollouts);
 
 }  // namespace weft

@@ -15,7 +15,8 @@ Machine machine_of_run(const TrainConfig& config) {
 }
 
 double predict_step(std::span<const Program> programs, const Machine& machine) {
-  return simulate_step(step_workload(programs, machine.ranks_per_host), machine).step_s + simulate_prelude(programs, machine);
+  return simulate_step(step_workload(programs, machine.ranks_per_host), machine).step_s +
+         simulate_prelude(programs, machine);
 }
 
 double prediction_error(const Machine& machine, int64_t ranks, const Model& model) {

@@ -15,15 +15,21 @@ Trackers::Trackers(const TrainConfig& config) {
     // Lists add up, so this is how a flag overrides a run file.
     if (name == "none") names.clear();
   }
-  for (const auto& [option, value] : {std::pair("tracker-project", config.tracker_project), {"run-name", config.run_name}}) {
-    if (config.report_to.empty() && !value.empty()) refuse("--{}: is for a tracker; add --report-to, or drop it", option);
+  for (const auto& [option, value] :
+       {std::pair("tracker-project", config.tracker_project), {"run-name", config.run_name}}) {
+    if (config.report_to.empty() && !value.empty())
+      refuse("--{}: is for a tracker; add --report-to, or drop it", option);
   }
   for (const std::string& name : names) {
     const bool is_inherited = config.inherited.contains("report-to");
-    const std::string place = fmt::format("--report-to {}{}", name, is_inherited ? ", as saved (`none` turns it off)" : "");
+    const std::string place =
+        fmt::format("--report-to {}{}", name, is_inherited ? ", as saved (`none` turns it off)" : "");
     followers_.emplace_back(PythonModule::Task{
-        "_trackers", {name, config.out, config.tracker_project, config.run_name, config.resume ? "resume" : "new"}, place,
-        "needs that tracker's client", name});
+        "_trackers",
+        {name, config.out, config.tracker_project, config.run_name, config.resume ? "resume" : "new"},
+        place,
+        "needs that tracker's client",
+        name});
     // It answers before it loads the client, or talks to anyone.
     followers_.back().next_block();
   }

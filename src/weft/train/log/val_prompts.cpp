@@ -1,8 +1,8 @@
 #include "weft/train/log/val_prompts.h"
 #include "weft/data/chat/prompts.h"
 
-#include <algorithm>
 #include <fmt/core.h>
+#include <algorithm>
 
 namespace weft {
 namespace {
@@ -20,7 +20,8 @@ class PromptAnswerer final : public RunObserver {
     }
     const std::vector<Completion> answers = generator_.complete(requests);
     for (size_t index = 0; index < answers.size() && run_.communicator.rank() == 0; ++index)
-      run_.progress.note(fmt::format("> {}\n{}", plan.config.val_prompts[index], decode_answer(*plan.source.tokenizer, answers[index].tokens)));
+      run_.progress.note(fmt::format("> {}\n{}", plan.config.val_prompts[index],
+                                     decode_answer(*plan.source.tokenizer, answers[index].tokens)));
   }
 
  private:
