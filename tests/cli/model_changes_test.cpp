@@ -30,6 +30,18 @@ TEST_F(ModelChanges, SetTrainsTheModelThatAnEditedConfigDoes) {
   }
 }
 
+TEST_F(ModelChanges, AnAdapterBringsItsSetAlong) {
+  weft(train + "--model llama3 --set hidden_act=gelu --lora 2 --export-dtype fp32 --out first");
+  weft(train + "--model llama3 --adapter first/adapter --export-dtype fp32 --out second");
+  EXPECT_EQ(exported_config("second")["hidden_act"], "gelu");
+  EXPECT_FALSE(fs::exists(here / "second/model/config_changes.json"));
+  const double merged = loss_of("second/model");
+  EXPECT_NEAR(loss_of("llama3 --adapter second/adapter"), merged, 1e-5);
+  EXPECT_GT(std::abs(loss_of("llama3 --adapter second/adapter --set hidden_act=silu").get<double>() - merged), 1e-4);
+  here.write("second/adapter/config_changes.json", read_file(fixture("stored/config_changes-1.json")));
+  EXPECT_NEAR(loss_of("llama3 --adapter second/adapter"), merged, 1e-5);
+}
+
 TEST_F(ModelChanges, SetReachesEverySpellingOfRope) {
   // An export has RoPE's settings in the forms of both transformers 4 and 5.
   weft(train + "--model llama3 --out first");

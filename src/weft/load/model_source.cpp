@@ -129,6 +129,16 @@ uint64_t hash_first_values(const auto& source, const StoredTensor& tensor, uint6
   return hash_bytes({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)}, seed);
 }
 
+std::vector<std::string> all_config_changes(const InputConfig& config) {
+  const fs::path path = fs::path(config.adapter) / config_changes_file;
+  if (config.adapter.empty() || !fs::exists(path)) return config.config_changes;
+  const Config stored = read_config(path);
+  if (stored.count("version", 1) > 1) stored.refuse_field("version", "it comes from a newer Weft; use that");
+  std::vector<std::string> changes = value_words(stored.json().value("set", Json()));
+  changes.insert(changes.end(), config.config_changes.begin(), config.config_changes.end());
+  return changes;
+}
+
 ModelSource with_tokenizer_and_adapter(ModelSource source, const InputConfig& config,
                                        const std::optional<Config>& preset, const std::string& template_doubt) {
   const std::vector<int32_t> ends = preset ? std::vector<int32_t>() : source.model.config.ids("eos_token_id");
@@ -170,12 +180,13 @@ Tokenizer open_tokenizer(const std::string& name, std::optional<int32_t> model_e
 }
 
 ModelSource open_model(const InputConfig& config, Weights weights) {
+  const std::vector<std::string> changes = all_config_changes(config);
   if (const fs::path folder = config.model; is_checkpoint(folder)) {
     if (weights != Weights::required) {
       refuse("--model {}: is a checkpoint; branch from it with --resume-from, or make a model of it with `weft export`",
              config.model);
     }
-    return with_tokenizer_and_adapter(open_saved_model(folder, config.config_changes), config, std::nullopt, "");
+    return with_tokenizer_and_adapter(open_saved_model(folder, changes), config, std::nullopt, "");
   }
   const std::optional<Config> preset = config_without_file(config.model);
   const auto [path, template_doubt] = preset ? HubSnapshot() : find_model(config.model, weights);
@@ -186,8 +197,9 @@ ModelSource open_model(const InputConfig& config, Weights weights) {
   Config described = text_config_of(preset ? *preset : read_config(has_weights ? path / "config.json" : path));
   // From a config alone there is only the text model.
   if (!has_weights) described = described.without(container_key);
-  described = with_changes(described, config.config_changes);
+  described = with_changes(described, changes);
   ModelSource source{make_model(described)};
+  source.config_changes = changes;
   const bool is_written_by_program = described.has("transformers_version") || (has_weights && is_export(path));
   if (!is_written_by_program && !config.has_begun) check_own_config(described);
   if (!preset) source.folder = has_weights ? path : fs::absolute(path).parent_path();
@@ -257,6 +269,8 @@ NamedFiles ModelSource::files() const {
     if (weights && model.config.has(container_key) && fs::exists(folder / name)) files[name] = read_file(folder / name);
   }
   if (model.lora) files[adapter_config_file] = adapter_config_text(*this);
+  if (model.lora && !config_changes.empty())
+    files[config_changes_file] = dump_json({{"version", 1}, {"set", config_changes}}, 2) + "\n";
   const fs::path path = folder / generation_config_name;
   const bool has_own = weights && fs::exists(path);
   if (has_own) files[generation_config_name] = read_file(path);

@@ -19,6 +19,8 @@ enum class Weights : uint8_t { unused, optional, required };
 
 /// In a checkpoint's files: names the folder whose other tensors its export needs.
 inline constexpr const char* base_file = "base.json";
+/// Beside an adapter: the --set that its base needs.
+inline constexpr const char* config_changes_file = "config_changes.json";
 
 struct ModelSource {
   Model model;
@@ -32,6 +34,8 @@ struct ModelSource {
   std::string weights_address;
   /// From --adapter.
   std::optional<PretrainedWeights> adapter;
+  /// Those of --adapter, then those of --set.
+  std::vector<std::string> config_changes;
   /// The ids of --add-tokens.
   std::vector<int64_t> new_tokens;
 

@@ -127,6 +127,7 @@ void export_checkpoint(const Checkpoint& checkpoint, const std::string& dtype, c
   const char* torch_name = type == DType::bf16 ? "bfloat16" : type == DType::f16 ? "float16" : "float32";
   NamedFiles files = checkpoint.files();
   files.erase(adapter_config_file);
+  files.erase(config_changes_file);
   files.erase(base_file);
   files[model_card_file] = model_card(checkpoint, false);
   if (!files.contains("tokenizer.json") && tokenizer) {

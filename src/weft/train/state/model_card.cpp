@@ -10,7 +10,8 @@ namespace weft {
 namespace {
 
 /// The saved options that shape the result, and name no file.
-constexpr const char* card_settings[] = {"objective",
+constexpr const char* card_settings[] = {"set",
+                                         "objective",
                                          "beta",
                                          "epochs",
                                          "batch",
