@@ -11,6 +11,7 @@ TEST_F(Refusals, BadOptionsAreNamedWithACure) {
   expect_refusal("trian", "did you mean train?");
   expect_refusal("train --data text.txt", "--model is missing");
   const std::pair<const char*, const char*> cases[] = {
+      {"--loss-type ipo", "--objective dpo has TRL's sigmoid loss"},
       {"--mirco-batch 2", "unknown option --mirco-batch; did you mean --micro-batch?"},
       {"--lr fast", "--lr: cannot be 'fast'"},
       {"--batch 0", "give a whole number from 1"},
