@@ -73,6 +73,13 @@ def test_a_tracker_that_is_down_gets_the_steps_later(capfd: pytest.CaptureFixtur
     assert [row["step"] for row in sent()] == [1, 2, 3, 4, 5, 6]
 
 
+def test_the_link_of_the_first_version_is_read() -> None:
+    weft.train(**TRACKED | {"stop_after": 2})
+    shutil.copy(Path(__file__).parents[1] / "fixtures/stored/wandb-1.json", "run/trackers/wandb.json")
+    weft.train(**TRACKED | {"resume": True})
+    assert [(row["id"], row["step"]) for row in sent()[2:]] == [("5f0c2a9e41d7b368", step) for step in (3, 4, 5, 6)]
+
+
 def test_megatrons_flags_name_the_run() -> None:
     flags = """megatron --num-layers 1 --hidden-size 8 --num-attention-heads 1 --seq-length 8 --micro-batch-size 1
         --max-position-embeddings 8 --train-iters 2 --lr 1e-3 --tokenizer-type NullTokenizer --vocab-size 9
