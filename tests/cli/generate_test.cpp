@@ -21,7 +21,7 @@ class ManyPrompts : public Generate, public testing::WithParamInterface<const ch
 TEST_P(ManyPrompts, GetWhatEachGetsAloneOnEveryLayout) {
   const std::string model = GetParam();
   const Json expected = expected_for(model)["greedy"];
-  here.write("prompts.txt", fmt::format("a\nThe longest of them all\n\nbc\r\n{}\ndefg\nhi\njklmn\n",
+  here.write("prompts.txt", fmt::format("a\nThe longest of them all\n\n \nbc\r\n{}\ndefg\nhi\njklmn\n",
                                         expected["prompt"].get<std::string>()));
   const std::string common =
       fmt::format("--model {} --prompts prompts.txt --tokens {} ", model, expected["tokens"].size());

@@ -87,7 +87,7 @@ class Prompter {
       std::istringstream lines(read_text(paths[0]));
       int64_t number = 0;
       for (std::string line; ++number, std::getline(lines, line);) {
-        if (!line.empty())
+        if (line.find_first_not_of(" \t") != line.npos)
           all.push_back(read({{"prompt", line}}, "prompt", fmt::format("{}: line {}", config_.prompts, number)));
       }
     } else {
