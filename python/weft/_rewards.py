@@ -30,6 +30,7 @@ class Server:
         self.files: dict[str, dict[str, Any]] = {}
         self.requests, self.replies = requests, replies
         self.lock = threading.Lock()
+        self.loop: Any = None
 
     def serve(self) -> None:
         for line in self.requests:
@@ -42,8 +43,10 @@ class Server:
                 reply = self.answer(request)
             except Unusable as problem:
                 reply = {"error": str(problem)}
-            except BaseException:
+            except BaseException as error:
                 reply = {"error": "raised an exception:\n" + traceback.format_exc().rstrip()}
+                if isinstance(error, TypeError) and "string indices" in str(error):
+                    reply["error"] += '\nEach completion is a string, for chats too; drop the [0]["content"] after it'
             timer.cancel()
             self.send(request, reply)
 
@@ -76,6 +79,12 @@ class Server:
         wanted = inspect.signature(function).parameters
         takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in wanted.values())
         returned = function(**{name: value for name, value in arguments.items() if takes_all or name in wanted})
+        if inspect.iscoroutine(returned):
+            import asyncio
+
+            # Clients that the function keeps are bound to one loop.
+            self.loop = self.loop or asyncio.new_event_loop()
+            returned = self.loop.run_until_complete(returned)
         count = len(arguments["completions"])
         if isinstance(returned, (str, dict)) or not hasattr(returned, "__iter__"):
             raise Unusable(f"returned a {type(returned).__name__}; return a list with a number for each completion")

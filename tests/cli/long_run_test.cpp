@@ -119,6 +119,7 @@ TEST_F(LongRun, PatienceEndsTheRunAndTheBestCheckpointIsExported) {
   EXPECT_EQ(result["step"], 12);
   EXPECT_EQ(result["stopped_early"], true);
   EXPECT_FALSE(result.contains("stopped"));
+  EXPECT_EQ(weft(run + "--patience 2 --no-save --dp 2 --out unsaved")["stopped_early"], true);
   weft("export whole/checkpoints/step-4 --out best");
   EXPECT_EQ(largest_difference(here / "whole/model", here / "best"), 0);
 

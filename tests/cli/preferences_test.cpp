@@ -62,6 +62,41 @@ TEST_F(Dpo, ResumesToTheBitWithItsReferenceKeptOrLost) {
   }
 }
 
+TEST_F(Dpo, AnotherSeqKeepsThePlaceInThePairsAndAnotherObjectiveIsNoStart) {
+  weft(command("dpo_llama3") + "--out run --stop-after 1");
+  const Json result = weft(command("dpo_llama3") + "--out run --resume --seq 400 --allow-change seq");
+  EXPECT_NEAR(result["loss"], expected["runs"]["dpo_llama3"]["steps"].back()["loss"], 2e-5);
+  const std::string base = "train --model llama3 --steps 1 --batch 2 ";
+  weft(base + "--data text.txt --seq 40 --out text");
+  expect_refusal(base + "--data data.jsonl --objective dpo --out text --resume --allow-change objective data",
+                 "whose reference would be --model");
+  expect_refusal(base + "--data data.jsonl --out forgot", "train with --objective dpo");
+}
+
+TEST_F(Dpo, ASignalEndsTheScoringAndKeepsWhatIsDone) {
+  write_records("many.jsonl", std::vector<Json>(20, {{"prompt", "a"}, {"chosen", "b"}, {"rejected", "c"}}));
+  const std::string run =
+      "weft train --model llama3 --objective dpo --data many.jsonl --batch 2 --epochs 1 --val-fraction 0 --threads 1 "
+      "--dp 2 --out run --resume";
+  // The pipe holds the run just before it scores, until the signal has come.
+  const Outcome stopped = shell("mkdir run; mkfifo run/reference.bin; " + run +
+                                " 2>log & timeout 60 sh -c \"exec 3>run/reference.bin; rm run/reference.bin; kill $!; "
+                                "until grep -q stopping log; do sleep 0.01; done\"; wait; cat log");
+  EXPECT_THAT(stopped.out, HasSubstr("scored 8 of them; add --resume"));
+  EXPECT_THAT(shell(run).err, HasSubstr("scoring 12 pairs"));
+  EXPECT_NEAR(metrics("run").front()["loss"], std::log(2), 1e-6);
+}
+
+TEST_F(Dpo, APromptUnderAnotherNameIsNotLostAndAnAnswerMayBeOneMessage) {
+  const auto said = [](const char* role, const char* text) { return Json{{"from", role}, {"value", text}}; };
+  write_records("a.jsonl", Json::array({{{"input", "Is it so?"}, {"chosen", "It is"}, {"rejected", "It was"}}}));
+  write_records("b.jsonl", Json::array({{{"conversations", Json::array({said("human", "Is it so?")})},
+                                         {"chosen", said("gpt", "It is")}, {"rejected", said("gpt", "It was")}}}));
+  const std::string run = "train --model llama3 --objective dpo --steps 1 --batch 1 --val-fraction 0 --no-save ";
+  expect_refusal(run + "--data a.jsonl", "give --prompt-field input");
+  EXPECT_EQ(weft(run + "--data a.jsonl --prompt-field input --out a")["grad_norm"], weft(run + "--data b.jsonl --out b")["grad_norm"]);
+}
+
 TEST_F(Dpo, TheReferenceOfTheFirstVersionIsRead) {
   weft(command("dpo_llama3") + "--out run --stop-after 1");
   fs::copy(fixture("stored/reference-1.bin"), here / "run/reference.bin", fs::copy_options::overwrite_existing);
@@ -153,6 +188,29 @@ TEST_F(Grpo, LearnsFromTheBuiltInRewardAndSumsSeveral) {
   EXPECT_NEAR(result["reward"],
               result["rewards/exact/mean"].get<double>() / 2 + result["rewards/short/mean"].get<double>(), 1e-9);
   EXPECT_EQ(result["val_loss"], -result["val_reward"].get<double>());
+}
+
+TEST_F(Grpo, TakesRewardsAndColumnsAsTheyCome) {
+  write_records("data.jsonl", {{{"prompt", "a"}, {"answer", 1}}, {{"prompt", "b"}, {"solution", 2}}});
+  write_records("bare.jsonl", Json::array({{{"prompt", "c"}}}));
+  here.write("one.py", "async def score(completions): return [1] * len(completions)");
+  here.write("two.py",
+             "def score(completions): return [2] * len(completions)\n"
+             "def chat(completions): return [len(one[0]['content']) for one in completions]");
+  const std::string run =
+      "train --model llama3 --data data.jsonl --val-data bare.jsonl --objective grpo --batch 2 "
+      "--generations 2 --completion-tokens 4 --threads 1 ";
+  EXPECT_THAT(shell("weft " + run + "--steps 1 --reward exact --out exact").err,
+              testing::AllOf(HasSubstr("none was given to any completion"), HasSubstr("validation reward")));
+  EXPECT_EQ(metrics("exact").front()["targets"], 4 * metrics("exact").front()["completions/mean_length"].get<double>());
+  const Json result = weft(run + "--steps 1 --reward one.py:score two.py:score --out run");
+  EXPECT_EQ(result["rewards/score/mean"], 1);
+  EXPECT_EQ(result["rewards/score_2/mean"], 2);
+  // The earlier reward of 3 is no measure for this one.
+  EXPECT_THAT(weft(run + "--steps 2 --reward one.py:score --resume --out run")["best_checkpoint"].get<std::string>(),
+              testing::EndsWith("2"));
+  EXPECT_THAT(shell("weft " + run + "--steps 1 --reward two.py:chat --out chat").err,
+              HasSubstr("Each completion is a string"));
 }
 
 TEST_F(Grpo, CheckAndPlanKnowBothObjectives) {

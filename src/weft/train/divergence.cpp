@@ -23,6 +23,8 @@ void fail_diverged(const fs::path& run, int64_t step, std::string_view fault, in
 }
 
 void check_final_loss(const TrainingPlan& plan, int64_t step, double loss, int64_t sound_step) {
+  // Those losses are no cross-entropy, and one step's may well be large.
+  if (plan.config.has_pair_rows()) return;
   const double first = MetricsLog::first_loss(plan.config.out).value_or(loss);
   const double uniform = std::log(static_cast<double>(plan.source.model.vocab));
   if (loss <= 1.5 * std::max(first, uniform)) return;

@@ -100,6 +100,7 @@ class Loop {
     }
     // A run that only pauses keeps the older checkpoint, until a step has run on the newer.
     const bool is_complete = state_.step == config_.steps || state_.is_out_of(config_.patience);
+    job_.is_complete = is_complete;
     if (is_complete && trainer_.counts().skipped_in_a_row == 0) trust_newest(last_loss_);
     saver_.finish();
   }
@@ -137,7 +138,8 @@ class Loop {
       int64_t end = state_.counts.samples;
       for (int64_t step = state_.step + 1; step <= config_.steps; ++step)
         end += samples_passed_at(config_, step) + batch_at(config_, step);
-      fill_reference(trainer_, job_.plan, job_.data, state_.counts.samples, end, config_.out);
+      fill_reference(trainer_, job_.plan, job_.data, state_.counts.samples, end, config_.out,
+                     [this] { return job_.signals.received(); });
     }
     communicator_.set_phase(TransferPhase::weights);
     if (job_.start != nullptr) {

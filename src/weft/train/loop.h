@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 
 #include "weft/runtime/stop_signals.h"
@@ -20,6 +21,8 @@ struct Job {
   const MakeObserver& observer;
   /// When the program started on this run.
   std::chrono::steady_clock::time_point began;
+  /// They set it if the run needs no more steps. It lies in memory that a fork shares.
+  std::atomic<bool>& is_complete;
 };
 
 /// Runs the training loop: steps, validation and checkpoints. Rank 0 also reports. A process that has no `peers` starts

@@ -1,5 +1,7 @@
 #include "weft/train/reference.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -15,9 +17,9 @@ constexpr const char* reference_file = "reference.bin";
 /// The format's version, and all that the numbers depend on but rounding.
 std::string reference_header(const TrainingPlan& plan, const Examples& examples) {
   const TrainConfig& config = plan.config;
-  const std::string start =
-      fmt::format("{} {} {} {} {} {}", plan.source.weights_identity(), plan.source.weights ? 0 : config.seed,
-                  config.adapter, config.base_dtype, *config.seq, examples.fingerprint);
+  const std::string start = fmt::format("{} {} {} {} {} {}{}", plan.source.weights_identity(),
+                                        plan.source.weights ? 0 : config.seed, config.adapter, config.base_dtype,
+                                        *config.seq, examples.fingerprint, fmt::join(config.config_changes, " "));
   return fmt::format("weft-reference 1 {:016x}\n", hash_bytes(start));
 }
 
@@ -41,7 +43,7 @@ std::vector<int64_t> unknown_pairs(const TrainingPlan& plan, const TrainingData&
 }  // namespace
 
 void fill_reference(Trainer& trainer, const TrainingPlan& plan, const TrainingData& data, int64_t first, int64_t end,
-                    const fs::path& folder) {
+                    const fs::path& folder, const std::function<bool()>& wants_stop) {
   auto& reference = data.examples->reference;
   Communicator& communicator = trainer.communicator();
   const std::string header = reference_header(plan, *data.examples);
@@ -63,21 +65,32 @@ void fill_reference(Trainer& trainer, const TrainingPlan& plan, const TrainingDa
   Executor& executor = trainer.rank().executor;
   const int64_t count = std::ssize(unknown);
   std::vector<float> scores(2 * count);
-  Evaluator(executor, communicator, plan.layout.options(), plan.settings.objective, plan.source)
-      .run(example_samples(data.examples, unknown, plan.config), 0, count, [&](int64_t at) {
-        for (int64_t answer = 0; answer < 2 && executor.program().rank == 0; ++answer) {
-          const auto found =
-              executor.program().buffers.find(fmt::format("{}.{}", graphs::evaluate, answer_log_prob_names[answer]));
-          if (found == executor.program().buffers.end()) return;
-          const std::span own =
-              std::span(scores).subspan(answer * count + at, std::min(count - at, found->second.box.size()));
-          executor.read(found->second, std::as_writable_bytes(own));
-        }
-      });
+  const auto read_scores = [&](int64_t at) {
+    for (int64_t answer = 0; answer < 2 && executor.program().rank == 0; ++answer) {
+      const auto found =
+          executor.program().buffers.find(fmt::format("{}.{}", graphs::evaluate, answer_log_prob_names[answer]));
+      if (found == executor.program().buffers.end()) return;
+      const std::span own =
+          std::span(scores).subspan(answer * count + at, std::min(count - at, found->second.box.size()));
+      executor.read(found->second, std::as_writable_bytes(own));
+    }
+  };
+  Evaluator evaluator(executor, communicator, plan.layout.options(), plan.settings.objective, plan.source);
+  const Samples pairs = example_samples(data.examples, unknown, plan.config);
+  int64_t done = 0;
+  for (float stopping = 0; done < count && stopping == 0;) {
+    // It takes about as long as a step.
+    const int64_t block = std::min(4 * plan.config.batch, count - done);
+    evaluator.run(pairs, done, block, read_scores);
+    done += block;
+    stopping = wants_stop && wants_stop() ? 1 : 0;
+    everyone.all_reduce(&stopping, &stopping, 1).wait();
+  }
   everyone.all_reduce(scores.data(), scores.data(), std::ssize(scores)).wait();
-  for (int64_t at = 0; at < count; ++at) reference[unknown[at]] = {scores[at], scores[count + at]};
+  for (int64_t at = 0; at < done; ++at) reference[unknown[at]] = {scores[at], scores[count + at]};
   if (communicator.rank() > 0) return;
-  tell(fmt::format("scored them in {:.2f} s", Executor::clock_s() - begin_s));
+  tell(done == count ? fmt::format("scored them in {:.2f} s", Executor::clock_s() - begin_s)
+                     : fmt::format("scored {} of them; add --resume to go on", done));
   if (!folder.empty()) write_file(folder / reference_file, header + std::string(bytes.begin(), bytes.end()));
 }
 

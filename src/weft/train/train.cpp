@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "weft/base/error.h"
+#include "weft/runtime/shared_array.h"
 #include "weft/train/divergence.h"
 #include "weft/train/job/joined_job.h"
 #include "weft/train/job/memory.h"
@@ -52,6 +53,11 @@ class Attempts {
 
   int64_t last_step() const { return std::min(config_.steps, config_.stop_after.value_or(config_.steps)); }
 
+  /// After `run`: whether the last step is done, or --patience is used up.
+  bool is_complete() const {
+    return is_complete_[0] || done() == config_.steps || (start_ && start_->state.is_out_of(config_.patience));
+  }
+
   /// On rank 0, returns the steps that are done at the end.
   int64_t run() {
     find_start(config_.resume || !config_.resume_from.empty());
@@ -63,7 +69,8 @@ class Attempts {
     const StopSignals signals;
     for (int64_t restarts = 0; has_steps_left(); find_start(true)) {
       try {
-        run_job({plan_, data_, identity_, start_ ? &*start_ : nullptr, last_step(), signals, observer_, began_},
+        run_job({plan_, data_, identity_, start_ ? &*start_ : nullptr, last_step(), signals, observer_, began_,
+                 is_complete_[0]},
                 peers_);
         return peers_.rank() == 0 ? reached() : 0;
       } catch (const InputError&) {
@@ -124,10 +131,11 @@ class Attempts {
   Communicator& peers_;
   std::chrono::steady_clock::time_point began_;
   std::optional<ResumePoint> start_;
+  SharedArray<std::atomic<bool>> is_complete_{1};
 };
 
 /// Exports the model if the run is complete.
-Json conclude(const TrainingPlan& plan, int64_t done, bool stopped) {
+Json conclude(const TrainingPlan& plan, int64_t done, bool is_complete, bool stopped) {
   const TrainConfig& config = plan.config;
   const fs::path out = config.out;
   Json result = MetricsLog::summary(out);
@@ -136,7 +144,6 @@ Json conclude(const TrainingPlan& plan, int64_t done, bool stopped) {
   std::optional<Checkpoint> checkpoint;
   if (!config.no_save && !checkpoint_steps(out).empty()) checkpoint.emplace(checkpoint_folder(out, done));
   const RunState state = checkpoint ? read_run_state(*checkpoint) : RunState();
-  const bool is_complete = done == config.steps || state.is_out_of(config.patience);
   if (!is_complete && stopped) result["stopped"] = true;
   if (is_complete && done < config.steps) result["stopped_early"] = true;
   if (is_complete && result.contains("loss")) check_final_loss(plan, done, result["loss"], state.losses.sound_step);
@@ -202,8 +209,8 @@ Json train(TrainConfig config, const MakeObserver& observer) {
   const int64_t done = attempts.run();
   peers.close();
   if (!trackers) return {};
-  Json result = conclude(plan, done, done < attempts.last_step());
-  trackers->set_outcome(done == plan.config.steps || result.contains("stopped_early"));
+  Json result = conclude(plan, done, attempts.is_complete(), done < attempts.last_step());
+  trackers->set_outcome(attempts.is_complete());
   return result;
 }
 

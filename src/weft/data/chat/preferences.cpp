@@ -11,7 +11,18 @@ namespace {
 
 constexpr std::array<const char*, 2> sides = {"chosen", "rejected"};
 
-std::optional<std::array<MarkedTokens, 2>> encode_texts(const Tokenizer& tokenizer, const Json& record) {
+std::optional<std::array<MarkedTokens, 2>> encode_texts(const Tokenizer& tokenizer, const Json& record, const std::string& place) {
+  const auto &chosen = record[sides[0]].get_ref<const std::string&>(), &rejected = record[sides[1]].get_ref<const std::string&>();
+  const size_t common = std::ranges::mismatch(chosen, rejected).in1 - chosen.begin();
+  // Two answers often start alike too, and would be trained on without their prompt.
+  for (const auto& item : record.items()) {
+    if (item.key() == sides[0] || item.key() == sides[1] || !item.value().is_string()) continue;
+    const auto& text = item.value().get_ref<const std::string&>();
+    if (text.size() <= common || text.find(' ') == text.npos || item.key() == "system") continue;
+    refuse("{}: has no field \"prompt\", and \"{}\" is longer than what both answers start with; give --prompt-field {} or whichever has the prompt, or else remove that field",
+           place, item.key(), item.key());
+  }
+  if (common == 0) return std::nullopt;
   std::array<MarkedTokens, 2> pair;
   for (size_t side = 0; side < 2; ++side) {
     std::vector<int32_t>& ids = pair[side].ids = tokenizer.encode_prompt(record[sides[side]].get_ref<const std::string&>());
@@ -46,16 +57,17 @@ bool has_users_turn(const Json& record, const std::string& place) {
 
 }  // namespace
 
-std::optional<std::array<MarkedTokens, 2>> encode_preference(const ChatTemplate& chat, const Json& record,
-                                                             const RecordFields& fields, const std::string& place,
+std::optional<std::array<MarkedTokens, 2>> encode_preference(const ChatTemplate& chat, Json record, const RecordFields& fields, const std::string& place,
                                                              RangeMarker& marker, AnswerMemo& memo) {
   for (const char* side : sides) {
     if (need_member(record, side, place, "choose another --objective").is_null()) return std::nullopt;
+    // LLaMA-Factory has an answer as one message.
+    if (record[side].is_object()) record[side] = Json::array({record[side]});
   }
   const std::string key = prompt_key(record, fields.prompt);
   if (fields.prompt.empty() && !record.contains(key) && record[sides[0]].is_string() && record[sides[1]].is_string() &&
       !is_list_in_text(record[sides[0]])) {
-    return encode_texts(chat.tokenizer(), record);
+    return encode_texts(chat.tokenizer(), record, place);
   }
   std::array<Conversation, 2> chats;
   if (has_users_turn(record, place)) {

@@ -47,7 +47,7 @@ bool DocumentReader::holds_records(const Source& source, std::string_view start)
   const auto has = [&](std::string_view key) { return start.find(fmt::format("\"{}\":", key)) != start.npos; };
   return fields_.data_version > 1 && looks_like_records(start) &&
          (has(fields_.text) || has(fields_.prompt) || std::ranges::any_of(message_keys, has) ||
-  std::ranges::any_of(pair_keys, [&](const auto& keys) { return has(keys.first) && has(keys.second); }));
+          std::ranges::any_of(pair_keys, [&](const auto& keys) { return has(keys.first) && has(keys.second); }));
 }
 
 void DocumentReader::open(const Source& source) {
@@ -82,7 +82,8 @@ void DocumentReader::find_layout(const Record& record) {
   const bool has_text = values.contains(fields_.text);
   const bool has_pair = values.contains(fields_.prompt) || values.contains(fields_.response);
   const auto* const plain = std::ranges::find_if(pair_keys, [&](const auto& keys) {
-    return fields_.data_version > 1 && !fields_.names_text && values.contains(keys.first) && values.contains(keys.second);
+    return fields_.data_version > 1 && !fields_.names_text && values.contains(keys.first) &&
+           values.contains(keys.second);
   });
   const bool has_plain_pair = plain != std::end(pair_keys);
   key_ = list != nullptr ? list : fields_.text;
@@ -113,8 +114,17 @@ void DocumentReader::check_same_kind(bool is_chat) {
 void DocumentReader::need_field(const Record& record, const std::string& key, std::string_view option) const {
   if (record.values.contains(key)) return;
   const std::string nearest = nearest_word(key, record.keys);
+  if (std::ranges::count(record.keys, "chosen") > 0 && std::ranges::count(record.keys, "rejected") > 0 &&
+      nearest.empty()) {
+    refuse(
+        "{}: line {}: the record has no field \"{}\", but is a preference; train with --objective dpo, or take its "
+        "better answer with --response-field chosen",
+        text_->name(), record.line, key);
+  }
   const bool may_be_pair = layout_ == Layout::text && nearest.empty() && record.keys.size() > 1;
-  const char* const header_cure = is_csv(text_->name()) ? ". If these are not its columns, put their names on the first line, with no title above" : "";
+  const char* const header_cure =
+      is_csv(text_->name()) ? ". If these are not its columns, put their names on the first line, with no title above"
+                            : "";
   refuse("{}: line {}: the record has no field \"{}\", only [{}]; mend it, or choose with {} {}{}{}", text_->name(),
          record.line, key, fmt::join(record.keys, ", "), option, nearest.empty() ? "NAME" : nearest,
          may_be_pair ? ", or for chat data with --prompt-field and --response-field" : "", header_cure);
@@ -144,9 +154,8 @@ std::optional<DocumentReader::Fragment> DocumentReader::conversation_of(Record& 
   const bool is_pair = layout_ == Layout::pair;
   need_field(record, key_, is_pair ? "--prompt-field" : "--field");
   if (is_pair) need_field(record, response_key_, "--response-field");
-  Conversation conversation =
-      is_pair ? read_pair(record.values, key_, response_key_, place, fields_.data_version)
-              : read_conversation(record.values, key_, place, fields_.data_version);
+  Conversation conversation = is_pair ? read_pair(record.values, key_, response_key_, place, fields_.data_version)
+                                      : read_conversation(record.values, key_, place, fields_.data_version);
   // An answer under `label` says nothing about whether to train on it.
   if (is_pair) record.values.erase(response_key_);
   if (fields_.data_version > 1 && is_marked_untrained(record.values))

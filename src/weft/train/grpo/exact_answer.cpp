@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <nlohmann/json.hpp>
 #include <optional>
+#include <string>
 
 #include "weft/base/text.h"
 
@@ -42,13 +42,6 @@ std::optional<long double> value_of(std::string_view number) {
 }
 
 }  // namespace
-
-const char* answer_column(const Json& record) {
-  for (const char* key : {"answer", "solution", "ground_truth"}) {
-    if (record.contains(key)) return key;
-  }
-  return nullptr;
-}
 
 bool has_exact_answer(std::string_view completion, std::string_view wanted) {
   const std::string_view given = final_answer(completion), right = final_answer(wanted);

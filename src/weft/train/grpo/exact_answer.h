@@ -3,15 +3,11 @@
 
 #include <string_view>
 
-#include "weft/base/json.h"
-
 namespace weft {
 
-/// The first of the usual columns for it that the record has, or null.
-const char* answer_column(const Json& record);
-
-/// Whether the two have the same final answer: what follows the last `####`, or is in the last `\boxed{}`, or else the whole
-/// text. If the wanted one is a number, the last number there counts. Otherwise case, a full stop and space around it do not.
+/// Whether the two have the same final answer: what follows the last `####`, or is in the last `\boxed{}`, or else the
+/// whole text. If the wanted one is a number, the last number there counts. Otherwise case, a full stop and space
+/// around it do not.
 bool has_exact_answer(std::string_view completion, std::string_view wanted);
 
 }  // namespace weft

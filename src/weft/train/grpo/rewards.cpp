@@ -1,5 +1,7 @@
 #include "weft/train/grpo/rewards.h"
 
+#include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "weft/base/environment.h"
@@ -15,13 +17,19 @@ constexpr const char* reward_server =
 #include "reward_server.inc"
     ;
 
+/// The first of these that a record fills counts.
+constexpr std::array answer_columns = {"answer", "solution", "ground_truth"};
+
 Json exact_rewards(const Json& arguments) {
-  const Json& answers = arguments[answer_column(arguments)];
   Json rewards = Json::array();
-  for (size_t index = 0; const Json& answer : answers) {
-    const auto& completion = arguments["completions"][index++].get_ref<const std::string&>();
+  for (const Json& completion : arguments["completions"]) {
+    Json answer;
+    for (const char* column : answer_columns) {
+      if (answer.is_null() && arguments.contains(column)) answer = arguments[column][rewards.size()];
+    }
     const std::string wanted = answer.is_string() ? answer.get<std::string>() : dump_json(answer);
-    rewards.push_back(answer.is_null() ? Json() : Json(has_exact_answer(completion, wanted) ? 1.0 : 0.0));
+    const bool is_right = has_exact_answer(completion.get_ref<const std::string&>(), wanted);
+    rewards.push_back(answer.is_null() ? Json() : Json(is_right ? 1.0 : 0.0));
   }
   return rewards;
 }
@@ -31,7 +39,8 @@ std::unique_ptr<ChildProcess> start_python(const std::vector<std::string>& addre
     return std::make_unique<ChildProcess>(std::stoi(socket));
   for (const std::string& address : addresses) {
     if (address.starts_with(callable_prefix))
-      refuse("--reward: was the Python callable {}; give it to weft.train again, or as FILE.py:NAME", reward_name(address));
+      refuse("--reward: was the Python callable {}; give it to weft.train again, or as FILE.py:NAME",
+             reward_name(address));
   }
   const std::string python = has_python() ? environment_variable("WEFT_PYTHON") : "python3";
   return std::make_unique<ChildProcess>(std::vector<std::string>{python, "-c", reward_server},
@@ -46,7 +55,8 @@ Rewards::Rewards(std::vector<std::string> addresses, double timeout_s, const Jso
     : addresses_(std::move(addresses)), timeout_s_(timeout_s) {
   for (const std::string& address : addresses_) {
     if (address == exact_address) {
-      if (answer_column(record) == nullptr) refuse("--reward exact: the data has no column answer, solution or ground_truth; add one");
+      if (std::ranges::none_of(answer_columns, [&](const char* column) { return record.contains(column); }))
+        refuse("--reward exact: the data has no column answer, solution or ground_truth; add one");
       continue;
     }
     const size_t colon = address.rfind(':');
@@ -77,7 +87,9 @@ Json Rewards::ask(const std::string& address, const Json* arguments) {
   Json request = {{"id", id}, {"seconds", timeout_s_}, {"function", address}};
   if (arguments != nullptr) request["arguments"] = *arguments;
   python_->send(dump_json(request) + "\n");
-  const auto reject = [&](std::string_view cause) { throw RewardError(fmt::format("--reward {}: {}", address, cause)); };
+  const auto reject = [&](std::string_view cause) {
+    throw RewardError(fmt::format("--reward {}: {}", address, cause));
+  };
   while (true) {
     if (const size_t end = unread_.find('\n'); end != unread_.npos) {
       Json reply = Json::parse(unread_.substr(0, end), nullptr, false);

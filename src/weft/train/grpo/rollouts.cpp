@@ -6,6 +6,8 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <set>
+#include <utility>
 
 #include "weft/base/hash.h"
 #include "weft/base/random.h"
@@ -89,6 +91,7 @@ Validation Rollouts::validate(const Samples& prompts) {
   draw(prompts, 0, prompts.count, 0);
   // With no reward at all, it is no better and no worse than any other such.
   Validation validation{std::isnan(metrics_[0].value) ? 0 : -metrics_[0].value};
+  validation.text = fmt::format("reward {:.4f}", metrics_[0].value);
   validation.scalars.push_back({"val_loss", validation.loss});
   for (const auto& [name, value] : metrics_) validation.scalars.push_back({"val_" + name, value});
   return validation;
@@ -127,6 +130,7 @@ void Rollouts::score() {
   const Json lists = Json::parse(gather_texts(text, communicator_)[0]);
   if (lists.is_string()) throw RewardError(lists.get<std::string>());
   for (Rollout& rollout : rollouts_) rollout.reward = NAN;
+  std::set<std::string> names;
   for (size_t function = 0; function < lists.size(); ++function) {
     std::vector<double> own;
     for (const Json& value : lists[function]) {
@@ -134,9 +138,15 @@ void Rollouts::score() {
       own.push_back(value.is_null() ? NAN : value.get<double>());
       if (!value.is_null()) sum = std::isnan(sum) ? own.back() : sum + own.back();
     }
-    metrics_.push_back(
-        {fmt::format("rewards/{}/mean", reward_name(plan_.config.reward[function])), spread_of(own).mean});
+    std::string name = reward_name(plan_.config.reward[function]);
+    if (!names.insert(name).second) name += fmt::format("_{}", function + 1);
+    metrics_.push_back({fmt::format("rewards/{}/mean", name), spread_of(own).mean});
   }
+  const bool has_none = std::ranges::all_of(rollouts_, [](const Rollout& one) { return std::isnan(one.reward); });
+  if (has_none && rewards_ && !std::exchange(has_warned_, true))
+    warn(
+        "--reward: none was given to any completion of a step or a validation; see that the data has the columns that "
+        "it needs");
 }
 
 void Rollouts::compare_within_groups() {

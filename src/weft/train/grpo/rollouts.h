@@ -57,6 +57,7 @@ class Rollouts {
   Generator& generator_;
   Communicator& communicator_;
   std::optional<Rewards> rewards_;
+  bool has_warned_ = false;
   int64_t first_row_ = 0;
   std::vector<MarkedTokens> prompts_;
   std::vector<Rollout> rollouts_;

@@ -15,6 +15,7 @@
 #include "weft/config/rates.h"
 #include "weft/config/saved_options.h"
 #include "weft/load/teacher_source.h"
+#include "weft/train/grpo/rewards.h"
 #include "weft/train/state/branch.h"
 #include "weft/train/state/model_card.h"
 #include "weft/transfer/gather.h"
@@ -86,6 +87,13 @@ const std::string* tokenizer_text(const NamedFiles& files) {
 }
 
 Changes find_changes(const TrainingPlan& plan, const Json& identity, const Checkpoint& checkpoint, bool warns) {
+  if (plan.config.has_pair_rows() && *plan.config.beta > 0 &&
+      checkpoint.state().value("objective", Json()) != plan.config.objective) {
+    refuse(
+        "{}: was not made with --objective {}, whose reference would be --model and not these weights; make a model of "
+        "it with `weft export`, and start a new run from that",
+        checkpoint.folder().string(), plan.config.objective);
+  }
   Changes changes(plan.config, checkpoint, warns);
   // Token files need no tokenizer, so a run may gain or lose one. It comes first, as it may decide the vocabulary.
   const std::string* was = tokenizer_text(checkpoint.files());
@@ -102,7 +110,13 @@ Changes find_changes(const TrainingPlan& plan, const Json& identity, const Check
 
 /// Validation losses can be compared only while this stays the same.
 std::string validation_key(const TrainConfig& config) {
-  return fmt::format("{:016x}", hash_bytes(dump_json(Json(config.val_data)), config.eval_batches.value_or(0)));
+  std::string text = dump_json(Json(config.val_data));
+  if (config.objective == "dpo") text += fmt::to_string(*config.beta);
+  if (config.objective == "grpo") {
+    text += fmt::format("{} {}", config.generations, config.completion_tokens);
+    for (const std::string& address : config.reward) text += " " + reward_name(address);
+  }
+  return fmt::format("{:016x}", hash_bytes(text, config.eval_batches.value_or(0)));
 }
 
 int64_t saved_count(const Checkpoint& checkpoint, const Json& object, const char* key, int64_t least, int64_t most) {
@@ -183,8 +197,10 @@ void check_past_steps(const RunState& state, const TrainConfig& config, const Ch
 void adapt_state(RunState& state, const Changes& changes, const TrainConfig& config, const TrainingData& data,
                  const Checkpoint& checkpoint) {
   if (state.sources.empty() && !changes.include("data")) state.sources = earlier_sources(data.sources, checkpoint);
-  // The same place in the same data, in samples of another length.
-  const int64_t seq = saved_count(checkpoint, checkpoint.state(), "seq", 1, most_of_a_size);
+  // The same place in the same data, in samples of another length, unless each is one example.
+  const int64_t seq = config.has_pair_rows() || config.no_packing
+                          ? *config.seq
+                          : saved_count(checkpoint, checkpoint.state(), "seq", 1, most_of_a_size);
   state.counts.samples = ceil_div(state.counts.samples * seq, *config.seq);
   for (SourcePlace& source : state.sources) source.start = ceil_div(source.start * seq, *config.seq);
   if (changes.include("data") || changes.include("weights")) change_blend(state, data.sources);
