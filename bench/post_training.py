@@ -2,8 +2,9 @@
 
     python bench/post_training.py dpo grpo
 
-TRL runs in each of the --peers, given as TYPE:SEQUENCES_AT_ONCE[:checkpoint]. The ratios are against the fastest and the
-leanest of them. A step is the mean of those after the first. For DPO, Weft's includes its share of scoring the reference.
+TRL runs as each of the --peers, given as TYPE:SEQUENCES_AT_ONCE[:checkpoint]. The ratios are against the fastest and
+the leanest of them. A step is the mean of those after the first. For DPO, Weft's includes its share of scoring the
+reference.
 """
 
 import argparse

@@ -98,7 +98,8 @@ Validation run_validation(const TrainingPlan& plan, const TrainingData& data, Ex
   Validation validation{all.mean_loss(), all.means()};
   validation.text = fmt::format("loss {:.4f}", validation.loss);
   for (auto& [name, mean] : validation.scalars) {
-    if (name == accuracy_name || name == bits_per_byte_name) validation.text += fmt::format("  {} {:.4f}", name, mean);
+    if (name == accuracy_name || name == bits_per_byte_name || name == "rewards/accuracies")
+      validation.text += fmt::format("  {} {:.4f}", name, mean);
     name.insert(0, "val_");
   }
   validation.scalars.insert(validation.scalars.end(), of_sources.begin(), of_sources.end());

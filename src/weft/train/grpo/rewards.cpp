@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view exact_address = "exact", callable_prefix = "<callable>:";
 constexpr const char* reward_server =
-#include "reward_server.inc"
+#include <reward_server.inc>
     ;
 
 /// The first of these that a record fills counts.

@@ -46,9 +46,12 @@ void Progress::show(const StepMetrics& metrics) {
   const auto now = std::chrono::steady_clock::now();
   if (now < next_show_ && metrics.step < last_step_) return;
   next_show_ = now + std::chrono::milliseconds(on_terminal_ ? 100 : 5000);
+  // GRPO's loss says nothing of its progress.
+  const auto reward = std::ranges::find(metrics.scalars, "reward", &NamedScalar::name);
+  const NamedScalar shown = reward != metrics.scalars.end() ? *reward : NamedScalar{"loss", metrics.loss};
   const std::string text =
-      fmt::format("step {}/{}  loss {:.4f}  {:.0f} tokens/s  MFU {:.0f}%  {} left", metrics.step, last_step_,
-                  metrics.loss, metrics.tokens_per_s, 100 * metrics.mfu,
+      fmt::format("step {}/{}  {} {:.4f}  {:.0f} tokens/s  MFU {:.0f}%  {} left", metrics.step, last_step_, shown.name,
+                  shown.value, metrics.tokens_per_s, 100 * metrics.mfu,
                   format_duration(smooth_step_s_ * static_cast<double>(last_step_ - metrics.step)));
   if (!on_terminal_) {
     note(text);
