@@ -91,10 +91,12 @@ TEST_F(Dpo, APromptUnderAnotherNameIsNotLostAndAnAnswerMayBeOneMessage) {
   const auto said = [](const char* role, const char* text) { return Json{{"from", role}, {"value", text}}; };
   write_records("a.jsonl", Json::array({{{"input", "Is it so?"}, {"chosen", "It is"}, {"rejected", "It was"}}}));
   write_records("b.jsonl", Json::array({{{"conversations", Json::array({said("human", "Is it so?")})},
-                                         {"chosen", said("gpt", "It is")}, {"rejected", said("gpt", "It was")}}}));
+                                         {"chosen", said("gpt", "It is")},
+                                         {"rejected", said("gpt", "It was")}}}));
   const std::string run = "train --model llama3 --objective dpo --steps 1 --batch 1 --val-fraction 0 --no-save ";
   expect_refusal(run + "--data a.jsonl", "give --prompt-field input");
-  EXPECT_EQ(weft(run + "--data a.jsonl --prompt-field input --out a")["grad_norm"], weft(run + "--data b.jsonl --out b")["grad_norm"]);
+  EXPECT_EQ(weft(run + "--data a.jsonl --prompt-field input --out a")["grad_norm"],
+            weft(run + "--data b.jsonl --out b")["grad_norm"]);
 }
 
 TEST_F(Dpo, TheReferenceOfTheFirstVersionIsRead) {
@@ -173,6 +175,8 @@ TEST_F(Grpo, ARewardThatFailsSavesTheRunAndShowsWhere) {
   expect_refusal(run + "--reward reward.py:scor", "has no function scor, only [score]");
   expect_refusal(run + "--reward exact", "has no column answer");
   expect_refusal(run + "--reward reward.py:score --seq 3", "leaves no room");
+  here.write("refused/rollouts.jsonl", "The user's own");
+  expect_refusal(run + "--reward reward.py:score", "rollouts.jsonl");
 }
 
 TEST_F(Grpo, LearnsFromTheBuiltInRewardAndSumsSeveral) {

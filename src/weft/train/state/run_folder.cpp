@@ -52,6 +52,8 @@ FileLock claim_run_folder(const TrainConfig& config) {
     if (config.trace) check_replaceable(out / name, trace_signature);
   }
   const bool has_checkpoint = !checkpoint_steps(out).empty();
+  if (config.objective == "grpo" && !has_checkpoint) check_replaceable(out / "rollouts.jsonl", R"(,"example":)");
+  if (config.objective == "dpo" && !has_checkpoint) check_replaceable(out / "reference.bin", "weft-reference ");
   if (!config.resume && (has_checkpoint || fs::exists(metrics_path(out)))) {
     refuse("--out {}: already holds a run; add --resume to go on with it, or name another folder", config.out);
   }
