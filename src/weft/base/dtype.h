@@ -16,6 +16,8 @@ enum class DType : uint8_t {
   i16,
   i8,
   boolean,
+  /// A sum of floats that is the same in any order. See binned.h.
+  binned,
   // These hold each `block_elements` adjacent floats as small integers with one scale. See block_formats.h.
   q8,
   q4,
@@ -27,6 +29,7 @@ constexpr bool has_blocks(DType dtype) { return dtype >= DType::q8; }
 constexpr size_t byte_size(DType dtype) {
   switch (dtype) {
     case DType::f64:
+    case DType::binned:
     case DType::i64: return 8;
     case DType::f32:
     case DType::i32: return 4;
@@ -47,8 +50,8 @@ constexpr size_t storage_bytes(DType dtype, int64_t count) {
 }
 
 constexpr std::string_view to_string(DType dtype) {
-  constexpr std::string_view names[] = {"f32", "bf16", "f16",  "i32", "f64", "i64",
-                                        "i16", "i8",   "bool", "q8",  "q4",  "q8_power"};
+  constexpr std::string_view names[] = {"f32", "bf16", "f16",    "i32", "f64", "i64",     "i16",
+                                        "i8",  "bool", "binned", "q8",  "q4",  "q8_power"};
   return names[static_cast<size_t>(dtype)];
 }
 

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "weft/base/binned.h"
 #include "weft/base/floats.h"
 
 namespace weft {
@@ -51,6 +52,17 @@ void sum_floats(Terms terms, int64_t count, std::byte* result) {
   }
 }
 
+void sum_binned(Terms terms, int64_t count, std::byte* result) {
+  for (size_t offset = 0; offset < count * sizeof(Binned); offset += sizeof(Binned)) {
+    Binned sum, next;
+    for (const std::byte* term : terms) {
+      std::memcpy(&next, term + offset, sizeof next);
+      sum = sum + next;
+    }
+    std::memcpy(result + offset, &sum, sizeof sum);
+  }
+}
+
 float log_add_exp(float a, float b) {
   if (a == b && std::isinf(a)) return a;
   return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
@@ -76,6 +88,7 @@ void combine_block(Reduction reduction, TermTypes types, Terms terms, size_t sta
 }  // namespace
 
 void combine_terms(Reduction reduction, TermTypes types, Terms terms, int64_t count, std::byte* result) {
+  if (types.others == DType::binned) return sum_binned(terms, count, result);
   if (reduction == Reduction::sum && types.others == DType::f32) return sum_floats(terms, count, result);
   for (int64_t done = 0; done < count; done += combined_block) {
     combine_block(reduction, types, terms, done, std::min(combined_block, count - done), result);

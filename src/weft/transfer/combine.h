@@ -15,7 +15,10 @@ struct TermTypes {
   DType result;
 };
 
-/// Reduces `count` elements over `terms`, first to last, in fp32. `result` may be one of the terms.
+/// That in which such terms are added.
+constexpr DType sum_type(DType terms) { return terms == DType::binned ? terms : DType::f32; }
+
+/// Reduces `count` elements over `terms`, first to last, in their sum_type. `result` may be one of the terms.
 void combine_terms(Reduction reduction, TermTypes types, std::span<const std::byte* const> terms, int64_t count,
                    std::byte* result);
 

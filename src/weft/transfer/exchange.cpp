@@ -53,7 +53,7 @@ Exchange::Exchange(Engine& engine, const ExchangeSpec& spec)
       reduction_(spec.reduction.value_or(Reduction::sum)),
       width_(static_cast<int64_t>(byte_size(spec.dtype))),
       chunk_(chunk_bytes_for(engine.policy().value_or(Policy::balanced), spec.ranks.size(), plan_.relays) /
-             (plan_.relays ? int64_t{sizeof(float)} : width_)),
+             static_cast<int64_t>(byte_size(plan_.relays ? sum_type(dtype_) : dtype_))),
       result_bytes_(spec.destinations[place_in_group(spec.ranks, engine.rank(), engine.size())].size() * width_),
       cursors_(plan_.legs.size()),
       staging_bytes_(round_up(plan_.snapshot * width_, 64)) {
@@ -257,7 +257,7 @@ void Exchange::add_terms(const Leg& leg, int64_t begin, int64_t end, std::byte* 
       check_length(oldest_of(term), (end - begin) * width_of(plan_.legs[term]));
   }
   const bool goes_on = leg.terms[0] != Leg::none && plan_.legs[leg.terms[0]].is_partial;
-  const TermTypes types{goes_on ? DType::f32 : dtype_, dtype_, leg.is_partial ? DType::f32 : dtype_};
+  const TermTypes types{goes_on ? sum_type(dtype_) : dtype_, dtype_, leg.is_partial ? sum_type(dtype_) : dtype_};
   for_each_common_run(leg, begin, end, [&](int64_t position, int64_t from, int64_t to, int64_t count) {
     const int64_t in_chunk = position - begin;
     for (size_t i = 0; i < leg.terms.size(); ++i) {

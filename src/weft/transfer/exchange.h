@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include <array>
 #include <memory>
 #include <optional>
@@ -50,7 +52,7 @@ class Exchange final : public Operation {
   bool take_turn();
   /// Says whether both are done.
   bool collect_greetings();
-  int64_t width_of(const Leg& leg) const { return leg.is_partial ? int64_t{sizeof(float)} : width_; }
+  int64_t width_of(const Leg& leg) const { return leg.is_partial ? std::max<int64_t>(sizeof(float), width_) : width_; }
   int64_t chunk_end(const Leg& leg, int64_t position) const;
   bool post_chunks(const Leg& leg, Cursor& cursor);
   bool retire_chunks(const Leg& leg, Cursor& cursor);

@@ -7,6 +7,7 @@
 
 #include "weft/base/error.h"
 #include "weft/base/host_routing.h"
+#include "weft/transfer/combine.h"
 
 namespace weft {
 namespace {
@@ -23,7 +24,8 @@ bool all_equal(const std::vector<Box>& boxes, const Box& box) {
 }
 
 void check_reduction(const ExchangeSpec& spec) {
-  if (spec.dtype != DType::f32 && spec.dtype != DType::bf16 && spec.dtype != DType::f16) {
+  if (spec.dtype != DType::f32 && spec.dtype != DType::bf16 && spec.dtype != DType::f16 &&
+      spec.dtype != DType::binned) {
     fail("an exchange cannot reduce {}", to_string(spec.dtype));
   }
   if (!all_equal(spec.sources, spec.sources[0])) fail("the members of a reduction must hold the same box");
@@ -155,7 +157,7 @@ class ExchangePlanner {
     }
     if (hosts() == 1) return Algorithm::direct;
     if (hosts() < members_) {
-      const bool is_narrow_sum = spec_.reduction && spec_.dtype != DType::f32;
+      const bool is_narrow_sum = spec_.reduction && spec_.dtype != sum_type(spec_.dtype);
       return !is_narrow_sum || narrow_sums_go_hosts_first(members_, hosts()) ? Algorithm::hosts_first
                                                                              : Algorithm::direct;
     }
@@ -404,7 +406,7 @@ class ExchangePlanner {
     if (members_ == 1) return add_own_copy();
     plan_.algorithm = choose(bytes, true);
     // The destination is too narrow to hold a sum that is not finished.
-    plan_.relays = plan_.algorithm == Algorithm::hosts_first && spec_.dtype != DType::f32;
+    plan_.relays = plan_.algorithm == Algorithm::hosts_first && spec_.dtype != sum_type(spec_.dtype);
     if (plan_.algorithm == Algorithm::direct && bytes * (members_ - 1) <= small_exchange_bytes) {
       plan_.snapshot = size;
       return reduce_directly();

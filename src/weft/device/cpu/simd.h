@@ -16,6 +16,7 @@
 namespace weft {
 
 enum class Activation : uint8_t;
+struct Binned;
 struct RecurrenceHead;
 
 /// A matrix that is read. Element (i, j) is at data[i * row_stride + j * column_stride], and one stride is 1.
@@ -201,6 +202,11 @@ struct Simd {
   void (*norm_input_grad)(FloatsIn dy, FloatsIn x, FloatsIn weight, RowStatistics row, bool centered,
                           FloatsIn accum_input, FloatsOut dx, int64_t n);
   void (*add_norm_weight_grad)(FloatsIn dy, FloatsIn x, RowStatistics row, float* sums, int64_t n);
+
+  // Sums that are the same in any order.
+  /// The sums are not read if these are their first terms.
+  void (*add_binned)(FloatsIn terms, int digit_bits, bool is_first, Binned* sums, int64_t n);
+  void (*round_binned)(const Binned* sums, int digit_bits, FloatsOut out, int64_t n);
 
   // The gated linear recurrence.
   void (*recur)(const RecurrenceHead& head, float* scratch);

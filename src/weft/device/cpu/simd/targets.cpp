@@ -11,6 +11,7 @@
 #include <hwy/highway.h>
 
 #include "weft/device/cpu/simd/activation-inl.h"
+#include "weft/device/cpu/simd/binned-inl.h"
 #include "weft/device/cpu/simd/copy-inl.h"
 #include "weft/device/cpu/simd/elementwise-inl.h"
 #include "weft/device/cpu/simd/few_rows-inl.h"
@@ -62,6 +63,8 @@ const Simd table = {
     .normalize = WEFT_BY_TYPE(normalize),
     .norm_input_grad = WEFT_BY_TYPE(norm_input_grad),
     .add_norm_weight_grad = WEFT_BY_TYPE(add_norm_weight_grad),
+    .add_binned = add_binned,
+    .round_binned = round_binned,
     .recur = recur,
     .recur_grad = recur_grad,
 };
