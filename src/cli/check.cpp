@@ -28,11 +28,18 @@ Command check_command() {
                                     {"largest", difference_json(largest)},
                                     {"first_difference", first ? difference_json(*first) : Json()}}));
     }
+    if (first && config->exact) {
+      fail(
+          "step {}: {} is the first whose bits differ from one rank's, by {:.1e}, which under --exact is a fault in "
+          "Weft; please report it",
+          first->step, first->name, first->error);
+    }
     if (first) {
       fail("step {}: {} differs from one rank's by {:.1e}, and more than {:.0e} is a fault in Weft; please report it",
            first->step, first->name, first->error, tolerance.relative);
     }
     if (json) return;
+    if (config->exact) return fmt::print("the same bits as one rank in {} comparisons\n", compared);
     fmt::print("same as one rank in {} comparisons; the largest difference is {:.1e}, for {} at step {}\n", compared,
                largest.error, largest.name, largest.step);
   };

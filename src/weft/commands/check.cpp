@@ -137,7 +137,10 @@ void compare_gradients(const Checkpoint& tested, const Checkpoint& reference, st
   const auto record_scalar = [&](const char* key) {
     record(key, std::abs(state_number(tested, key) / state_number(reference, key) - 1));
   };
-  const double floor = result.tolerance.of_whole * state_number(reference, "grad_norm") / result.tolerance.relative;
+  const double floor =
+      result.tolerance.of_whole == 0
+          ? 0
+          : result.tolerance.of_whole * state_number(reference, "grad_norm") / result.tolerance.relative;
   record_scalar("loss");
   for (size_t i = weights.size(); i-- > 0;) {
     record(weights[i], tensor_error(tested, reference, kept_gradient.name_for(weights[i]), floor));
@@ -175,7 +178,7 @@ CheckResult check_layout(TrainConfig config) {
   // Where a moment, or a GPU's initial weight, differs in its last bit, it may be rounded to another level.
   const bool rounds_coarsely = tested.settings.precision == Precision::mixed || tested.settings.state_dtype ||
                                (tested.settings.base_dtype && config.on_gpu());
-  CheckResult result{rounds_coarsely ? bf16_tolerance : CheckTolerance{}};
+  CheckResult result{config.exact ? CheckTolerance{0, 0} : rounds_coarsely ? bf16_tolerance : CheckTolerance{}};
   for (int64_t step = 1; step <= checked_steps; ++step) {
     const auto saved = [&](const char* side) { return *latest_checkpoint(scratch / side / std::to_string(step)); };
     compare_gradients(saved("tested"), saved("reference"), weights, result);

@@ -38,7 +38,7 @@ struct CheckResult {
 };
 
 /// Trains two steps under the layout and on one rank, starting from memory full of NaN, and compares every gradient.
-/// Without data it draws random tokens.
+/// Without data it draws random tokens. Under --exact the tolerance is 0.
 CheckResult check_layout(TrainConfig config);
 
 /// Adds one step's comparisons to `result`. Each checkpoint holds the gradients of `weights` as their first moments,

@@ -4,6 +4,7 @@
 
 #include "weft/base/error.h"
 #include "weft/compile/overlap/reorder.h"
+#include "weft/compile/passes/exact.h"
 #include "weft/compile/passes/offload.h"
 #include "weft/compile/passes/precision.h"
 #include "weft/compile/passes/rings.h"
@@ -24,8 +25,11 @@ std::span<const LoweringPass> lowering_passes() {
            return module.buffers().at(name).sharding;
          });
        }},
-      {"route-tokens", [](ShardedGraph graph,
-                          const Module& module) { return send_only_routed_tokens(std::move(graph), module.mesh()); }},
+      {"route-tokens",
+       [](ShardedGraph graph, const Module& module) {
+         // Its rounds would cut a sample's rows where the layout has them.
+         return module.options().exact ? std::move(graph) : send_only_routed_tokens(std::move(graph), module.mesh());
+       }},
       {"overlap",
        [](ShardedGraph graph, const Module& module) {
          if (module.options().overlap == Overlap::off) return graph;
@@ -38,7 +42,9 @@ std::span<const LoweringPass> lowering_passes() {
       {"cast",
        [](ShardedGraph graph, const Module& module) {
          if (module.options().precision == Precision::fp32) return graph;
-         return in_mixed_precision(std::move(graph), [&](const std::string& name) { return module.used_type(name); });
+         graph = in_mixed_precision(std::move(graph), [&](const std::string& name) { return module.used_type(name); });
+         if (module.options().exact) check_exact_messages(graph.graph);
+         return graph;
        }},
       {"narrow-storage",
        [](ShardedGraph graph, const Module& module) {

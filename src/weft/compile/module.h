@@ -64,6 +64,8 @@ struct ModuleOptions {
   double link_byte_cost = 0;
   Precision precision = Precision::fp32;
   PassObserver after_pass;
+  /// As in LayoutOptions.
+  bool exact = false;
 };
 
 /// What all ranks of one mesh run: named graphs ("graphs") that share named buffers, and sequences of calls to them.

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "weft/compile/passes/exact.h"
 #include "weft/compile/pipeline/calls.h"
 
 namespace weft {
@@ -16,6 +17,7 @@ struct WholeGraph {
   std::set<std::string> weights;
   /// The objective's losses and metrics.
   std::map<std::string, Shape> sums;
+  DigitBits digit_bits;
 };
 
 StagedGraph stage_graph(const WholeGraph& whole, const Mesh& mesh, const StagePartition& partition,

@@ -21,10 +21,36 @@ void show(const TrainingSettings& settings, std::string_view pass, const std::st
   if (settings.after_pass) settings.after_pass(pass, name, graph);
 }
 
+BufferType mixed_types_of(const std::set<std::string>& weights) {
+  return [&weights](const std::string& buffer) { return weights.contains(buffer) ? DType::bf16 : DType::f32; };
+}
+
+/// A reshard's gradient would regroup the terms of a sum, so here the reshards come last.
+WholeGraph compile_exactly(const ShardedForward& forward, const Mesh& mesh, const TrainingSettings& settings,
+                           const BatchSpec& spec) {
+  WholeGraph whole{spec.name, forward.sharded, forward.weights};
+  std::set<std::string> metrics;
+  if (spec.training) {
+    for (const Output& output : forward.sharded.graph.outputs()) {
+      whole.sums[*metrics.insert(output.name).first] = forward.sharded.graph.value(output.value).type.shape;
+    }
+    whole.sharded = differentiated(std::move(whole.sharded), forward.trained);
+    whole.digit_bits = digit_bits_for(whole.sharded.graph, metrics, settings.batch);
+  }
+  whole.sharded = with_exact_sums(whole.sharded, metrics, whole.digit_bits);
+  if (settings.precision == Precision::mixed)
+    whole.sharded = with_pinned_types(whole.sharded, mixed_types_of(whole.weights));
+  if (spec.training) show(settings, "differentiate", spec.name, whole.sharded);
+  whole.sharded = insert_reshards(whole.sharded, mesh, whole.weights, splits_exactly);
+  show(settings, "insert-reshards", spec.name, whole.sharded);
+  return whole;
+}
+
 WholeGraph compile_graph(const Model& model, const Layout& layout, const TrainingSettings& settings,
                          const BatchSpec& spec) {
   const ShardedForward forward = shard_forward(model, settings.objective, layout, spec, settings.quantization);
   show(settings, "shard", spec.name, forward.sharded);
+  if (layout.options().exact) return compile_exactly(forward, layout.mesh(), settings, spec);
   WholeGraph whole{spec.name, insert_reshards(forward.sharded, layout.mesh(), forward.weights), forward.weights};
   show(settings, "insert-reshards", spec.name, whole.sharded);
   if (!spec.training) return whole;
@@ -76,10 +102,14 @@ std::map<std::string, ParameterShardings> shard_parameters(std::span<const Param
   for (const ValueId id : sharded.graph.inputs()) inputs[sharded.graph.value(id).name] = sharded.shardings[id];
   std::map<std::string, ParameterShardings> shardings;
   for (const Parameter& parameter : parameters) {
-    const Sharding& used =
+    const Sharding& made =
         parameter.frozen ? inputs.at(parameter.name()) : accumulators.at(gradient_name(parameter.name()));
+    // Under --exact, context ranks may split a gradient whose weight they do not.
+    Sharding used = layout.options().exact ? inputs.at(parameter.name()) : made;
+    used.partial = partial_union(layout.mesh(), used, made);
     shardings[parameter.name()] = parameter.is_buffer ? ParameterShardings{used, used, used}
                                                       : layout.parameter_shardings(parameter.shape(), used);
+    if (layout.options().zero < 2) shardings[parameter.name()].gradient = made;
     if (!has_blocks(narrow_type(parameter, settings).value_or(DType::f32))) continue;
     ParameterShardings& own = shardings[parameter.name()];
     Sharding& narrow = parameter.frozen ? own.stored : own.optimizer;
@@ -117,7 +147,9 @@ void declare_state(Module& module, const HeldParameter& held, const TrainingSett
                   !is_frozen || (settings.saves_frozen_weights && !is_teachers(name))},
                  is_frozen ? narrow_type(held.parameter, settings) : std::nullopt);
   if (is_frozen) return;
-  module.declare(gradient_name(name), {{DType::f32, shape}, held.shardings.gradient, BufferKind::gradient});
+  module.declare(
+      gradient_name(name),
+      {{module.options().exact ? DType::binned : DType::f32, shape}, held.shardings.gradient, BufferKind::gradient});
   const auto state_buffer = [&](DType dtype, bool is_saved) {
     Buffer buffer{{dtype, shape}, held.shardings.optimizer, BufferKind::optimizer, is_copy, is_saved};
     buffer.on_host = settings.offloads_optimizer;
@@ -169,9 +201,7 @@ TrainingCompiler::TrainingCompiler(const Model& model, const Layout& layout, con
     graphs_.push_back(compile_graph(model, layout, settings,
                                     {std::string(graphs::remainder), rest, full.seq, true, full.whole_samples}));
   }
-  const BufferType mixed_types = [&](const std::string& buffer) {
-    return graphs_[0].weights.contains(buffer) ? DType::bf16 : DType::f32;
-  };
+  const BufferType mixed_types = mixed_types_of(graphs_[0].weights);
   for (const WholeGraph& whole : graphs_)
     recomputers_.emplace_back(whole.sharded, layout.mesh(),
                               settings.precision == Precision::mixed ? mixed_types : nullptr);
@@ -239,9 +269,10 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
   }
   Pipeline& pipeline = training.pipeline;
   for (int rank = 0; rank < options.pp; ++rank) {
-    Module& module = pipeline.modules.emplace_back(
-        mesh, rank,
-        ModuleOptions{settings_.overlap, settings_.link_byte_cost, settings_.precision, settings_.after_pass});
+    Module& module =
+        pipeline.modules.emplace_back(mesh, rank,
+                                      ModuleOptions{settings_.overlap, settings_.link_byte_cost, settings_.precision,
+                                                    settings_.after_pass, options.exact});
     for (const HeldParameter& parameter : held[rank]) declare_state(module, parameter, settings_);
     for (const HeldParameter& parameter : frozen[rank]) declare_state(module, parameter, settings_);
     if (!settings_.is_only_simulated) add_start(module, held[rank], frozen[rank], settings_);
@@ -261,11 +292,12 @@ CompiledTraining TrainingCompiler::compile(const RecomputePlan& plan) const {
     }
     std::vector<StepSum> sums;
     for (const auto& [name, shape] : whole.sums) sums.push_back({name, shape, module.buffers().contains(name)});
-    module.add_graph(std::string(graphs::update),
-                     insert_reshards(update_graph(held[rank], {frozen[rank], settings_.router_bias_rate},
-                                                  *settings_.optimizer, mesh, {rank, options.pp}, sums,
-                                                  settings_.overlap, settings_.precision, settings_.limits_norm),
-                                     mesh));
+    module.add_graph(
+        std::string(graphs::update),
+        insert_reshards(update_graph(held[rank], {frozen[rank], settings_.router_bias_rate}, *settings_.optimizer, mesh,
+                                     {rank, options.pp}, sums, settings_.overlap, settings_.precision,
+                                     settings_.limits_norm, whole.digit_bits),
+                        mesh, {}, options.exact ? splits_exactly : nullptr));
     calls[rank].push_back({std::string(graphs::update)});
     module.add_sequence(sequences::step, std::move(calls[rank]));
   });

@@ -22,7 +22,23 @@ Options device_rows(InputConfig& config) {
   Options rows = input_options(config, {"precision", "device"});
   rows[0].help += " int8 (for CPUs) and fp8 (for GPUs from Hopper on) are bf16 with 8-bit matmuls in the layers.";
   rows[0].choices.insert(rows[0].choices.end(), {"int8", "fp8"});
+  rows.push_back({"exact", "", &config.exact,
+                  "Give the same bits on every layout, at some cost in time and memory. For CPUs, in fp32 or bf16."});
   return rows;
+}
+
+void resolve_exact(TrainConfig& config) {
+  if (config.on_gpu()) refuse("--exact: has no kernels for --device {}; give --device cpu, or drop it", config.device);
+  if (config.quantization() != Quantization::none)
+    refuse("--exact: cannot serve --precision {}; give bf16 or fp32", config.precision);
+  if (config.optimizer_dtype != "fp32")
+    refuse("--exact: cannot serve --optimizer-dtype {}, whose blocks follow the layout; give fp32",
+           config.optimizer_dtype);
+  if (config.base_dtype.starts_with("int"))
+    refuse("--exact: cannot serve --base-dtype {}, whose blocks follow the layout; give bf16", config.base_dtype);
+  if (config.objective != "next-token")
+    refuse("--exact: cannot serve --objective {}, only next-token; drop one", config.objective);
+  if (config.cp > 1 && config.is_open("cp-mode")) config.cp_mode = "ulysses";
 }
 
 }  // namespace
@@ -43,6 +59,7 @@ Options train_options(TrainConfig& config) {
 void resolve_options(TrainConfig& config) {
   resolve_ranks(config);
   resolve_precision(config);
+  if (config.exact) resolve_exact(config);
   if (config.on_gpu() && config.precision == "int8") refuse("--precision int8: is for CPUs; on a GPU give fp8 or bf16");
   // In a plan, another profile implies the device.
   if (config.offload != "none" && !config.on_gpu() && lower_case(config.machine) == "local")

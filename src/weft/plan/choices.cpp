@@ -51,6 +51,7 @@ std::vector<LayoutOptions> Choices::with_attention_and_experts(LayoutOptions lay
   std::vector<ContextMode> modes = {layout.cp_mode};
   if (open_.cp_mode && layout.cp > 1) modes = {ContextMode::ring, ContextMode::ulysses, ContextMode::gather};
   if (open_.cp_mode && layout.cp > longest_searched_ring) std::erase(modes, ContextMode::ring);
+  if (open_.cp_mode && layout.cp > 1 && layout.exact) modes = {ContextMode::ulysses};
   std::vector<LayoutOptions> layouts;
   for (const ContextMode mode : modes) {
     layout.cp_mode = mode;

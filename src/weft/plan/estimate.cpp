@@ -62,6 +62,7 @@ const Probe& Estimator::probe(const ProbeKey& key) {
   const bool sequence_parallel = pass.tp > 1 && (request_.open.sequence_parallel || given.sequence_parallel);
   LayoutOptions layout{key.dp,  pass.tp,           pass.cp,  pass.cp_mode,
                        pass.ep, sequence_parallel, key.zero, key.zero > 0 ? given.zero_group : 0};
+  layout.exact = given.exact;
   if (pass.spare_tp > 1) layout.expert_tp = pass.tp / pass.spare_tp;
   const size_t recompute = recompute_modes[pass.recompute].serves(sequence_parallel) ? pass.recompute : 0;
   Probe taken = take_probe(request_, kinds_, {layout, pass.micro_batch, recompute}, pass.is_piped);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "weft/compile/passes/exact_ops.h"
 #include "weft/compile/passes/offload.h"
 #include "weft/ops/attention.h"
 #include "weft/ops/divergence.h"
@@ -144,7 +145,14 @@ int64_t expert_ranks_of(const KernelPart& part) {
 }
 
 void add_work(const KernelPart& part, std::vector<KernelWork>& work) {
-  if (part.as<HostCopy>() != nullptr) {
+  if (const auto* sum = part.as<ExactSum>()) {
+    // Each sample's matmul is shallower than that of them all, and its result passes over the sums.
+    add_work({*sum->terms, part.inputs, part.outputs, part.accum_inputs}, work);
+    if (work.back().family != families::matmul) return;
+    const auto samples = static_cast<double>(std::max<int64_t>(1, part.inputs.back().box.shape[0]));
+    work.back().depth /= samples;
+    work.push_back(stream_work({part.op, {}, part.outputs, part.accum_inputs}, "copy"));
+  } else if (part.as<HostCopy>() != nullptr) {
     work.push_back({families::host_copy, families::host_copy, used_bytes(part.inputs[0])});
   } else if (part.outputs[0].on_host) {
     work.push_back({families::host, families::host, streamed_bytes(part)});

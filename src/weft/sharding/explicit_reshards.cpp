@@ -16,8 +16,9 @@ namespace {
 
 class ReshardInserter {
  public:
-  ReshardInserter(const ShardedGraph& wanted, const Mesh& mesh, const std::set<std::string>& weights)
-      : wanted_(wanted), mesh_(mesh), weights_(weights) {}
+  ReshardInserter(const ShardedGraph& wanted, const Mesh& mesh, const std::set<std::string>& weights,
+                  SplitRule may_split)
+      : wanted_(wanted), mesh_(mesh), weights_(weights), may_split_(may_split) {}
 
   ShardedGraph run() {
     check_manual_computations(wanted_, mesh_);
@@ -44,7 +45,8 @@ class ReshardInserter {
     for (size_t i = 0; i < results.size(); ++i) result_.set(results[i], plan.results[i]);
     for (size_t i = 0; i < results.size(); ++i) {
       const Sharding wanted = wanted_.shardings[node.outputs[i]].reduced();
-      if (wanted.dims == plan.results[i].dims) continue;
+      if (wanted.dims == plan.results[i].dims || (may_split_ != nullptr && accumulated_.contains(node.outputs[i])))
+        continue;
       results[i] = step(results[i], wanted, describe(wanted_.graph, node.outputs[i]));
     }
     return results;
@@ -56,7 +58,7 @@ class ReshardInserter {
       const bool has_moved = copies_.contains({input.id, ""});
       return !result_.of(input).partial.empty() && result_.of(input).reduction == Reduction::sum && !has_moved;
     };
-    return node.as<Add>() != nullptr && std::ranges::all_of(inputs, is_partial_sum) &&
+    return may_split_ == nullptr && node.as<Add>() != nullptr && std::ranges::all_of(inputs, is_partial_sum) &&
            result_.of(inputs[0]).dims == result_.of(inputs[1]).dims;
   }
 
@@ -82,7 +84,12 @@ class ReshardInserter {
     for (const ValueId id : node.outputs) {
       results.push_back({wanted_.graph.value(id).type, wanted_.shardings[id].reduced(), accumulated_.contains(id)});
     }
-    return choose_op_sharding(mesh_, wanted_.graph.rule(node), operands, results);
+    const FactorRule rule = wanted_.graph.rule(node);
+    std::vector<int> kept_whole;
+    for (int factor = 0; may_split_ != nullptr && factor < std::ssize(rule.factors); ++factor) {
+      if (!may_split_(node, rule, factor)) kept_whole.push_back(factor);
+    }
+    return choose_op_sharding(mesh_, rule, operands, results, kept_whole);
   }
 
   /// Uses that need the same sharding share one step. For an input that holds within a scope only, so that stages
@@ -104,6 +111,7 @@ class ReshardInserter {
   const ShardedGraph& wanted_;
   const Mesh& mesh_;
   const std::set<std::string>& weights_;
+  SplitRule may_split_;
   /// Values that go into accumulators, where being partial costs nothing.
   std::set<ValueId> accumulated_;
   ShardedGraph result_;
@@ -112,8 +120,9 @@ class ReshardInserter {
 
 }  // namespace
 
-ShardedGraph insert_reshards(const ShardedGraph& wanted, const Mesh& mesh, const std::set<std::string>& weights) {
-  return ReshardInserter(wanted, mesh, weights).run();
+ShardedGraph insert_reshards(const ShardedGraph& wanted, const Mesh& mesh, const std::set<std::string>& weights,
+                             SplitRule may_split) {
+  return ReshardInserter(wanted, mesh, weights, may_split).run();
 }
 
 Axes partial_union(const Mesh& mesh, const Sharding& a, const Sharding& b) {

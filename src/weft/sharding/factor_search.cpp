@@ -1,6 +1,9 @@
 #include "weft/sharding/factor_search.h"
 
 #include <algorithm>
+#include <limits>
+#include <tuple>
+#include <utility>
 
 #include "weft/base/error.h"
 #include "weft/sharding/axes.h"
@@ -157,6 +160,29 @@ std::optional<Sharding> sharding_under(const FactorRule& rule, const FactorAxes&
   sharding.partial = sorted_set(std::move(sharding.partial));
   if (!sharding.partial.empty()) sharding.reduction = rule.reduction;
   return sharding;
+}
+
+FactorAxes with_whole_factors(const FactorRule& rule, FactorAxes axes, std::span<const int> whole,
+                              const TrafficOf& traffic_of) {
+  Axes freed;
+  for (const int factor : whole) append(freed, std::exchange(axes[factor], {}));
+  constexpr double never = std::numeric_limits<double>::infinity();
+  FactorAxes best = axes;
+  Traffic least{never};
+  for (int factor = 0; !freed.empty() && factor < std::ssize(axes); ++factor) {
+    if (!can_split(rule, factor) || std::ranges::count(whole, factor) > 0) continue;
+    FactorAxes moved = axes;
+    append(moved[factor], freed);
+    if (part_count(moved[factor]) > rule.factors[factor].size) continue;
+    Traffic total;
+    for (size_t tensor = 0; tensor < rule.operands.size() + rule.results.size(); ++tensor) {
+      const std::optional<Sharding> sharding = sharding_under(rule, moved, tensor);
+      const Traffic traffic = sharding ? traffic_of(tensor, *sharding) : Traffic{never};
+      total = {total.pinned_bytes + traffic.pinned_bytes, total.bytes + traffic.bytes};
+    }
+    if (total < least) std::tie(least, best) = std::tie(total, moved);
+  }
+  return best;
 }
 
 FactorAxes cheapest_factor_axes(const Mesh& mesh, const FactorRule& rule, std::span<const Projection> tensors,

@@ -28,4 +28,9 @@ std::optional<Sharding> sharding_under(const FactorRule& rule, const FactorAxes&
 FactorAxes cheapest_factor_axes(const Mesh& mesh, const FactorRule& rule, std::span<const Projection> tensors,
                                 const TrafficOf& traffic_of);
 
+/// Takes the axes off these factors, and gives them to the other one where that is cheapest. If no other can take them,
+/// their ranks repeat the work.
+FactorAxes with_whole_factors(const FactorRule& rule, FactorAxes axes, std::span<const int> whole,
+                              const TrafficOf& traffic_of);
+
 }  // namespace weft

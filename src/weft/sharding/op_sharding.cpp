@@ -27,17 +27,19 @@ Traffic result_traffic(const Mesh& mesh, const ShardedTensor& wanted, Sharding m
 }  // namespace
 
 OpSharding choose_op_sharding(const Mesh& mesh, const FactorRule& rule, std::span<const ShardedTensor> operands,
-                              std::span<const ShardedTensor> results) {
+                              std::span<const ShardedTensor> results, std::span<const int> kept_whole) {
   std::vector<Projection> tensors;
   for (const auto& side : {operands, results}) {
     for (const ShardedTensor& tensor : side) {
       tensors.push_back(project(rule, factors_of_tensor(rule, tensors.size()), tensor.sharding.dims));
     }
   }
-  const FactorAxes axes = cheapest_factor_axes(mesh, rule, tensors, [&](size_t tensor, const Sharding& sharding) {
+  const TrafficOf traffic_of = [&](size_t tensor, const Sharding& sharding) {
     if (tensor >= operands.size()) return result_traffic(mesh, results[tensor - operands.size()], sharding);
     return traffic_between(mesh, operands[tensor], operands[tensor].sharding, sharding);
-  });
+  };
+  FactorAxes axes = cheapest_factor_axes(mesh, rule, tensors, traffic_of);
+  if (!kept_whole.empty()) axes = with_whole_factors(rule, std::move(axes), kept_whole, traffic_of);
   OpSharding chosen;
   for (size_t tensor = 0; tensor < tensors.size(); ++tensor) {
     (tensor < operands.size() ? chosen.operands : chosen.results).push_back(sharding_under(rule, axes, tensor).value());

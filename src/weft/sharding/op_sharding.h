@@ -22,8 +22,9 @@ struct OpSharding {
 };
 
 /// Gives each factor its axes so that the reshards around the op are cheapest: from the operands as they are, and to
-/// the results as they are wanted. Factors that need replication or permute stay whole.
+/// the results as they are wanted. Factors that need replication or permute stay whole. The axes that any of
+/// `kept_whole` would get go to another factor, if one has room.
 OpSharding choose_op_sharding(const Mesh& mesh, const FactorRule& rule, std::span<const ShardedTensor> operands,
-                              std::span<const ShardedTensor> results);
+                              std::span<const ShardedTensor> results, std::span<const int> kept_whole = {});
 
 }  // namespace weft

@@ -31,8 +31,12 @@ Evaluator::Sums Evaluator::run(const Samples& samples, int64_t first, int64_t co
     feeder_->feed(samples, 1, [&](int64_t row) { return FedRow{at + row < end ? at + row : endless}; });
     for (const ProgramCall& call : executor_.sequence(sequences::evaluate)) executor_.run(call);
     for (NamedScalar& sum : sums.scalars) {
-      if (executor_.program().buffers.contains(buffer_name(sum.name)))
-        sum.value += executor_.read_scalar(executor_.buffer(buffer_name(sum.name)));
+      if (!executor_.program().buffers.contains(buffer_name(sum.name))) continue;
+      // Under --exact, each sample has a term of its own.
+      const Operand& buffer = executor_.buffer(buffer_name(sum.name));
+      std::vector<float> terms(buffer.box.size());
+      executor_.read(buffer, std::as_writable_bytes(std::span(terms)));
+      sum.value = std::accumulate(terms.begin(), terms.end(), sum.value);
     }
     if (after_batch) after_batch(at);
   }

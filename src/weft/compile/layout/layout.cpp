@@ -95,6 +95,9 @@ Layout::Layout(const LayoutOptions& options, std::span<const Parameter> paramete
   };
   axes_of_dim_ = table(0, 0, 1);
   teachers_axes_of_dim_ = table(4, 3, 5);
+  // Rows at experts cannot move, and --exact needs a sample's rows and their sums whole. So these ranks split experts
+  // too.
+  if (options.exact) append(axes_of_dim_["expert"], outside_of(joined(cp.all, tp.all), roles_.at("ep")));
   for (const std::string& text : options.overrides) overrides_.push_back(parse_override(text, roles_));
 }
 
@@ -121,7 +124,7 @@ Annotation Layout::annotate_by_dims(const DimNames& dims, const AxesOfDim& axes_
       append(axes, outside_of(roles_.at("tp"), at_experts ? expert_tp_ : Axes()));
     if (dim == "mlp" && at_experts) axes = expert_tp_;
     // An expert gets the tokens of its whole group.
-    if (is_tokens(dim) && at_experts) axes = outside_of(axes, roles_.at("ep"));
+    if (at_experts && (is_tokens(dim) || dim == "mlp")) axes = outside_of(axes, axes_of_dim_.at("expert"));
     if (!axes.empty()) origins.push_back(fmt::format("{} splits {}", options_behind(dim, axes), dim));
   }
   return Annotation::closed(sharding, fmt::format("{}", fmt::join(origins, ", ")));

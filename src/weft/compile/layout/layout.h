@@ -39,6 +39,8 @@ struct LayoutOptions {
 
   /// 0 means `tp`. The tensor ranks that it leaves count as data ranks for the experts.
   int expert_tp = 0;
+  /// Whether the results must have the bits that any other layout gives. See passes/exact.h.
+  bool exact = false;
 
   int spare_tp() const { return expert_tp > 0 ? tp / expert_tp : 1; }
 };

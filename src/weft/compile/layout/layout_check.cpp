@@ -23,6 +23,12 @@ void check_heads(const LayoutOptions& options, HeadUnits units, std::string_view
   }
   if (options.cp_mode == ContextMode::ulysses && options.tp * options.cp > heads) {
     const int ranks = options.dp * options.cp, cp = largest_divisor(ranks, heads / options.tp);
+    if (options.exact) {
+      refuse(
+          "--exact: needs an attention head for each of --tp {} times --cp {} ranks, but the model has {}; try --cp {} "
+          "--dp {}",
+          options.tp, options.cp, heads, cp, ranks / cp);
+    }
     refuse(
         "--cp-mode ulysses: needs an attention head for each of --tp {} times --cp {} ranks, but the {} has {}; try "
         "--cp-mode ring{}",
@@ -54,6 +60,16 @@ void check_experts(const LayoutOptions& options, int64_t experts) {
   }
 }
 
+void check_exact(const LayoutOptions& options, ModelUnits units) {
+  if (options.cp > 1 && !units.own.has_heads)
+    refuse("--exact: splits attention heads over --cp, and the model has none; give --cp 1");
+  if (options.cp > 1 && options.cp_mode != ContextMode::ulysses)
+    refuse("--exact: needs a head's keys in their order on one rank; give --cp-mode ulysses, or leave the mode out");
+  if (options.expert_tp > 1)
+    refuse("--expert-tp {}: --exact keeps each expert whole; drop it, or give --expert-tp 1", options.expert_tp);
+  if (!options.overrides.empty()) refuse("--shard: --exact chooses the shardings itself; drop one");
+}
+
 }  // namespace
 
 ModelUnits count_units(std::span<const Parameter> parameters) {
@@ -75,6 +91,7 @@ ModelUnits count_units(std::span<const Parameter> parameters) {
 }
 
 void check_layout_options(const LayoutOptions& options, ModelUnits units) {
+  if (options.exact) check_exact(options, units);
   if (units.own.has_heads) {
     check_heads(options, units.own, "model");
   } else if (options.cp_mode == ContextMode::ulysses) {

@@ -49,6 +49,10 @@ std::string gradient_name(const std::string& weight) { return "gradient." + weig
 
 ShardedGraph with_gradients(ShardedGraph forward, const Mesh& mesh, const std::set<std::string>& weights,
                             const std::set<std::string>& trained) {
+  return insert_reshards(differentiated(std::move(forward), trained), mesh, weights);
+}
+
+ShardedGraph differentiated(ShardedGraph forward, const std::set<std::string>& trained) {
   Graph& graph = forward.graph;
   std::vector<Tensor> sources;
   for (const ValueId id : graph.inputs()) {
@@ -80,7 +84,7 @@ ShardedGraph with_gradients(ShardedGraph forward, const Mesh& mesh, const std::s
     forward.shardings.push_back(primal == gradients.primal_of.end() ? sharding_from_operands(forward, id)
                                                                     : forward.shardings[primal->second].reduced());
   }
-  return insert_reshards(forward, mesh, weights);
+  return forward;
 }
 
 }  // namespace weft

@@ -16,4 +16,7 @@ std::string gradient_name(const std::string& weight);
 ShardedGraph with_gradients(ShardedGraph forward, const Mesh& mesh, const std::set<std::string>& weights,
                             const std::set<std::string>& trained);
 
+/// The same, but it adds no reshards and needs none.
+ShardedGraph differentiated(ShardedGraph forward, const std::set<std::string>& trained);
+
 }  // namespace weft

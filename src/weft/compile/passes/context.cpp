@@ -1,14 +1,17 @@
 #include "weft/compile/passes/context.h"
 
 #include "weft/graph/rewrite.h"
+#include "weft/ops/attention.h"
 
 namespace weft {
 
-Graph with_context_forms(const Graph& graph, const ContextSplit& split) {
+Graph with_context_forms(const Graph& graph, const ContextSplit& split, bool exact) {
   Graph result;
   rewrite(graph, result, [&](const Node& node, const std::vector<Tensor>& inputs) {
     const auto* mixer = node.as<SequenceMixer>();
-    return mixer == nullptr ? std::vector<Tensor>() : mixer->over_context(inputs, split);
+    const ContextSplit own =
+        exact && node.as<Attention>() == nullptr ? ContextSplit{.whole_samples = split.whole_samples} : split;
+    return mixer == nullptr ? std::vector<Tensor>() : mixer->over_context(inputs, own);
   });
   return result;
 }

@@ -7,8 +7,9 @@
 
 namespace weft {
 
-/// The graph with each SequenceMixer in its form for this split.
-Graph with_context_forms(const Graph& graph, const ContextSplit& split);
+/// The graph with each SequenceMixer in its form for this split. Under `exact`, all but attention take their tokens
+/// whole.
+Graph with_context_forms(const Graph& graph, const ContextSplit& split, bool exact = false);
 
 /// Which of a sample's tokens, counted from 0, stands at each place of a graph's row. Late tokens see more keys, so
 /// where ranks keep their queries, each takes a run from the front and one from the back.

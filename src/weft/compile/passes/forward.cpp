@@ -6,6 +6,7 @@
 #include <iterator>
 
 #include "weft/compile/passes/context.h"
+#include "weft/compile/passes/exact.h"
 #include "weft/compile/passes/needed_tokens.h"
 #include "weft/compile/passes/precision.h"
 #include "weft/graph/rewrite.h"
@@ -44,7 +45,8 @@ ShardedForward shard_forward(const Model& model, const Objective& objective, con
   const LayoutOptions& options = layout.options();
   graph = forms ? forms(graph)
                 : with_context_forms(with_branches(std::move(graph), spec.name),
-                                     {options.cp, options.cp_mode, spec.whole_samples});
+                                     {options.cp, options.cp_mode, spec.whole_samples}, options.exact);
+  if (options.exact) graph = fully_expanded(std::move(graph));
   ShardedForward forward{
       shard_and_expand(std::move(graph), layout.mesh(), [&](const Graph& now) { return layout.annotate(now); })};
   for (const Parameter& parameter : parameters) {

@@ -13,6 +13,8 @@
 namespace weft {
 namespace {
 
+bool keeps_its_type(DType dtype) { return dtype == DType::i32 || dtype == DType::binned; }
+
 bool only_moves(const Node& node) { return node.op->is_view() || node.op->traits().only_moves; }
 
 /// What is only moved or added up on its way to a buffer, or to an op that needs f32, is made in that type.
@@ -51,14 +53,14 @@ class NodeTypes {
       if (given(input) == DType::i32) fail("{}: under bf16, stages send only floats", node_.op->attributes());
       return DType::bf16;
     }
-    if (given(input) == DType::i32) return DType::i32;
+    if (keeps_its_type(given(input))) return given(input);
     const TypeRule rule = rules_.input(input);
     return rule == TypeRule::f32 ? DType::f32 : rule == TypeRule::shared ? shared_ : given(input);
   }
 
   DType made(size_t result, std::optional<DType> wanted) const {
     const TensorType& type = graph_.value(node_.outputs[result]).type;
-    if (type.dtype == DType::i32) return DType::i32;
+    if (keeps_its_type(type.dtype)) return type.dtype;
     if (node_.as<Receive>() != nullptr) return DType::bf16;
     if (only_moves(node_)) return given(0);
     switch (rules_.result(result)) {
@@ -123,7 +125,7 @@ Graph with_quantized_matmuls(const Graph& source, const std::set<std::string>& w
 bool assign_mixed_types(Graph& graph, const BufferType& buffer_type) {
   const std::vector<std::optional<DType>> wanted = wanted_types(graph, buffer_type);
   for (const ValueId id : graph.inputs()) {
-    if (graph.value(id).type.dtype != DType::i32) graph.set_dtype(id, buffer_type(graph.value(id).name));
+    if (!keeps_its_type(graph.value(id).type.dtype)) graph.set_dtype(id, buffer_type(graph.value(id).name));
   }
   bool converts = false;
   for (const Node& node : graph.nodes()) {

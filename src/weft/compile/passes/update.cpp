@@ -6,6 +6,7 @@
 
 #include "weft/base/hash.h"
 #include "weft/compile/passes/backward.h"
+#include "weft/compile/passes/exact_ops.h"
 #include "weft/compile/passes/whole_ops.h"
 #include "weft/compile/pipeline/stage_ops.h"
 #include "weft/models/teacher.h"
@@ -21,23 +22,35 @@
 namespace weft {
 namespace {
 
+/// That of an accumulator.
+TensorType accumulator_type(const Shape& shape, int digit_bits) {
+  return {digit_bits > 0 ? DType::binned : DType::f32, shape};
+}
+
 /// A weight's sum of squares is partial over the axes that split it, so each element counts once. Sums that are
-/// partial alike are added first, and then share one all-reduce.
-Tensor squared_norm_of(ShardedGraph& update, std::span<const Tensor> gradients) {
-  const auto scalar = [&](Tensor tensor) { return update.set(tensor, {}); };
+/// partial alike are added first, and then share one all-reduce. For binned gradients the result is the norm's digits.
+Tensor squared_norm_of(ShardedGraph& update, std::span<const Tensor> gradients, int digit_bits) {
+  const Sharding whole = Sharding::replicated(digit_bits > 0 ? 1 : 0);
+  const auto scalar = [&](Tensor tensor) { return update.set(tensor, whole); };
+  const auto zero = [&] { return scalar(fill(update.graph, Shape(whole.dims.size(), sum_digits), 0)); };
   std::map<Axes, Tensor> sums;
   for (const Tensor& gradient : gradients) {
     Axes split;
     for (const Axes& axes : update.of(gradient).dims) split.insert(split.end(), axes.begin(), axes.end());
     std::ranges::sort(split);
+    if (digit_bits > 0) {
+      const Tensor before = sums.contains(split) ? sums[split] : zero();
+      sums[split] = scalar(apply_op(SquareDigits(digit_bits), {before, gradient})[0]);
+      continue;
+    }
     const Tensor squares = scalar(sum_squares(gradient));
     if (const auto [sum, is_first] = sums.emplace(split, squares); !is_first)
       sum->second = scalar(sum->second + squares);
   }
-  if (sums.empty()) return scalar(fill(update.graph, {}, 0));
+  if (sums.empty()) return zero();
   Tensor total;
   for (const auto& [split, sum] : sums) total = total.graph == nullptr ? sum : scalar(total + sum);
-  return scalar(apply_op(Reshard({}, {}, "the gradient's norm"), {total})[0]);
+  return scalar(apply_op(Reshard(whole, whole, "the gradient's norm"), {total})[0]);
 }
 
 /// An outlier then looks to each optimizer like an overflow, on which it changes nothing.
@@ -55,10 +68,11 @@ bool is_only_scattered(const ParameterShardings& shardings) {
 }
 
 /// With a buffer of its own to go into, that reduce-scatter can start while the backward pass still runs.
-Tensor scatter_into_buffer(ShardedGraph& update, const HeldParameter& entry) {
+Tensor scatter_into_buffer(ShardedGraph& update, const HeldParameter& entry, int digit_bits) {
   const std::string name = gradient_name(entry.parameter.name());
   const Sharding &whole = entry.shardings.gradient, &split = entry.shardings.optimizer;
-  const Tensor gradient = update.set(update.graph.input(name, {DType::f32, entry.parameter.shape()}), whole);
+  const Tensor gradient =
+      update.set(update.graph.input(name, accumulator_type(entry.parameter.shape(), digit_bits)), whole);
   const Tensor reduced = update.set(apply_op(Reshard(whole, split, "reading " + name), {gradient})[0], split);
   update.graph.output("reduced." + name, reduced);
   return reduced;
@@ -72,13 +86,14 @@ Tensor sum_over(const std::vector<int>& ranks, ShardedGraph& update, Tensor valu
 
 /// The optimizer's own graph. Only its inputs and outputs are pinned, and propagation shards the rest.
 ShardedGraph optimizer_graph(std::span<const HeldParameter> parameters, const Optimizer& optimizer, const Mesh& mesh,
-                             Precision precision) {
+                             Precision precision, int digit_bits) {
   Graph graph;
   graph.enter({"optimizer"});
   PinnedShardings pinned;
-  const auto input = [&](std::string_view name, const Shape& shape, const Sharding& sharding) {
+  const auto input = [&](std::string_view name, const Shape& shape, const Sharding& sharding, int bits = 0) {
     pinned[std::string(name)] = sharding;
-    return graph.input(std::string(name), {DType::f32, shape});
+    const Tensor value = graph.input(std::string(name), accumulator_type(shape, bits));
+    return bits > 0 ? apply_op(RoundSum(bits), {value})[0] : value;
   };
   const Shape values = {optimizer.step_value_count()};
   const Tensor squared_norm = input(squared_norm_name, {}, {}),
@@ -88,12 +103,15 @@ ShardedGraph optimizer_graph(std::span<const HeldParameter> parameters, const Op
       has_embeddings ? input(embedding_step_name, values, Sharding::replicated(1)) : usual_step;
   for (const HeldParameter& entry : parameters) {
     const std::string& weight = entry.parameter.name();
-    const auto own = [&](const std::string& name) {
-      return input(name, entry.parameter.shape(), entry.shardings.optimizer);
+    const auto own = [&](const std::string& name, int bits = 0) {
+      return input(name, entry.parameter.shape(), entry.shardings.optimizer, bits);
     };
     std::vector<std::string> names = {precision == Precision::mixed ? master_name(weight) : weight};
-    UpdateInputs inputs{
-        own(names[0]), own(gradient_name(weight)), {}, entry.is_embedding ? embedding_step : usual_step, squared_norm};
+    UpdateInputs inputs{own(names[0]),
+                        own(gradient_name(weight), digit_bits),
+                        {},
+                        entry.is_embedding ? embedding_step : usual_step,
+                        squared_norm};
     for (const StateSpec& state : optimizer.state(entry.parameter))
       inputs.state.push_back(own(names.emplace_back(state.name_for(weight))));
     const std::vector<Tensor> updated = optimizer.update(entry.parameter, inputs);
@@ -183,47 +201,56 @@ ShardedGraph initial_state_graph(std::span<const HeldParameter> parameters, cons
 
 ShardedGraph update_graph(std::span<const HeldParameter> parameters, BiasUpdate biases, const Optimizer& optimizer,
                           const Mesh& mesh, PipelinePlace place, std::span<const StepSum> sums, Overlap overlap,
-                          Precision precision, bool limits_norm) {
+                          Precision precision, bool limits_norm, DigitBits bits) {
   ShardedGraph update;
   Graph& graph = update.graph;
   graph.enter({"optimizer"});
   const auto input = [&](const std::string& name, const HeldParameter& like) {
-    return update.set(graph.input(name, {DType::f32, like.parameter.shape()}), like.shardings.optimizer);
+    return update.set(graph.input(name, accumulator_type(like.parameter.shape(), bits.gradients)),
+                      like.shardings.optimizer);
   };
   // A rank reduces the gradients that are its own while other stages still compute, and only then meets them.
   std::vector<Tensor> gradients;
   std::vector<Tensor> own;
   for (const HeldParameter& entry : parameters) {
     const bool scatters = overlap != Overlap::off && is_only_scattered(entry.shardings);
-    gradients.push_back(scatters ? scatter_into_buffer(update, entry)
+    gradients.push_back(scatters ? scatter_into_buffer(update, entry, bits.gradients)
                                  : input(gradient_name(entry.parameter.name()), entry));
     if (entry.holders.size() == 1) own.push_back(gradients.back());
   }
-  Tensor squared_norm = squared_norm_of(update, own);
+  Tensor squared_norm = squared_norm_of(update, own, bits.gradients);
   std::vector<Tensor> shared;
   for (size_t i = 0; i < parameters.size(); ++i) {
     const std::vector<int>& holders = parameters[i].holders;
     gradients[i] = sum_over(holders, update, gradients[i], "sharing " + gradient_name(parameters[i].parameter.name()));
     if (holders.size() > 1 && holders.front() == place.rank) shared.push_back(gradients[i]);
   }
-  if (!shared.empty()) squared_norm = update.set(squared_norm + squared_norm_of(update, shared), {});
+  if (!shared.empty()) {
+    squared_norm = update.set(squared_norm + squared_norm_of(update, shared, bits.gradients),
+                              Sharding::replicated(squared_norm.rank()));
+  }
 
   std::vector<int> all_ranks(place.ranks);
   std::iota(all_ranks.begin(), all_ranks.end(), 0);
   squared_norm = sum_over(all_ranks, update, squared_norm, "the gradient's norm");
+  if (bits.gradients > 0) squared_norm = update.set(apply_op(FromDigits(), {squared_norm})[0], {});
   graph.output(std::string(squared_norm_name), squared_norm);
   if (limits_norm) squared_norm = infinite_from_limit(update, squared_norm);
   std::map<std::string, Tensor> made = {{std::string(squared_norm_name), squared_norm}};
   for (const auto& [name, shape, is_held] : sums) {
-    const Tensor own_sum = is_held ? graph.input(name, {DType::f32, shape}) : fill(graph, shape, 0);
-    update.set(own_sum, Sharding::replicated(shape.size()));
-    graph.output(total_name(name), made[name] = sum_over(all_ranks, update, own_sum, "the " + name));
+    std::shared_ptr<const Op> zeros = std::make_shared<Fill>(shape, 0);
+    if (bits.metrics > 0) zeros = std::make_shared<ExactSum>(zeros, bits.metrics);
+    const Sharding whole = Sharding::replicated(shape.size());
+    const Tensor own_sum = is_held ? graph.input(name, accumulator_type(shape, bits.metrics)) : graph.add(zeros, {})[0];
+    Tensor total = sum_over(all_ranks, update, update.set(own_sum, whole), "the " + name);
+    if (bits.metrics > 0) total = update.set(apply_op(RoundSum(bits.metrics), {total})[0], whole);
+    graph.output(total_name(name), made[name] = total);
   }
   if (const auto load = made.find(std::string(expert_load_name)); biases.rate > 0 && load != made.end()) {
     append_graph(update, bias_graph(biases, load->second.shape()), made);
   }
   for (size_t i = 0; i < parameters.size(); ++i) made[gradient_name(parameters[i].parameter.name())] = gradients[i];
-  append_graph(update, optimizer_graph(parameters, optimizer, mesh, precision), made);
+  append_graph(update, optimizer_graph(parameters, optimizer, mesh, precision, bits.gradients), made);
   return update;
 }
 

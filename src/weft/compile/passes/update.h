@@ -8,6 +8,7 @@
 
 #include "weft/compile/layout/layout.h"
 #include "weft/compile/module.h"
+#include "weft/compile/passes/exact.h"
 #include "weft/compile/passes/precision.h"
 #include "weft/optim/optimizer.h"
 #include "weft/sharding/sharded_graph.h"
@@ -60,6 +61,6 @@ ShardedGraph initial_state_graph(std::span<const HeldParameter> parameters, cons
 /// Reshards are still implicit in the result.
 ShardedGraph update_graph(std::span<const HeldParameter> parameters, BiasUpdate biases, const Optimizer& optimizer,
                           const Mesh& mesh, PipelinePlace place, std::span<const StepSum> sums, Overlap overlap,
-                          Precision precision, bool limits_norm);
+                          Precision precision, bool limits_norm, DigitBits bits);
 
 }  // namespace weft

@@ -49,7 +49,8 @@ void fuse_last(std::vector<Instruction>& instructions, std::span<const Step> ste
 }
 
 LocalSteps steps_of(const Module& module, const ShardedGraph& sharded, int rank) {
-  std::vector<Step> steps = make_steps(sharded, module.mesh(), rank);
+  // A fused sum rounds otherwise, and a collective or a stage's end may stand in its way.
+  std::vector<Step> steps = make_steps(sharded, module.mesh(), rank, !module.options().exact);
   if (module.options().overlap == Overlap::chunked) {
     steps = split_into_chunks(std::move(steps), sharded, module.mesh(), rank, module.options().link_byte_cost);
   }

@@ -17,7 +17,7 @@ namespace {
 
 class StepMaker {
  public:
-  StepMaker(const ShardedGraph& sharded, const Mesh& mesh, int rank)
+  StepMaker(const ShardedGraph& sharded, const Mesh& mesh, int rank, bool fuses_sums)
       : graph_(sharded.graph), uses_(graph_.values().size()), made_by_(uses_.size(), -1), last_read_(uses_.size(), -1) {
     for (const Node& node : graph_.nodes()) {
       for (const ValueId id : node.inputs) ++uses_[id];
@@ -30,7 +30,7 @@ class StepMaker {
     }
     for (const ValueId id : graph_.inputs()) input_named_[graph_.value(id).name] = id;
     for (const Node& node : graph_.nodes()) {
-      if (node.as<Add>() == nullptr || !fuse_sum(node)) append(localize(node, mesh, rank));
+      if (node.as<Add>() == nullptr || !fuses_sums || !fuse_sum(node)) append(localize(node, mesh, rank));
       if (node.as<Await>() != nullptr) issue_handle(steps_.back());
     }
   }
@@ -174,8 +174,8 @@ size_t first_step_of(const std::vector<Step>& steps, Phase phase) {
   return std::ranges::find_if(steps, reached) - steps.begin();
 }
 
-std::vector<Step> make_steps(const ShardedGraph& sharded, const Mesh& mesh, int rank) {
-  return StepMaker(sharded, mesh, rank).finish();
+std::vector<Step> make_steps(const ShardedGraph& sharded, const Mesh& mesh, int rank, bool fuses_sums) {
+  return StepMaker(sharded, mesh, rank, fuses_sums).finish();
 }
 
 }  // namespace weft

@@ -54,6 +54,6 @@ struct Step {
 size_t first_step_of(const std::vector<Step>& steps, Phase phase);
 
 /// A step that copies into a buffer has its input's id as its result too.
-std::vector<Step> make_steps(const ShardedGraph& sharded, const Mesh& mesh, int rank);
+std::vector<Step> make_steps(const ShardedGraph& sharded, const Mesh& mesh, int rank, bool fuses_sums = true);
 
 }  // namespace weft

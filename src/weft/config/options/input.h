@@ -29,6 +29,7 @@ struct InputConfig {
   std::optional<int64_t> threads;
   std::string device = "cpu";
   std::string precision = "fp32";
+  bool exact = false;
   /// The words of --set.
   std::vector<std::string> config_changes;
   /// No option. Why `auto` became what it is.

@@ -9,6 +9,7 @@
 
 #include "weft/base/error.h"
 #include "weft/device/cpu/dot/dot_unit.h"
+#include "weft/device/cpu/kernels/exact.h"
 #include "weft/device/cpu/kernels/kernel.h"
 #include "weft/device/cpu/nearby_memory.h"
 #include "weft/device/cpu/task_census.h"
@@ -56,14 +57,16 @@ constexpr auto binders =
                ChooseExperts, ChooseExpertsGrad, CountRoutes, ExpertLoad, BalanceLoss, BalanceLossGrad, Dispatch,
                Combine, GroupedLinear, GroupedWeightGrad, RoutedGated, RoutedGatedGrad, PackTokens, UnpackTokens,
                SelectRound, Transpose, ChooseByScore, ChooseByScoreGrad, Convolution, ConvolutionInputGrad,
-               ConvolutionWeightGrad, PickTokens, Recurrence, RecurrenceGrad, Draw>();
+               ConvolutionWeightGrad, PickTokens, Recurrence, RecurrenceGrad, Draw, RoundSum, SquareDigits,
+               FromDigits>();
 
 class CpuDevice final : public Device {
  public:
   CpuDevice(const Simd& simd, const DotUnit* bf16_unit, const std::vector<CpuList>& seats, const NodeList& nodes,
-            TaskCensus* census)
+            TaskCensus* census, bool exact)
       : nearby_(nodes), cpu_(simd, seats, census), census_(census) {
     cpu_.bf16_unit = bf16_unit;
+    cpu_.exact = exact;
   }
 
   DeviceMemory allocate(size_t bytes) override { return allocate_huge_pages(bytes); }
@@ -100,6 +103,8 @@ class CpuDevice final : public Device {
 
  private:
   Kernel bind(const KernelCall& call) {
+    if (call.outputs[0].dtype == DType::binned && typeid(*call.op) != typeid(Slice))
+      return binned_kernel(cpu_, {call}, [this](const KernelCall& plain) { return bind(plain); });
     if (std::optional<SpanKernel> spans = find_span_kernel(cpu_.simd, call)) {
       return plain_kernel([this, spans = std::move(*spans)] { spans.run_all(cpu_); });
     }
@@ -130,7 +135,7 @@ std::unique_ptr<Device> make_cpu_device(const CpuOptions& options) {
   const int threads = options.threads > 0 ? options.threads : default_threads(machine, options.local_ranks);
   const std::vector<CpuList> seats = place_threads(machine, options.local_rank, options.local_ranks, threads);
   return std::make_unique<CpuDevice>(find_simd(options.instruction_set), options.bf16_unit.value_or(chosen_bf16_unit()),
-                                     seats, nodes_near(machine, seats), options.census);
+                                     seats, nodes_near(machine, seats), options.census, options.exact);
 }
 
 int default_cpu_threads(int local_ranks) { return default_threads(Cores::allowed(), local_ranks); }

@@ -24,6 +24,8 @@ struct CpuOptions {
   std::optional<const DotUnit*> bf16_unit;
   /// Gets every kernel's tasks, which then all run on the calling thread. It must outlive the device.
   TaskCensus* census = nullptr;
+  /// Whether a row's, a sample's or a head's result must not depend on how many are computed with it.
+  bool exact = false;
 };
 
 /// Starts threads, so a process that forks its ranks does that first. Kernels run on the calling thread and those

@@ -13,6 +13,7 @@
 #include <mutex>
 #include <utility>
 
+#include "weft/base/binned.h"
 #include "weft/device/cpu/dot/dot_unit.h"
 
 namespace weft {
@@ -51,11 +52,13 @@ int64_t fitting_block_floats() {
 Blocking blocking_for(const Processor& cpu, const AnyGemm& p, Quantization quantization) {
   constexpr int64_t deep = 1536, shallow = 768;
   static_assert(dot_block * (deep / 2 + 16) <= MatmulScratch::strip_floats);
-  Blocking blocking{p.a.row_major() ? row_major_depth : transposed_depth, line_floats, cpu.simd.panel_width,
+  // One row of a transposed A looks row-major, but under `exact` must be summed as it is among others.
+  const bool is_row_major = p.a.row_major() && !(cpu.exact && p.a.row_stride == 1);
+  Blocking blocking{is_row_major ? row_major_depth : transposed_depth, line_floats, cpu.simd.panel_width,
                     fitting_block_floats(), strip_rows};
   if (quantization == Quantization::int8) {
     // Scales and padding take up to a quarter of a block.
-    return {p.k <= deep && p.a.row_major() ? deep : shallow,
+    return {p.k <= deep && is_row_major ? deep : shallow,
             quantized_depth,
             dot_block,
             3 * fitting_block_floats(),
@@ -66,7 +69,7 @@ Blocking blocking_for(const Processor& cpu, const AnyGemm& p, Quantization quant
     // A block that makes the whole sum writes C straight from registers. But it is narrow, so an A that has to be
     // packed is packed more often.
     blocking = {
-        p.k <= deep && p.a.row_major() ? deep : shallow, 32, dot_block, 2 * block_floats, dot_block, cpu.bf16_unit};
+        p.k <= deep && is_row_major ? deep : shallow, 32, dot_block, 2 * block_floats, dot_block, cpu.bf16_unit};
   }
   if (quantization == Quantization::fp8) {
     blocking.depth = 4 * quantized_depth;
@@ -254,6 +257,8 @@ void finish_strip(const Simd& simd, const Blocks& blocks, const MatmulScratch& s
   if (blocks.sums_apart()) ahead.add_results(strip);
   if (epilogue != nullptr) {
     for (const FloatsIn operand : epilogue->operands) ahead.add({operand + offset, whole.n}, strip.m, strip.n);
+    if (epilogue->sums != nullptr)
+      ahead.add({{epilogue->sums + offset, DType::f32}, 2 * whole.n}, strip.m, 2 * strip.n);
   }
   multiply_strip(simd, blocks, scratch, index, ahead);
   if (blocks.sums_apart())
@@ -375,10 +380,10 @@ void write_empty_sums(Processor& cpu, const AnyGemm& p) {
   });
 }
 
-bool is_packed(const AnyGemm& p, Quantization quantization) {
+bool is_packed(const Processor& cpu, const AnyGemm& p, Quantization quantization) {
   const bool has_one_type = p.a.data.is_bf16() ? p.b.data.is_bf16() : !p.b.data.is_bf16() && !p.c.is_bf16();
-  const bool has_few_rows =
-      has_one_type && quantization == Quantization::none && p.m <= few_rows && (p.a.row_major() || p.b.row_major());
+  const bool has_few_rows = !cpu.exact && has_one_type && quantization == Quantization::none && p.m <= few_rows &&
+                            (p.a.row_major() || p.b.row_major());
   return p.m > 0 && p.n > 0 && p.k > 0 && !has_few_rows;
 }
 
@@ -386,7 +391,7 @@ bool is_packed(const AnyGemm& p, Quantization quantization) {
 
 void matmul(Processor& cpu, const AnyGemm& p, Quantization quantization, const Epilogue* epilogue) {
   if (p.m == 0 || p.n == 0) return;
-  if (is_packed(p, quantization)) return multiply_packed(cpu, p, quantization, epilogue);
+  if (is_packed(cpu, p, quantization)) return multiply_packed(cpu, p, quantization, epilogue);
   p.k == 0 ? write_empty_sums(cpu, p) : multiply_unpacked(cpu, p);
   if (epilogue != nullptr) epilogue->spans.run_all(cpu, p.c - epilogue->c, p.m * p.n);
 }
@@ -394,7 +399,7 @@ void matmul(Processor& cpu, const AnyGemm& p, Quantization quantization, const E
 void matmul_each(Processor& cpu, int64_t count, const std::function<AnyGemm(int64_t)>& gemm_at,
                  Quantization quantization) {
   const int64_t threads = cpu.pool.size();
-  const auto goes_alone = [&](const AnyGemm& p) { return count >= 2 * threads && is_packed(p, quantization); };
+  const auto goes_alone = [&](const AnyGemm& p) { return count >= 2 * threads && is_packed(cpu, p, quantization); };
   int64_t work_left = 0;
   for (int64_t index = 0; index < count; ++index) {
     const AnyGemm p = gemm_at(index);

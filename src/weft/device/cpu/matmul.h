@@ -13,6 +13,8 @@ struct Epilogue {
   std::vector<FloatsIn> operands;
   /// Where the spans count from. A matmul may cover only some rows of it.
   FloatsOut c;
+  /// Null, or one more such matrix.
+  const Binned* sums = nullptr;
 };
 
 /// Any sizes, 0 included. The bits of the result depend on the shapes and the instruction set alone.

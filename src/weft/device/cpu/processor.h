@@ -76,6 +76,8 @@ class Processor {
   /// Multiplies bf16. Without one, such factors are widened as they are packed.
   const DotUnit* bf16_unit = nullptr;
   const DotUnit* int8_unit = supported_int8_units().front();
+  /// As in CpuOptions.
+  bool exact = false;
   ThreadPool pool;
   std::vector<MatmulScratch> matmul_scratch;
 

@@ -137,7 +137,10 @@ MemoryUse gpu_memory_use(const Pipeline& pipeline, const Program& program) {
 
 std::unique_ptr<Device> open_cpu(const InputConfig& config, const Communicator& communicator) {
   const Topology& topology = communicator.topology();
-  return make_cpu_device({static_cast<int>(config.threads.value_or(0)), topology.core_place, topology.core_sharers});
+  return make_cpu_device({.threads = static_cast<int>(config.threads.value_or(0)),
+                          .local_rank = topology.core_place,
+                          .local_ranks = topology.core_sharers,
+                          .exact = config.exact});
 }
 
 std::unique_ptr<Device> open_device(const InputConfig& config, const Communicator& communicator) {

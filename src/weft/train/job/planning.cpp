@@ -99,6 +99,8 @@ Machine open_machine(const TrainConfig& config, bool may_be_rough) {
 }
 
 void adopt_machine(const Machine& machine, TrainConfig& config) {
+  if (config.exact && machine.is_gpu())
+    refuse("--exact: has no kernels for the GPUs of --machine {}; give a profile of CPUs, or drop it", config.machine);
   if (config.precision == "auto" || !config.precision_reason.empty()) config.precision = machine.precision;
   if (!machine.has_back_end && config.given.contains("device")) {
     refuse("--device {}: cannot run on --machine {}, for which Weft has no back end; drop the option", config.device,

@@ -14,6 +14,8 @@ std::vector<Remedy> memory_remedies(const TrainConfig& config, const Model& mode
   };
   const Remedy none{"", config};
   Remedy all = config.precision == "fp32" ? add(none, "precision", &TrainConfig::precision, "bf16") : none;
+  // It serves none of the others.
+  if (config.exact) return remedies;
   if (model.lora && config.base_dtype != "int4") {
     if (config.base_dtype != "int8") add(all, "base-dtype", &TrainConfig::base_dtype, "int8");
     all = add(all, "base-dtype", &TrainConfig::base_dtype, "int4");

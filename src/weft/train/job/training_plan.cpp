@@ -180,7 +180,8 @@ LayoutOptions layout_options(const TrainConfig& config) {
       .vpp = config.vpp,
       .max_activations = config.max_activations,
       .cut = config.cut,
-      .expert_tp = static_cast<int>(config.expert_tp.value_or(0))};
+      .expert_tp = static_cast<int>(config.expert_tp.value_or(0)),
+      .exact = config.exact};
 }
 
 TrainingSettings training_settings(const TrainConfig& config, const Model& model) {

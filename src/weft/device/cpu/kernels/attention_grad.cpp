@@ -43,7 +43,9 @@ struct AttentionBackward {
     constexpr int64_t wanted_tasks = 16, longest = 512;
 
     const int64_t tokens = std::max(layout.seq, layout.keys);
-    const int64_t length = round_up(tokens * layout.batch * layout.kv_heads / wanted_tasks, query_tile);
+    // The chunks decide the order of the sums, so under `exact` they ignore how many heads this rank has.
+    const int64_t heads = cpu.exact ? 4 : layout.batch * layout.kv_heads;
+    const int64_t length = round_up(tokens * heads / wanted_tasks, query_tile);
     return ceil_div(tokens, std::clamp(length, query_tile, longest));
   }
   int64_t chunk_start(int64_t tokens, int64_t index) const {

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "weft/device/cpu/kernels/exact.h"
 #include "weft/device/cpu/kernels/kernel.h"
 #include "weft/device/cpu/matmul.h"
 
@@ -64,6 +65,11 @@ class RoutedRows {
 
   int64_t size() const { return first_row(choices_.experts); }
   int64_t first_row(int64_t expert) const { return expert == 0 ? 0 : ends_[expert - 1]; }
+  /// The expert's first row from this token on.
+  int64_t first_row(int64_t expert, int64_t token) const {
+    return std::lower_bound(choice_of_ + first_row(expert), choice_of_ + ends_[expert], token * choices_.per_token) -
+           choice_of_;
+  }
   int64_t choice_of(int64_t row) const { return choice_of_[row]; }
   int64_t token_of(int64_t row) const { return choice_of_[row] / choices_.per_token; }
   /// -1 stands for an expert on another rank.
@@ -153,6 +159,39 @@ Kernel cpu_kernel(Processor& cpu, const GroupedWeightGrad& /*op*/, Operands io) 
   return grouped_kernel(cpu, io, [=, out = io.any_out()](int64_t expert, int64_t first, int64_t rows) {
     const AnyMatrix columns = AnyMatrix{a + first * m, m}.transposed();
     return AnyGemm{m, n, rows, columns, {b + first * n, n}, nullptr, out + expert * m * n, n};
+  });
+}
+
+Kernel exact_kernel(Processor& cpu, const Combine& /*op*/, Operands io, BinnedResult result) {
+  const Extent extent = as_matrix(io.call.outputs[0].shape);
+  const int64_t n = extent.columns;
+  return routed_kernel(cpu, {io.call.inputs[1], io.call.inputs[0]},
+                       [=, &cpu, x = io.any_in(0)](const RoutedRows& rows) {
+                         cpu.for_rows(extent.rows, n, [&](int64_t token) {
+                           Binned* const sums = result.sums + token * n;
+                           if (result.is_new) std::fill_n(sums, n, Binned());
+                           for (const int64_t row : rows.of_token(token)) {
+                             if (row >= 0) cpu.simd.add_binned(x + row * n, result.digit_bits, false, sums, n);
+                           }
+                         });
+                       });
+}
+
+Kernel exact_kernel(Processor& cpu, const GroupedWeightGrad& /*op*/, Operands io, BinnedResult result) {
+  const int64_t m = io.shape(0).back(), n = io.shape(1).back(), samples = io.shape(2)[0], seq = io.shape(2)[1];
+  const Choices choices(io.call.inputs[2], io.call.inputs[0]);
+  const int64_t sort_size = round_up(RoutedRows::workspace_size(cpu, choices), 8);
+  const int64_t size = sort_size + ceil_div(BinnedResult::workspace_floats(m, n), 2);
+  return workspace_kernel<int64_t>(size, [=, &cpu, a = io.any_in(0), b = io.any_in(1)](int64_t* workspace) {
+    const RoutedRows rows(cpu, choices, workspace);
+    for (int64_t expert = 0; expert < choices.experts; ++expert) {
+      const auto gemm_at = [&](int64_t sample) {
+        const int64_t first = rows.first_row(expert, sample * seq), end = rows.first_row(expert, (sample + 1) * seq);
+        return AnyGemm{m, n, end - first, AnyMatrix{a + first * m, m}.transposed(), {b + first * n, n}};
+      };
+      result.add_products(cpu, expert * m * n, m, n, samples, std::cref(gemm_at),
+                          reinterpret_cast<float*>(workspace + sort_size));
+    }
   });
 }
 
