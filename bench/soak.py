@@ -2,7 +2,7 @@
 
 The victim is the launcher or one of the ranks. A quarter of the moments lie in the start-up, and the rest within
 training, where every other step is saved. Exits 1 unless the final weights are bit-equal and metrics.jsonl has each
-step once, with the same loss.
+step once, with the same loss. With --exact, each start takes a random layout, and the unbroken run has one rank.
 """
 
 import argparse
@@ -34,7 +34,8 @@ def records(run: Path) -> list[tuple[int, float]]:
 
 
 class Soak:
-    def __init__(self, folder: Path, layout: list[str], seed: int) -> None:
+    def __init__(self, folder: Path, layout: list[str] | None, seed: int) -> None:
+        self.layout = layout
         self.random = random.Random(seed)
         self.folder = folder
         self.run = folder / "run"
@@ -47,7 +48,17 @@ class Soak:
         self.command = [WEFT, "train", "--model", str(folder / "config.json"), "--data", str(folder / "text.txt")]
         # The rate must not depend on the number of steps, which is known only at the end.
         self.command += ["--schedule", "constant", "--warmup", "50", "--dropout", "0.1", "--batch", "5"]
-        self.command += ["--eval-every", "10", "--threads", "1", *layout]
+        self.command += ["--eval-every", "10", "--threads", "1", *["--exact"] * (layout is None)]
+
+    def next_layout(self) -> list[str]:
+        if self.layout is not None:
+            return self.layout
+        pick = self.random.choice
+        # The model has two heads to share out.
+        heads = pick(["", "--tp 2", "--tp 2 --sp", "--cp 2"])
+        stages = pick(["", "--pp 2", "--pp 2 --pipeline zb-v"])
+        rest = f"--zero {pick(range(4))} --micro-batch {pick([1, 2, 3])} --recompute {pick(['none', 'full'])}"
+        return f"--dp {pick([1, 2, 3])} {heads} {stages} {rest}".split()
 
     def train(self, out: Path, steps: int, *flags: str) -> subprocess.Popen[str]:
         command = [*self.command, "--out", str(out), "--steps", str(steps), *flags]
@@ -55,7 +66,7 @@ class Soak:
 
     def kill_once(self) -> None:
         begin = time.monotonic()
-        job = self.train(self.run, ENDLESS, "--save-every", "2", "--resume")
+        job = self.train(self.run, ENDLESS, "--save-every", "2", "--resume", *self.next_layout())
         assert job.stderr is not None
         said = ""
         early = self.random.random() < 0.25
@@ -78,10 +89,11 @@ class Soak:
         self.tally["of the launcher" if victim == job.pid else "of a rank"] += 1
         self.tally["in start-up" if early else "while saving or tidying" if drafts else "between saves"] += 1
 
-    def finish(self) -> bool:
-        steps = (self.run / "metrics.jsonl").read_text().count("grad_norm") + 10
+    def finish(self, least_steps: int) -> bool:
+        steps = max(least_steps, (self.run / "metrics.jsonl").read_text().count("grad_norm") + 10)
         whole = self.folder / "whole"
-        for out, flags in ((self.run, ["--resume"]), (whole, ["--save-every", "0"])):
+        unbroken = ["--save-every", "0", *(self.layout or [])]
+        for out, flags in ((self.run, ["--resume", *self.next_layout()]), (whole, unbroken)):
             job = self.train(out, steps, *flags)
             said = job.communicate()[1]
             if job.returncode != 0 or ("resuming from" in said) != (out == self.run):
@@ -98,12 +110,14 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--layout", default="--ranks 4 --pp 2 --zero 1", help="flags of weft train")
+    parser.add_argument("--exact", action="store_true", help="train with --exact, in place of --layout")
+    parser.add_argument("--steps", type=int, default=0, help="train at least so many")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        soak = Soak(Path(scratch), args.layout.split(), args.seed)
+        soak = Soak(Path(scratch), None if args.exact else args.layout.split(), args.seed)
         for _ in range(args.kills):
             soak.kill_once()
-        sys.exit(not soak.finish())
+        sys.exit(not soak.finish(args.steps))
 
 
 if __name__ == "__main__":
