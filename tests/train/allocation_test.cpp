@@ -31,8 +31,10 @@ void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory
 namespace weft {
 namespace {
 
-void expect_no_allocation(const std::string& model, int64_t ep, const std::string& transport = "shm") {
+void expect_no_allocation(const std::string& model, int64_t ep, const std::string& transport = "shm",
+                          bool exact = false) {
   TrainConfig config;
+  config.exact = exact;
   config.transfer.transport = transport;
   config.model = model;
   config.ep = ep;
@@ -65,6 +67,7 @@ void expect_no_allocation(const std::string& model, int64_t ep, const std::strin
 TEST(Trainer, AStepAllocatesNothing) { expect_no_allocation("tiny", 1); }
 TEST(Trainer, AStepOverTheNetworkAllocatesNothingOnTheRanksThread) { expect_no_allocation("tiny", 1, "net"); }
 TEST(Trainer, AStepWithExpertsAllocatesNothing) { expect_no_allocation(WEFT_ROOT "/examples/moe.json", 2); }
+TEST(Trainer, AnExactStepAllocatesNothing) { expect_no_allocation(WEFT_ROOT "/examples/moe.json", 2, "shm", true); }
 
 }  // namespace
 }  // namespace weft

@@ -42,5 +42,15 @@ TEST(Check, NamesTheFirstGradientOfTheBackwardPassThatDiffers) {
   EXPECT_EQ(result.largest.name, "a");
 }
 
+TEST(Check, WithoutToleranceFindsTheLastBit) {
+  const Scratch scratch;
+  const Checkpoint right = saved_gradients(scratch / "right", {{"a", 1}, {"b", 0}});
+  const Checkpoint wrong = saved_gradients(scratch / "wrong", {{"a", 1 + 0x1p-23F}, {"b", 0}});
+  CheckResult result{{0, 0}};
+  compare_gradients(wrong, right, std::vector<std::string>{"a", "b"}, result);
+  ASSERT_TRUE(result.first);
+  EXPECT_EQ(result.first->name, "a");
+}
+
 }  // namespace
 }  // namespace weft

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <vector>
 
+#include "weft/base/binned.h"
 #include "weft/base/floats.h"
 #include "weft/base/random.h"
 #include "weft/runtime/launcher.h"
@@ -88,6 +89,38 @@ TEST(HostsFirst, ANarrowSumIsStillRoundedOnce) {
       check_narrow_sum(job, 1, 3, DType::bf16, scatters, Algorithm::hosts_first);
       check_narrow_sum(job, 90, 61, DType::f16, scatters, Algorithm::hosts_first);
       check_narrow_sum(job, 2, 70'001, DType::bf16, scatters, Algorithm::hosts_first);
+    }
+  }));
+}
+
+void check_binned_sum(Communicator& job, int64_t count, bool scatters, Algorithm algorithm) {
+  const auto term = [](int rank, int64_t i) {
+    const uint64_t bits = random_bits(rank, i);
+    return Binned{static_cast<uint32_t>(bits) & ~Binned::bin_mask, static_cast<uint32_t>(bits >> 32)};
+  };
+  ExchangeSpec spec = ExchangeSpec::all_reduce(everyone_in(job), {count}, DType::binned);
+  spec.algorithm = algorithm;
+  for (int member = 0; scatters && member < job.size(); ++member) {
+    const int64_t begin = split_point(count, job.size(), member);
+    spec.destinations[member] = {{begin}, {split_point(count, job.size(), member + 1) - begin}};
+  }
+  const Box wanted = spec.destinations[job.rank()];
+  std::vector<Binned> terms(count), sums(wanted.size());
+  for (int64_t i = 0; i < count; ++i) terms[i] = term(job.rank(), i);
+  Exchange(job, spec).run(terms.data(), sums.data());
+  for (int64_t i = 0; i < wanted.size(); ++i) {
+    Binned right;
+    for (int rank = job.size(); rank-- > 0;) right = right + term(rank, wanted.origin[0] + i);
+    if (sums[i] != right) fail("element {} of {} is wrong", i, count);
+  }
+}
+
+TEST(HostsFirst, BinnedSumsAreTheSameByEveryAlgorithm) {
+  EXPECT_NO_THROW(run_ranks({7, {.policy = Policy::latency}, 3}, [](Communicator& job) {
+    for (const int64_t count : {3, 70'001}) {
+      check_binned_sum(job, count, true, Algorithm::hosts_first);
+      for (const Algorithm algorithm : {Algorithm::hosts_first, Algorithm::ring, Algorithm::direct})
+        check_binned_sum(job, count, false, algorithm);
     }
   }));
 }

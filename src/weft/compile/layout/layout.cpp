@@ -131,7 +131,7 @@ Annotation Layout::annotate_by_dims(const DimNames& dims, const AxesOfDim& axes_
 }
 
 std::string Layout::options_behind(const std::string& dim, const Axes& axes) const {
-  if (dim == "expert") return "--ep";
+  if (dim == "expert") return outside_of(axes, roles_.at("ep")).empty() ? "--ep" : "--exact";
   if (options_.spare_tp() > 1 && dim == "mlp" && axes == expert_tp_) return "--expert-tp";
   std::vector<std::string> options;
   for (const std::string role : {"dp", "cp", "tp"}) {
