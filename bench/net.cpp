@@ -155,7 +155,8 @@ int run(int argc, char** argv) {
 
   CLI::App app("The network route at full size");
   app.require_subcommand(1)->fallthrough();
-  app.add_option("--policy", options.policy)->transform(CLI::CheckedTransformer(policies));
+  app.add_option_function<std::string>("--policy", [&](const std::string& name) { options.policy = policies.at(name); })
+      ->check(CLI::IsMember(policies));
   CLI::App* messages = app.add_subcommand("messages", "Two ranks trade messages through a bad network");
   CLI::App* large = app.add_subcommand("large", "One large message goes through a bad network");
   CLI::App* link = app.add_subcommand("link", "One end of the link that net_link.py makes");

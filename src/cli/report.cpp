@@ -48,7 +48,7 @@ class Reporter {
         for (const Json& note : runs.back()["notes"]) warn_once(note);
       }
     }
-    const Json comparison = compare_runs(runs);
+    Json comparison = compare_runs(runs);
     try {
       if (path_.has_parent_path()) fs::create_directories(path_.parent_path());
       check_replaceable(path_, "<title>Weft report</title>");

@@ -150,7 +150,7 @@ Config with_changes(const Config& config, std::span<const std::string> changes) 
   std::vector<ConfigChange> parsed;
   for (const std::string& word : changes)
     apply_change(fields, parsed.emplace_back(parse_change(word, config.has(container_key))));
-  const Config changed(fields, config.place() + " with --set");
+  Config changed(fields, config.place() + " with --set");
   for (const ConfigChange& change : parsed) {
     check_is_known(change.place, change.word, config, changed);
     check_takes_effect(change, fields);

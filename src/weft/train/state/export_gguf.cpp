@@ -97,8 +97,8 @@ std::string write_gguf_draft(const Checkpoint& checkpoint, const std::string& dt
   job["name"] = file.stem().string();
   job["type"] = dtype == "auto" ? "bf16" : dtype;
   write_json(draft / "job.json", job);
-  const std::string modelfile = ollama_modelfile(
-      file.filename(), tokenizer, job["adds_bos"] ? tokenizer.decode(tokenizer.parts().before_prompt) : "");
+  std::string modelfile = ollama_modelfile(file.filename(), tokenizer,
+                                           job["adds_bos"] ? tokenizer.decode(tokenizer.parts().before_prompt) : "");
   if (const std::string note = start_python("check").finish(); !note.empty())
     warn(fmt::format("{}: {}", file.string(), note));
 
