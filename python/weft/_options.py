@@ -166,6 +166,8 @@ class TrainOptions(TypedDict, total=False):
     r"""The type of activations and of the factors of matmuls. Master weights, gradients and sums stay fp32. auto is bf16 on a GPU and on a CPU that gains from it. int8 (for CPUs) and fp8 (for GPUs from Hopper on) are bf16 with 8-bit matmuls in the layers. One of: auto, fp32, bf16, int8, fp8. Default: auto. """
     device: Literal["cpu", "cuda"]
     r"""Where kernels run. cuda, for NVIDIA's GPUs, is tested under emulation and has not yet run on a GPU. One of: cpu, cuda. Default: cpu. """
+    exact: bool
+    r"""Give the same bits on every layout, at some cost in time and memory. For CPUs, in fp32 or bf16. """
     ranks: int | None
     r"""Processes to start. Default: those of mpirun, srun or torchrun, else --dp times --tp times --pp times --cp, or with --device cuda the visible GPUs. """
     layout: Literal["given", "auto"]
@@ -506,6 +508,8 @@ class PlanOptions(TypedDict, total=False):
     r"""The type of activations and of the factors of matmuls. Master weights, gradients and sums stay fp32. auto is bf16 on a GPU and on a CPU that gains from it. int8 (for CPUs) and fp8 (for GPUs from Hopper on) are bf16 with 8-bit matmuls in the layers. With another --machine than local, it is the profile's, which for GPUs is bf16 unless it is fp8. One of: auto, fp32, bf16, int8, fp8. Default: auto. """
     device: Literal["cpu", "cuda"]
     r"""With --machine local, cuda plans for this machine's GPUs. Any other profile implies the device. One of: cpu, cuda. Default: cpu. """
+    exact: bool
+    r"""Give the same bits on every layout, at some cost in time and memory. For CPUs, in fp32 or bf16. """
     ranks: int | Sequence[int]
     r"""Ranks to plan for. Several sizes are compared by days and GPU-hours. Default: --dp times --tp times --pp times --cp. """
     layout: Literal["auto"]

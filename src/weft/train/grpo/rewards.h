@@ -16,8 +16,8 @@ class RewardError : public Error {
   using Error::Error;
 };
 
-/// The functions of --reward. python/weft/_rewards.py calls those that are Python's: in a process of its own, or for the
-/// package's callables in a thread of the caller.
+/// The functions of --reward. python/weft/_rewards.py calls those that are Python's: in a process of its own, or for
+/// the package's callables in a thread of the caller.
 class Rewards {
  public:
   /// Loads them, and refuses one that cannot be. `record` is any of the data.
