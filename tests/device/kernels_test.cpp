@@ -68,7 +68,7 @@ TEST(TypeRules, NameTheTensorThatBreaksThem) {
 }
 
 TEST(OpCases, ReachEveryOp) {
-  std::set<std::string> reached{"constraint", "detach", "fused", "ring_attention",
+  std::set<std::string> reached{"constraint",         "detach", "fused", "reshape", "ring_attention",
                                 "ring_attention_grad"};  // These have no kernel of their own.
   for (const OpCase& row : op_cases()) {
     if (row.model_sized) continue;

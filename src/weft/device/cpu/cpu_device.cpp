@@ -103,7 +103,7 @@ class CpuDevice final : public Device {
 
  private:
   Kernel bind(const KernelCall& call) {
-    if (call.outputs[0].dtype == DType::binned && typeid(*call.op) != typeid(Slice))
+    if (!call.outputs.empty() && call.outputs[0].dtype == DType::binned && typeid(*call.op) != typeid(Slice))
       return binned_kernel(cpu_, {call}, [this](const KernelCall& plain) { return bind(plain); });
     if (std::optional<SpanKernel> spans = find_span_kernel(cpu_.simd, call)) {
       return plain_kernel([this, spans = std::move(*spans)] { spans.run_all(cpu_); });
