@@ -8,6 +8,7 @@ from typing import Any
 from gguf import TokenType
 
 from weft._child import Problem
+from weft._gguf_model import CURE
 
 ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 LEAD, SPACES = r"[^\r\n\p{L}\p{N}]?", r"\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -29,7 +30,6 @@ PRE_TOKENIZERS: dict[tuple[str, ...], str] = {
     (_pattern(CASED_WORDS, "", "/"),): "tekken",
     (_pattern([f"{word}{ENDINGS}?" for word in CASED_WORDS], "{1,3}", "/"),): "gpt-4o",
 }
-CURE = "export a folder, and try llama.cpp's convert_hf_to_gguf.py on it"
 
 
 def _components(root: dict[str, Any], key: str, members: str) -> list[dict[str, Any]]:

@@ -191,6 +191,13 @@ std::string marker_for(const std::vector<Shard>& shards, const NamedFiles& files
 
 }  // namespace
 
+void write_files(const NamedFiles& files, const fs::path& folder) {
+  for (const auto& [name, content] : files) {
+    make_folder((folder / name).parent_path());
+    write_file(folder / name, content);
+  }
+}
+
 void check_export_folder(const fs::path& folder) {
   if (!fs::exists(folder)) return;
   if (!fs::is_directory(folder) || (!fs::is_empty(folder) && exported_names(folder).empty())) {
@@ -230,10 +237,7 @@ void export_model(const ReadTensor& read, std::span<const StoredTensor> tensors,
   make_folder(draft);
   try {
     write_file(draft / export_marker, marker);
-    for (const auto& [name, content] : small_files) {
-      make_folder((draft / name).parent_path());
-      write_file(draft / name, content);
-    }
+    write_files(small_files, draft);
     for (const Shard& shard : shards) write_shard(read, tensors, dtype, shard, draft);
     add_hashes(draft);
   } catch (const Error&) {

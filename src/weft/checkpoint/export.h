@@ -15,6 +15,9 @@ namespace weft {
 /// An export leaves one that the user wrote or changed in place of its own.
 inline constexpr const char* model_card_file = "README.md";
 
+/// Makes the folders that their names need.
+void write_files(const NamedFiles& files, const fs::path& folder);
+
 /// Refuses a folder that has content but is not an earlier export. Call it before long work that ends in an export.
 void check_export_folder(const fs::path& folder);
 

@@ -126,9 +126,8 @@ Json search_json(const SearchProgress& progress) {
 
 Json shortfall_json(const PlanConfig& config, const ModelSource& source, const PlanRequest& request,
                     const Prediction& closest) {
-  const auto excess = [](uint64_t bytes, uint64_t limit) { return bytes - std::min(bytes, limit); };
-  Json shortfall = {{"bytes", excess(closest.memory.total(), request.memory_limit)},
-                    {"host_bytes", excess(closest.memory.host, request.host_limit())},
+  Json shortfall = {{"bytes", request.excess_bytes(closest.memory)},
+                    {"host_bytes", request.excess_host_bytes(closest.memory)},
                     {"fewest_ranks", nullptr},
                     {"command", nullptr},
                     {"remedy", nullptr}};

@@ -93,12 +93,10 @@ std::string Tokenizer::decode(std::span<const int32_t> ids) const {
 }
 
 int64_t Tokenizer::text_bytes(int32_t id, int32_t previous) const {
-  const auto is_special = [&](int32_t token) {
-    return parts_->special.contains(token) || token == parts_->end_of_text;
-  };
-  if (id >= vocab_size() || is_special(id)) return 0;
+  if (id >= vocab_size() || parts_->is_special(id)) return 0;
   const std::string& text = parts_->decoded[id];
-  return std::ssize(text) - (parts_->drops_first_space && is_special(previous) && text.starts_with(' ') ? 1 : 0);
+  return std::ssize(text) -
+         (parts_->drops_first_space && parts_->is_special(previous) && text.starts_with(' ') ? 1 : 0);
 }
 
 int32_t Tokenizer::vocab_size() const { return static_cast<int32_t>(parts_->decoded.size()); }

@@ -56,11 +56,12 @@ void check_own_config(const Config& config) {
         key, fmt::format("{} has no such key, so it would do nothing; {}", type,
                          nearest.empty() ? "remove it, or start its name with _" : "did you mean " + nearest + "?"));
   }
+  const std::vector<std::string> of_rope = rope_keys();
   for (const char* form : {"rope_parameters", "rope_scaling"}) {
     const Config rope = config.section(form);
     for (const auto& item : rope.json().items()) {
-      if (std::ranges::count(rope_keys(), item.key()) == 0 && !item.value().is_object())
-        rope.refuse_field(item.key(), fmt::format("RoPE has only {}", fmt::join(rope_keys(), ", ")));
+      if (std::ranges::count(of_rope, item.key()) == 0 && !item.value().is_object())
+        rope.refuse_field(item.key(), fmt::format("RoPE has only {}", fmt::join(of_rope, ", ")));
     }
   }
   const bool has_dense_layers =

@@ -1,6 +1,7 @@
 // What the planner is asked, what it may choose, and what it predicts for one choice.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <vector>
 
@@ -43,6 +44,9 @@ struct PlanRequest {
 
   /// What each rank may offload.
   uint64_t host_limit() const;
+  /// By how much a rank is over each limit, or 0.
+  uint64_t excess_bytes(const MemoryUse& use) const { return use.total() - std::min(use.total(), memory_limit); }
+  uint64_t excess_host_bytes(const MemoryUse& use) const { return use.host - std::min(use.host, host_limit()); }
 };
 
 struct CompiledCandidate {

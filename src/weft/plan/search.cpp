@@ -262,9 +262,7 @@ class LayoutSearch {
   }
 
   uint64_t missing_bytes(const Prediction& prediction) const {
-    const MemoryUse& use = prediction.memory;
-    return use.total() - std::min(use.total(), request_.memory_limit) + use.host -
-           std::min(use.host, request_.host_limit());
+    return request_.excess_bytes(prediction.memory) + request_.excess_host_bytes(prediction.memory);
   }
 
   bool fits(const Candidate& candidate) { return predict_once(candidate).fits; }

@@ -208,7 +208,11 @@ class Loop {
                         .skipped_samples = skipped ? trainer_.last_samples() : std::vector<std::string>()};
     if (trainer_.rollouts() != nullptr) metrics.scalars = trainer_.rollouts()->metrics();
     sums_.add_to(metrics, trainer_.rank().executor);
-    outcome.is_outlier&& std::isfinite(outcome.loss) ? note_outlier(metrics) : judge(metrics);
+    if (outcome.is_outlier && std::isfinite(outcome.loss)) {
+      note_outlier(metrics);
+    } else {
+      judge(metrics);
+    }
     log(metrics_record(metrics));
     tell_observers([&](RunObserver& observer) { observer.after_step(metrics); });
     if (reports()) progress_.show(metrics);

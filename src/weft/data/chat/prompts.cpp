@@ -39,8 +39,7 @@ std::vector<int32_t> encode_prompt_of(const ChatTemplate& chat, const Json& reco
 
 std::string decode_answer(const Tokenizer& tokenizer, std::span<const int32_t> ids) {
   std::vector<int32_t> plain(ids.begin(), ids.end());
-  std::erase_if(plain,
-                [&](int32_t id) { return tokenizer.parts().special.contains(id) || id == tokenizer.end_of_text(); });
+  std::erase_if(plain, [&](int32_t id) { return tokenizer.parts().is_special(id); });
   return tokenizer.decode(plain);
 }
 

@@ -30,6 +30,8 @@ struct TokenizerParts {
   bool drops_first_space = false;
   /// The ids of the tokens that are marked special.
   std::set<int32_t> special;
+  /// One of those, or the end of text.
+  bool is_special(int32_t id) const { return special.contains(id) || id == end_of_text; }
 
   std::map<std::string, std::string> files;
 };

@@ -53,20 +53,27 @@ int64_t count_epochs(TrainConfig& config, int64_t epoch) {
   return samples;
 }
 
+void suit_batch_to_examples(TrainConfig& config, int64_t examples) {
+  if (config.is_open("batch") && has_open_length(config))
+    config.batch = std::clamp<int64_t>(examples / least_steps_in_an_epoch, 1, config.batch);
+}
+
 /// A sample need only hold the longest chat, and --batch counts examples.
 void suit_unpacked_step(TrainingPlan& plan, int64_t examples, int64_t longest_chat) {
   TrainConfig& config = plan.config;
   if (!plan.asked.seq && config.is_open("seq"))
     config.seq = std::min(plan.source.seq_holding(longest_chat), ceil_div(longest_chat, 64) * 64);
-  if (config.is_open("batch") && has_open_length(config))
-    config.batch = std::clamp<int64_t>(examples / least_steps_in_an_epoch, 1, config.batch);
+  suit_batch_to_examples(config, examples);
 }
 
 }  // namespace
 
 void suit_plan_to_data(TrainingPlan& plan, std::span<const Dataset> training, std::span<const Dataset> validation) {
   TrainConfig& config = plan.config;
-  if (config.has_begun) return config.val_prompts.empty() ? void() : plan_again(plan);
+  if (config.has_begun) {
+    if (!config.val_prompts.empty()) plan_again(plan);
+    return;
+  }
   int64_t tokens = 0, examples = 0, longest = 0;
   for (const Dataset& dataset : training) {
     tokens += dataset.stream().is_chat() ? dataset.examples().tokens : dataset.size();
@@ -75,7 +82,11 @@ void suit_plan_to_data(TrainingPlan& plan, std::span<const Dataset> training, st
   }
   for (const Dataset& dataset : validation) longest = std::max(longest, dataset.examples().longest);
   suit_val_fraction(config, examples);
-  config.no_packing&& longest > 0 ? suit_unpacked_step(plan, examples, longest) : suit_step(plan, tokens, longest);
+  if (config.no_packing && longest > 0) {
+    suit_unpacked_step(plan, examples, longest);
+  } else {
+    suit_step(plan, tokens, longest);
+  }
   if (config.lora && config.is_open("lora-tokens")) config.lora_tokens = unlearned_tokens(plan.source);
   const TrainingSettings& planned = plan.settings;
   if (config.seq != planned.seq || config.batch != planned.batch || config.validates() != planned.evaluates ||
@@ -87,8 +98,7 @@ void suit_plan_to_data(TrainingPlan& plan, std::span<const Dataset> training, st
 void suit_options_to_examples(TrainingPlan& plan, int64_t examples) {
   TrainConfig& config = plan.config;
   suit_val_fraction(config, examples);
-  if (config.is_open("batch") && has_open_length(config))
-    config.batch = std::clamp<int64_t>(examples / least_steps_in_an_epoch, 1, config.batch);
+  suit_batch_to_examples(config, examples);
   if (config.lora && config.is_open("lora-tokens")) config.lora_tokens = unlearned_tokens(plan.source);
 }
 

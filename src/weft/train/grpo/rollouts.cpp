@@ -114,8 +114,11 @@ Json Rollouts::reward_arguments() const {
     record["completions"] = rollout.text;
     record["completion_ids"] = rollout.completion.tokens;
     // A column that a record lacks has null.
-    for (const auto& item : record.items())
-      arguments.emplace(item.key(), std::vector<Json>(rollouts_.size())).first.value()[index] = item.value();
+    for (const auto& item : record.items()) {
+      Json& column = arguments[item.key()];
+      if (column.is_null()) column = std::vector<Json>(rollouts_.size());
+      column[index] = item.value();
+    }
   }
   return arguments;
 }

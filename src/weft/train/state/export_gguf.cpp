@@ -8,6 +8,8 @@
 #include "weft/base/folders.h"
 #include "weft/base/python_module.h"
 #include "weft/base/text.h"
+#include "weft/checkpoint/export.h"
+#include "weft/checkpoint/manifest.h"
 #include "weft/data/chat/chat_template.h"
 #include "weft/data/tokenizer/parts.h"
 #include "weft/load/saved_model.h"
@@ -21,13 +23,6 @@ namespace {
 
 /// A key near the start of each GGUF file of Weft's.
 constexpr std::string_view gguf_signature = "weft.step";
-
-void write_files(const NamedFiles& files, const fs::path& folder) {
-  for (const auto& [name, content] : files) {
-    make_folder((folder / name).parent_path());
-    write_file(folder / name, content);
-  }
-}
 
 /// The tokenizer's own end comes first, since templates know it as eos_token.
 std::vector<int32_t> gguf_stops(const Checkpoint& checkpoint, const Model& model, const Tokenizer& tokenizer) {
@@ -91,7 +86,8 @@ std::string write_gguf_draft(const Checkpoint& checkpoint, const std::string& dt
                          "gguf"});
   };
   // This brings all its tokens into tokenizer.json.
-  const Tokenizer tokenizer = (given ? *given : open_tokenizer(checkpoint.folder() / "files")).with_tokens({});
+  const Tokenizer tokenizer =
+      (given ? *given : open_tokenizer(checkpoint.folder() / extra_files_folder)).with_tokens({});
   write_files(tokenizer.files(), draft / "tokenizer");
   Json job = gguf_job(checkpoint, tokenizer);
   job["name"] = file.stem().string();
