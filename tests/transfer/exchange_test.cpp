@@ -17,6 +17,7 @@
 #include "weft/base/floats.h"
 #include "weft/base/random.h"
 #include "weft/runtime/launcher.h"
+#include "weft/transfer/combine.h"
 
 namespace weft {
 namespace {
@@ -279,6 +280,29 @@ TEST(Exchange, Bf16IsAddedInFp32AndRoundedOnce) {
     decode_floats(DType::bf16, encoded.data(), values);
     if (values != std::vector<float>(70001, 258)) fail("got {}", values[0]);
   }));
+}
+
+TEST(Exchange, ASumOfAnyBf16BitsIsRoundedAsAConversionWould) {
+  constexpr size_t count = (1 << 16) + 21;
+  for (const size_t members : {2, 3}) {
+    std::vector<std::vector<uint16_t>> terms(members, std::vector<uint16_t>(count));
+    std::vector<const std::byte*> starts;
+    std::vector<float> sums(count, -0.0F), values(count);
+    for (std::vector<uint16_t>& term : terms) {
+      // Every pattern meets others of about its size, so that there are ties, overflows and NaNs.
+      for (size_t i = 0; i < count; ++i) term[i] = i ^ (starts.empty() ? 0 : random_bits(starts.size(), i) & 0x83ff);
+      decode_floats(DType::bf16, term.data(), values);
+      std::ranges::transform(sums, values, sums.begin(), std::plus());
+      starts.push_back(std::as_bytes(std::span(term)).data());
+    }
+    std::vector<uint16_t> expected(count), got(count);
+    encode_floats(DType::bf16, sums, expected.data());
+    combine_terms(Reduction::sum, {DType::bf16, DType::bf16, DType::bf16}, starts, count,
+                  std::as_writable_bytes(std::span(got)).data());
+    decode_floats(DType::bf16, got.data(), values);
+    for (size_t i = 0; i < count; ++i)
+      ASSERT_TRUE(std::isnan(sums[i]) ? std::isnan(values[i]) : got[i] == expected[i]) << i;
+  }
 }
 
 ExchangePlan plan_of(const ExchangeSpec& spec, int rank, const std::vector<int>& hosts = {0, 0, 0}) {
