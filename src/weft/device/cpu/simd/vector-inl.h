@@ -66,22 +66,33 @@ HWY_INLINE WordVec round_to_bf16(Vec value) {
   return hn::IfThenElse(hn::RebindMask(Words(), hn::Eq(value, value)), rounded, hn::Set(Words(), 0x7fc00000));
 }
 
-HWY_INLINE Vec load(const Bf16* from) {
-  const WordVec words = hn::PromoteTo(Words(), hn::LoadU(HalfWords(), from));
-  return hn::BitCast(Floats(), hn::ShiftLeft<16>(words));
+HWY_INLINE Vec widened(hn::Vec<HalfWords> halves) {
+  return hn::BitCast(Floats(), hn::ShiftLeft<16>(hn::PromoteTo(Words(), halves)));
 }
-HWY_INLINE void store(Vec value, Bf16* to) {
+HWY_INLINE hn::Vec<HalfWords> narrowed(Vec value) {
 #if HWY_TARGET == HWY_AVX3
   if (has_bf16_conversion) {
     hn::Vec<HalfWords> halves;
     asm volatile("vcvtneps2bf16 %1, %0" : "=v"(halves.raw) : "v"(value.raw));
-    return hn::StoreU(halves, HalfWords(), to);
+    return halves;
   }
 #endif
-  const auto words = hn::BitCast(hn::RebindToSigned<Floats>(), hn::ShiftRight<16>(round_to_bf16(value)));
-  hn::StoreU(hn::DemoteTo(HalfWords(), words), HalfWords(), to);
+  return hn::DemoteTo(HalfWords(), hn::BitCast(hn::RebindToSigned<Floats>(), hn::ShiftRight<16>(round_to_bf16(value))));
 }
 
+HWY_INLINE Vec load(const Bf16* from) { return widened(hn::LoadU(HalfWords(), from)); }
+HWY_INLINE void store(Vec value, Bf16* to) { hn::StoreU(narrowed(value), HalfWords(), to); }
+
+#if HWY_TARGET == HWY_AVX3 && !HWY_MEM_OPS_MIGHT_FAULT
+// Only this target has masks for 16-bit lanes.
+HWY_INLINE Vec load(const Bf16* from, int64_t count) {
+  return count >= lanes ? load(from) : widened(hn::MaskedLoad(hn::FirstN(HalfWords(), count), HalfWords(), from));
+}
+HWY_INLINE void store(Vec value, Bf16* to, int64_t count) {
+  if (count >= lanes) return store(value, to);
+  hn::BlendedStore(narrowed(value), hn::FirstN(HalfWords(), count), HalfWords(), to);
+}
+#else
 // The ends of rows are rare, and would double the code of every loop.
 HWY_NOINLINE inline void widen_few(const Bf16* from, int64_t count, float* to) {
   Bf16 padded[lanes] = {};
@@ -106,6 +117,7 @@ HWY_INLINE void store(Vec value, Bf16* to, int64_t count) {
   store(value, wide);
   narrow_few(wide, count, to);
 }
+#endif
 
 /// One vector's worth of places in any array. Only the last one of an array is partial.
 struct Chunk {
