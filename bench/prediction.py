@@ -1,10 +1,12 @@
 """Compares predicted with measured step times on 1 and 2 ranks, and the planner's choice with the best layout measured.
 
-Run `weft bench` first. All pairs of model and layout take turns in short runs, and each keeps its median step.
+Machines drift, so each round has a short `weft bench` and then a short run of each pair of model and layout. A pair
+keeps its median prediction and its median step. Your own profile is left alone.
 """
 
 import argparse
 import json
+import os
 import random
 import shlex
 import tempfile
@@ -17,6 +19,7 @@ from typing import Any
 from common import read_run_json, step_seconds, weft
 
 STEPS = 4
+CALIBRATION_SECONDS = 2
 EXPERTS = {"num_local_experts": 8, "num_experts_per_tok": 2}
 LAYOUT_OPTIONS = ["dp", "tp", "pp", "cp", "ep", "sp", "zero", "cp_mode", "pipeline", "vpp", "micro_batch"]
 
@@ -43,9 +46,13 @@ class Pair:
     layout: str
     flags: list[object]
     is_choice: bool = False
-    predicted_s: float = 0
     resolved: str = ""
+    predictions_s: list[float] = field(default_factory=list)
     steps_s: list[float] = field(default_factory=list)
+
+    @property
+    def predicted_s(self) -> float:
+        return median(self.predictions_s)
 
     @property
     def measured_s(self) -> float:
@@ -75,7 +82,7 @@ def run_once(pair: Pair, text: Path) -> None:
         weft("train", *pair.flags, *data, "--steps", STEPS, "--out", out, "--no-save")
         pair.steps_s += step_seconds(Path(out))[1:]
         run = read_run_json(Path(out))
-    pair.predicted_s = run["predicted_step_s"]
+    pair.predictions_s.append(run["predicted_step_s"])
     pair.resolved = json.dumps([run["config"][key] for key in ("model", *LAYOUT_OPTIONS)])
 
 
@@ -89,17 +96,20 @@ def without_repeats(pairs: list[Pair]) -> list[Pair]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=90, help="no round starts that would end later")
+    parser.add_argument("--seconds", type=float, default=120, help="no round starts that would end later")
     parser.add_argument("--precision", choices=["auto", "fp32", "bf16"], default="auto")
     args = parser.parse_args()
     deadline = time.monotonic() + args.seconds
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["XDG_CACHE_HOME"] = scratch
+        weft("bench", "--precision", args.precision)
         text = Path(scratch, "text.txt")
         text.write_text("".join(random.choices([chr(letter) for letter in range(32, 127)], k=50_000)))
         pairs = [pair for name in WORKLOADS for pair in make_pairs(name, args.precision, Path(scratch))]
         rounds, round_s = 0, 0.0
         while rounds == 0 or time.monotonic() + round_s < deadline:
             start = time.monotonic()
+            weft("bench", "--precision", args.precision, "--seconds", CALIBRATION_SECONDS)
             for pair in pairs if rounds % 2 == 0 else reversed(pairs):
                 run_once(pair, text)
             pairs = without_repeats(pairs)

@@ -24,15 +24,19 @@ namespace {
 
 struct CalibrationShape {
   std::string_view family;
-  int64_t layers, embed, mlp, heads, vocab, batch, seq;
+  int64_t layers, embed, mlp, heads, kv_heads, vocab, batch, seq;
 };
 
+/// No two sizes may always go together, or the fit could not tell their effects apart: few rows come with small and
+/// with large weights, and each usual size of a head with short and with long sequences.
 constexpr CalibrationShape calibration_shapes[] = {
-    {"llama", 3, 48, 128, 3, 300, 4, 48},     {"llama", 3, 160, 416, 5, 300, 6, 96},
-    {"llama", 2, 288, 768, 6, 300, 1, 32},    {"llama", 1, 320, 896, 5, 2000, 4, 224},
-    {"gpt2", 2, 192, 768, 3, 1000, 2, 384},   {"llama", 1, 640, 1664, 10, 8000, 1, 320},
-    {"llama", 1, 1024, 2560, 8, 300, 1, 160}, {"llama", 1, 128, 320, 2, 300, 1, 3072},
-    {"mixtral", 1, 224, 448, 7, 300, 4, 160},
+    {"llama", 3, 64, 160, 2, 2, 300, 4, 48},      {"llama", 3, 192, 512, 3, 1, 300, 6, 96},
+    {"llama", 2, 384, 768, 4, 4, 300, 1, 32},     {"llama", 2, 384, 832, 6, 2, 300, 1, 112},
+    {"llama", 1, 320, 896, 5, 5, 2000, 4, 224},   {"gpt2", 2, 192, 768, 3, 3, 1000, 2, 384},
+    {"llama", 1, 640, 1664, 10, 2, 8000, 1, 320}, {"llama", 1, 1024, 2560, 8, 4, 300, 1, 160},
+    {"llama", 1, 128, 320, 2, 2, 300, 1, 3072},   {"llama", 1, 192, 448, 6, 2, 300, 1, 1280},
+    {"llama", 1, 256, 512, 2, 2, 300, 1, 1024},   {"mixtral", 1, 224, 448, 7, 7, 300, 4, 160},
+    {"mixtral", 1, 256, 320, 4, 2, 300, 1, 192},
 };
 
 /// More threads get more samples, as they would in a real job.
@@ -41,9 +45,9 @@ int64_t calibration_batch_factor(int threads) { return std::max(1, threads / 4);
 Pipeline compile_calibration_shape(const CalibrationShape& shape, int threads, Precision precision) {
   const std::string fields = fmt::format(
       R"({{"model_type": "{0}", "num_hidden_layers": {1}, "hidden_size": {2}, "intermediate_size": {3},
-           "num_attention_heads": {4}, "num_key_value_heads": {4}, "n_layer": {1}, "n_embd": {2}, "n_head": {4},
+           "num_attention_heads": {4}, "num_key_value_heads": {6}, "n_layer": {1}, "n_embd": {2}, "n_head": {4},
            "vocab_size": {5}, "num_local_experts": 8, "num_experts_per_tok": 2}})",
-      shape.family, shape.layers, shape.embed, shape.mlp, shape.heads, shape.vocab);
+      shape.family, shape.layers, shape.embed, shape.mlp, shape.heads, shape.vocab, shape.kv_heads);
   const Model model = make_model(Config::parse(fields, "a model of weft bench"));
   const int64_t batch = shape.batch * calibration_batch_factor(threads);
   return compile_training(model, Layout({}, model.parameters()),
@@ -156,7 +160,7 @@ double implied_spread(const std::vector<double>& seconds) {
 }  // namespace
 
 uint64_t kernel_calibration_bytes(int threads) {
-  return (uint64_t{500} + 200 * calibration_batch_factor(threads)) << 20;
+  return (uint64_t{750} + 200 * calibration_batch_factor(threads)) << 20;
 }
 
 void calibrate_kernels(Communicator& communicator, int threads, Precision precision, double seconds, Turns& turns,

@@ -22,6 +22,11 @@ struct CurveKind {
   double KernelWork::*size;
   double first_size;
   double spacing;
+
+  /// A head has 16 to 256 features.
+  double spacing_for(std::string_view family) const {
+    return family == families::attention && size == &KernelWork::depth ? 2 : spacing;
+  }
 };
 constexpr CurveKind curve_kinds[] = {{&KernelRate::by_size, &KernelWork::size, 1024, 16},
                                      {&KernelRate::by_rows, &KernelWork::rows, 32, 4},
@@ -35,7 +40,7 @@ KernelRate first_guess(std::string_view family, double rate) {
     if ((family == "stream") != (kind.size == &KernelWork::size)) continue;
     if (family == "attention" && kind.size == &KernelWork::rows) continue;
     for (int point = 0; point < curve_points; ++point) {
-      (guess.*kind.curve).points.emplace_back(kind.first_size * std::pow(kind.spacing, point), 1);
+      (guess.*kind.curve).points.emplace_back(kind.first_size * std::pow(kind.spacing_for(family), point), 1);
     }
   }
   return guess;
@@ -57,7 +62,8 @@ void adjust_curves(std::span<const KernelTiming> timings, std::string_view Kerne
     for (const KernelWork& work : timing.work) {
       if (work.size <= 0) continue;
       const double weight = timing.weight * work_seconds(work, machine) / predicted;
-      const double place = std::log(std::max(1.0, work.*kind.size / kind.first_size)) / std::log(kind.spacing);
+      const double place =
+          std::log(std::max(1.0, work.*kind.size / kind.first_size)) / std::log(kind.spacing_for(work.family));
       Pull& pull = pulls[work.*name];
       pull.total_weight += weight;
       for (int point = 0; point < curve_points; ++point) {
