@@ -31,6 +31,8 @@ void LaunchQueue::mark_dynamic() {
 }
 
 cudaStream_t LaunchQueue::flush() {
+  // A kernel that is being issued comes after all before it.
+  if (issuing_ != nullptr) return stream();
   try {
     held_.size() < shortest_graph ? issue() : replay_or_issue();
   } catch (...) {

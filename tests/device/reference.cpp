@@ -586,14 +586,19 @@ std::vector<int64_t> rows_in(const TokenSet& set, const HostTensor& ids, int64_t
   return rows;
 }
 
+void compute(const CountTokens& op, Arrays a) {
+  double* count = a.out();
+  for (const TokenSets* sets : {&op.outgoing, &op.incoming}) {
+    for (const TokenSet& set : *sets) *count++ = static_cast<double>(rows_in(set, a.inputs[0], a.shape(0)[1]).size());
+  }
+}
+
 void compute(const PackTokens& op, Arrays a) {
   const int64_t seq = a.shape(0)[1], n = a.shape(0)[2], ranks = std::ssize(op.outgoing);
   for (int64_t rank = 0; rank < ranks; ++rank) {
     const std::vector<int64_t> rows = rows_in(op.outgoing[rank], a.inputs[1], seq);
     double* slot = a.out() + rank * op.capacity * n;
     for (const int64_t row : rows) slot = std::copy_n(a.in(0) + row * n, n, slot);
-    a.out(1)[rank] = static_cast<double>(rows.size());
-    a.out(1)[ranks + rank] = static_cast<double>(rows_in(op.incoming[rank], a.inputs[1], seq).size());
   }
 }
 
@@ -647,8 +652,9 @@ HostTensors run_reference(const HostCall& call) {
                      Dropout, Embedding, EmbeddingGrad, Fill, Gated, LayerNorm, Linear, LinearCrossEntropy,
                      LinearScores, LinearLses, LinearDivergence, Scores, Map, BatchedMatmul, RandomNormal, RmsNorm,
                      Rope, RopeAngles, Slice, Sum, SumSquares, ChooseExperts, CountRoutes, ExpertLoad, BalanceLoss,
-                     Dispatch, Combine, GroupedLinear, RoutedGated, PackTokens, UnpackTokens, SelectRound, Transpose,
-                     ChooseByScore, Convolution, PickTokens, Recurrence, Draw>(*call.op, {call.inputs, outputs});
+                     Dispatch, Combine, GroupedLinear, RoutedGated, CountTokens, PackTokens, UnpackTokens, SelectRound,
+                     Transpose, ChooseByScore, Convolution, PickTokens, Recurrence, Draw>(*call.op,
+                                                                                          {call.inputs, outputs});
   if (!known) fail("{} has no float64 version", call.op->name());
   return outputs;
 }

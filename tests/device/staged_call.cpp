@@ -67,13 +67,11 @@ std::vector<size_t> stored_indices(const HostTensor& tensor, const HostCall& cal
   return indices;
 }
 
-/// PackTokens leaves the end of each slot as it was.
-void clear_unfilled_rows(HostTensor& slots, const HostTensor& counts) {
-  const int64_t capacity = slots.shape()[2], n = slots.shape()[3];
-  for (size_t i = 0; i < slots.values.size(); ++i) {
-    const size_t row = i / n;
-    if (row % capacity < static_cast<size_t>(counts.values[row / capacity])) continue;
-    if (!std::isnan(std::exchange(slots.values[i], 0))) fail("the kernel wrote past a slot's count");
+/// PackTokens leaves the end of each slot as it was, where the reference has zeros.
+void clear_unfilled_rows(HostTensor& slots) {
+  const int64_t n = slots.shape()[3];
+  for (auto row = slots.values.begin(); row != slots.values.end(); row += n) {
+    if (std::all_of(row, row + n, [](double value) { return std::isnan(value); })) std::fill_n(row, n, 0);
   }
 }
 
@@ -156,7 +154,7 @@ HostTensors StagedCall::results() const {
     }
     std::memcpy(&after[start], &image_[start], at - start);
   }
-  if (packs_) clear_unfilled_rows(results[0], results[1]);
+  if (packs_) clear_unfilled_rows(results[0]);
   if (std::memcmp(after.data(), image_.data(), after.size()) != 0) fail("the kernel wrote outside its results");
   if (past_workspace != std::vector(gap_bytes, nan_byte)) fail("the kernel wrote past its workspace");
   return results;

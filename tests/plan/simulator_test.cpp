@@ -36,11 +36,12 @@ TEST(Simulator, RanksShareTheFlopsOnEveryEvenLayout) {
   }
 }
 
-Model small_mixtral() {
+Model small_mixtral(int64_t experts = 8) {
   return make_model(Config::parse(R"({"model_type": "mixtral", "vocab_size": 64, "hidden_size": 32,
       "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4, "num_key_value_heads": 2,
-      "num_local_experts": 8, "num_experts_per_tok": 2})",
-                                  "test"));
+      "num_experts_per_tok": 2})",
+                                  "test")
+                        .with_count("num_local_experts", experts));
 }
 
 TEST(Simulator, ExpertsCostOnlyTheRowsThatAreRoutedToThem) {
@@ -58,6 +59,31 @@ TEST(Simulator, TheBusiestExpertRankSetsTheTime) {
   request.machine.expert_skew = {{{4, 3}}};
   EXPECT_NEAR((step_s(4) - even_s) / experts_s, 2 + 1.5 * 5 / 9, 1e-6) << "half of that load overflows";
   EXPECT_EQ(step_s(1), even_s);
+}
+
+TEST(Simulator, TheHostLaunchesEachExpertsMatmulOnceItHasTheCounts) {
+  // Long attention puts the host far ahead, so without the wait no launch would show.
+  PlanRequest request = request_for(small_mixtral(), 1, 1);
+  request.machine.kernels["attention"].rate = 1;
+  request.machine.kernels["matmul"].rate = request.machine.peak_flops = 1e24;
+  request.machine.launch.kernel_s = 1;
+  const auto launching_s = [&](int64_t experts) {
+    request.model = small_mixtral(experts);
+    return predict(request, {}).step.use.launching;
+  };
+  EXPECT_NEAR(launching_s(16) - launching_s(8), 8 * 9, 1e-3) << "three matmuls forward and six backward, for each";
+}
+
+TEST(Simulator, AThinMatmulIsNotAlsoSlowedAsASmallOne) {
+  Machine machine = plain_machine();
+  machine.device = "gpu";
+  machine.kernels["matmul"] = {.rate = 1, .by_size = {{{1e3, 0.1}, {1e6, 1}}}, .by_depth = {{{1, 1e-3}, {100, 1}}}};
+  const auto seconds = [&](double size, double depth, int64_t launches) {
+    return work_seconds({.family = families::matmul, .size = size, .depth = depth, .launches = launches}, machine);
+  };
+  EXPECT_DOUBLE_EQ(seconds(1e3, 100, 1), 1e4);
+  EXPECT_DOUBLE_EQ(seconds(1e3, 1, 1), seconds(1e6, 100, 1));
+  EXPECT_DOUBLE_EQ(seconds(1e6, 100, 1000), 1000 * seconds(1e3, 100, 1));
 }
 
 TEST(Simulator, TheBusiestExpertRankGetsEachTokenOnceAtMost) {

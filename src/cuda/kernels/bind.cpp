@@ -329,10 +329,19 @@ Kernel exchange_kernel(Context& context, Work work, std::initializer_list<const 
           [&context, work, sets](std::byte* workspace) { run(work, sets, workspace, context.stream); }};
 }
 
-Kernel bind_op(Context& context, const PackTokens& op, CallOperands io) {
-  const Packing work{token_exchange(io.call.inputs[1], io.call.outputs[0], io.call.inputs[0]),
-                     io.call.outputs[1].as<int32_t>()};
+Kernel bind_op(Context& context, const CountTokens& op, CallOperands io) {
+  const DeviceTensor& ids = io.call.inputs[0];
+  const Counting work{{.ids = ids.as<int32_t>(),
+                       .ids_box = token_box(ids.origin, ids.shape),
+                       .per_token = ids.shape[2],
+                       .most_tokens = 1},
+                      io.call.outputs[0].as<int32_t>()};
   return exchange_kernel(context, work, {&op.outgoing, &op.incoming});
+}
+
+Kernel bind_op(Context& context, const PackTokens& op, CallOperands io) {
+  const Packing work{token_exchange(io.call.inputs[1], io.call.outputs[0], io.call.inputs[0])};
+  return exchange_kernel(context, work, {&op.outgoing});
 }
 
 Kernel bind_op(Context& context, const UnpackTokens& op, CallOperands io) {
@@ -374,8 +383,8 @@ std::optional<Kernel> bind_kernel(Context& context, const KernelCall& call) {
                     AdamW, Slice, Broadcast, RandomNormal, SumSquares, Sum, RmsNorm, LayerNorm, NormInputGrad,
                     NormWeightGrad, Scores, ScoresGrad, Embedding, EmbeddingGrad, Dispatch, Combine, RoutedGated,
                     RoutedGatedGrad, ChooseExperts, ChooseExpertsGrad, ChooseByScore, ChooseByScoreGrad, Transpose,
-                    BalanceLoss, BalanceLossGrad, CountRoutes, ExpertLoad, PackTokens, UnpackTokens, SelectRound, Draw>(
-      context, call);
+                    BalanceLoss, BalanceLossGrad, CountRoutes, ExpertLoad, CountTokens, PackTokens, UnpackTokens,
+                    SelectRound, Draw>(context, call);
 }
 
 }  // namespace weft::cuda

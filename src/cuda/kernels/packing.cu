@@ -173,11 +173,14 @@ size_t workspace_bytes(const TokenExchange& work, std::span<const WantedTokens> 
   return sets.size_bytes() + sets.size() * work.most_tokens * sizeof(int32_t);
 }
 
+void run(const Counting& work, std::span<const WantedTokens> sets, std::byte* workspace, cudaStream_t stream) {
+  number_tokens(work, sets, work.counts, workspace, stream);
+}
+
 void run(const Packing& work, std::span<const WantedTokens> sets, std::byte* workspace, cudaStream_t stream) {
-  const TokenNumbers numbers = number_tokens(work, sets, work.counts, workspace, stream);
   if (work.rows_box.size() == 0) return;
   launch(work.width % wide == 0 ? pack_tokens_kernel<wide> : pack_tokens_kernel<1>, exchange_shape(work), stream, work,
-         numbers);
+         number_tokens(work, sets, nullptr, workspace, stream));
 }
 
 void run(const Unpacking& work, std::span<const WantedTokens> sets, std::byte* workspace, cudaStream_t stream) {

@@ -36,10 +36,13 @@ struct TokenExchange {
   TokenBox rows_box;
 };
 
-/// Its sets are the outgoing ones and then the incoming ones.
-struct Packing : TokenExchange {
+/// It has no slots and no rows.
+struct Counting : TokenExchange {
+  /// One for each set.
   int32_t* counts;
 };
+
+struct Packing : TokenExchange {};
 
 struct Unpacking : TokenExchange {
   Floats accum_input;
@@ -56,6 +59,7 @@ struct RoundSelection {
 };
 
 size_t workspace_bytes(const TokenExchange& work, std::span<const WantedTokens> sets);
+void run(const Counting& work, std::span<const WantedTokens> sets, std::byte* workspace, cudaStream_t stream);
 void run(const Packing& work, std::span<const WantedTokens> sets, std::byte* workspace, cudaStream_t stream);
 void run(const Unpacking& work, std::span<const WantedTokens> sets, std::byte* workspace, cudaStream_t stream);
 void run(const RoundSelection& work, std::span<const WantedTokens> owners, std::span<const WantedTokens> hosts,

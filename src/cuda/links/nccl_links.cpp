@@ -37,7 +37,11 @@ class NcclLinks::Transfer final : public DeviceTransfer {
     check(cudaStreamWaitEvent(links_.kernels_.flush(), done_.get(), cudaEventWaitDefault), "cudaStreamWaitEvent");
   }
 
-  void finish() override { links_.await(done_.get()); }
+  void finish() override {
+    // The GPU must have the kernels that were held back, to work on meanwhile.
+    links_.kernels_.flush();
+    links_.await(done_.get());
+  }
 
  private:
   NcclLinks& links_;

@@ -20,19 +20,36 @@ struct TokenSet {
 /// One for each rank.
 using TokenSets = std::vector<TokenSet>;
 
-/// (x, ids) -> (slots, counts). The counts are the rows of each outgoing set, and then of each incoming one.
-struct PackTokens final : EinsumOp {
-  PackTokens(TokenSets outgoing, TokenSets incoming, int64_t senders, int64_t capacity)
-      : outgoing(std::move(outgoing)), incoming(std::move(incoming)), senders(senders), capacity(capacity) {}
-  std::string_view name() const override { return "pack_tokens"; }
+/// ids -> the rows of each outgoing set, and then of each incoming one. It is an op of its own so that a GPU's host can
+/// fetch the counts while the tokens are packed.
+struct CountTokens final : EinsumOp {
+  CountTokens(TokenSets outgoing, TokenSets incoming, int64_t senders)
+      : outgoing(std::move(outgoing)), incoming(std::move(incoming)), senders(senders) {}
+  std::string_view name() const override { return "count_tokens"; }
   Signature signature() const override {
-    return {.equation = "bse,#tuk->frce,#fnr",
-            .whole = "bsetukfrcn",
-            .sizes = {{'f', {senders}}, {'r', {std::ssize(outgoing)}}, {'c', {capacity}}, {'n', {2}}}};
+    return {.equation = "#tuk->#fnr",
+            .whole = "tukfnr",
+            .sizes = {{'f', {senders}}, {'n', {2}}, {'r', {std::ssize(outgoing)}}}};
   }
 
   TokenSets outgoing, incoming;
-  /// Each rank fills one index of the results' first dimension, which has this size.
+  /// Each rank fills one index of the result's first dimension, which has this size.
+  int64_t senders;
+};
+
+/// (x, ids) -> slots.
+struct PackTokens final : EinsumOp {
+  PackTokens(TokenSets outgoing, int64_t senders, int64_t capacity)
+      : outgoing(std::move(outgoing)), senders(senders), capacity(capacity) {}
+  std::string_view name() const override { return "pack_tokens"; }
+  Signature signature() const override {
+    return {.equation = "bse,#tuk->frce",
+            .whole = "bsetukfrc",
+            .sizes = {{'f', {senders}}, {'r', {std::ssize(outgoing)}}, {'c', {capacity}}}};
+  }
+
+  TokenSets outgoing;
+  /// As in CountTokens.
   int64_t senders;
   int64_t capacity;
 };

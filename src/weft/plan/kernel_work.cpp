@@ -57,8 +57,10 @@ KernelWork matmul_work(const KernelPart& part) {
   }
   const double experts = product_of(first.first(1)), in = product_of(first.last(1)), out = product_of(result.last(1));
   const double rows = used_elements(part.inputs[0]) / std::max(1.0, experts * in);
-  return part.as<GroupedLinear>() != nullptr ? matmul_work(name, rows, out, in, experts)
-                                             : matmul_work(name, in, out, rows, experts);
+  KernelWork work = part.as<GroupedLinear>() != nullptr ? matmul_work(name, rows, out, in, experts)
+                                                        : matmul_work(name, in, out, rows, experts);
+  work.launches = std::max<int64_t>(1, first[0]);
+  return work;
 }
 
 KernelWork attention_work(const KernelPart& part) {
@@ -206,9 +208,12 @@ double work_seconds(const KernelWork& work, const Machine& machine) {
   // Not measured: about what PCIe 4.0 x16 carries, and a rank's share of a server's memory bandwidth.
   if (entry == machine.kernels.end()) return work.size / (work.family == families::host_copy ? 25e9 : 50e9);
   const KernelRate& kernel = entry->second;
-
-  return work.size / (work.speed * kernel.rate * kernel.by_size.at(work.size) * kernel.by_rows.at(work.rows) *
-                      kernel.by_columns.at(work.columns) * kernel.by_depth.at(work.depth));
+  const double by_shape =
+      kernel.by_rows.at(work.rows) * kernel.by_columns.at(work.columns) * kernel.by_depth.at(work.depth);
+  // A thin matmul keeps a GPU as busy as a larger one would, so it must not also count as a small one.
+  const double at_once = work.size / static_cast<double>(machine.is_gpu() ? work.launches : 1) /
+                         (work.family == families::matmul ? by_shape : 1);
+  return work.size / (work.speed * kernel.rate * kernel.by_size.at(at_once) * by_shape);
 }
 
 }  // namespace weft

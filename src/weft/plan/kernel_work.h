@@ -30,6 +30,8 @@ struct KernelWork {
   double speed = 1;
   /// For routed rows, the ranks that share them. `size` is an even share, and all wait for the busiest.
   int64_t expert_ranks = 1;
+  /// A GPU multiplies for each expert on its own.
+  int64_t launches = 1;
 
   auto operator<=>(const KernelWork&) const = default;
 };

@@ -13,6 +13,8 @@ namespace {
 
 struct KernelSeconds {
   double matmuls = 0, attention = 0, other = 0;
+  /// What the host takes for the launches after the first.
+  double launching = 0;
 
   double total() const { return matmuls + attention + other; }
 };
@@ -38,6 +40,7 @@ struct SimulatedJob {
     for (const std::vector<KernelWork>& parts : workload.kernels) {
       KernelSeconds& seconds = kernels.emplace_back(KernelSeconds{.other = machine.kernel_s});
       for (const KernelWork& work : parts) {
+        seconds.launching += static_cast<double>(work.launches - 1) * launch.kernel_s;
         const bool is_in_flops = work.family == families::matmul || work.family == families::attention;
         const double at_peak = is_in_flops ? work.size / (work.speed * machine.peak_flops) : 0;
         const double even = std::max(at_peak, stretch * work_seconds(work, machine));
@@ -60,7 +63,12 @@ struct SimulatedJob {
 class SimulatedRank {
  public:
   SimulatedRank(SimulatedJob& job, const RankWorkload& work, std::vector<SimulatedSpan>* spans)
-      : job_(job), work_(work), spans_(spans), group_free_(work.groups), flights_(work.activities.size()) {}
+      : job_(job),
+        work_(work),
+        spans_(spans),
+        group_free_(work.groups),
+        flights_(work.activities.size()),
+        ends_(work.activities.size()) {}
 
   /// Runs until it needs a rank that has not got there yet. Returns whether it got any further.
   bool advance() {
@@ -88,11 +96,13 @@ class SimulatedRank {
   bool perform(int32_t index) {
     using enum Activity::Kind;
     const Activity& activity = work_.activities[index];
+    if (activity.counted_by >= 0) host_ = std::max(host_, ends_[activity.counted_by]);
     SimulatedSpan span;
     switch (activity.kind) {
       case kernel:
         span.begin_s = launch(job_.launch.kernel_s);
         compute(job_.kernels[activity.index], activity.is_of_update);
+        launch(job_.kernels[activity.index].launching);
         break;
       case collective: {
         const auto members = static_cast<double>(job_.workload.transfers[activity.index].group.members);
@@ -135,7 +145,7 @@ class SimulatedRank {
         break;
       }
     }
-    span.end_s = clock_;
+    span.end_s = ends_[index] = clock_;
     if (spans_ != nullptr) spans_->push_back(span);
     return true;
   }
@@ -211,6 +221,8 @@ class SimulatedRank {
   std::vector<double> group_free_;
   /// By the activity that started it.
   std::vector<Flight> flights_;
+  /// When each activity last ended.
+  std::vector<double> ends_;
   TimeUse use_;
 };
 

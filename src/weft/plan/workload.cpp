@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "weft/compile/passes/offload.h"
 #include "weft/compile/pipeline/stage_ops.h"
+#include "weft/compile/program/count_reads.h"
 #include "weft/compile/training.h"
 #include "weft/sharding/reshard.h"
 
@@ -76,6 +78,7 @@ class RankDigest {
 
   void add_graph(const std::vector<Instruction>& graph, bool is_update) {
     using enum Activity::Kind;
+    const size_t first = rank_.activities.size();
     std::map<int, int32_t> started;
     for (const Instruction& instruction : graph) {
       Activity activity{.is_awaited = instruction.handle.has_value()};
@@ -99,6 +102,11 @@ class RankDigest {
       if (activity.is_awaited) started[*instruction.handle] = static_cast<int32_t>(rank_.activities.size());
       activity.is_of_update = is_update;
       rank_.activities.push_back(activity);
+    }
+    std::set<size_t> fetched;
+    for (const CountRead& read : count_reads(graph)) {
+      if (read.writer && fetched.insert(*read.writer).second)
+        rank_.activities[first + read.reader].counted_by = static_cast<int32_t>(first + *read.writer);
     }
   }
 

@@ -24,6 +24,8 @@ struct Activity {
   /// A group's collectives run one after another. For a copy, which counts among the kernels, it is the direction.
   int32_t group = 0;
   bool is_of_update = false;
+  /// The activity whose counts a GPU's host must have before it can launch this one, or -1.
+  int32_t counted_by = -1;
 };
 
 /// One end of a message, or one rank's part in a sync.

@@ -2,33 +2,13 @@
 
 #include <algorithm>
 #include <numeric>
-#include <optional>
 #include <tuple>
 
-#include "weft/compile/program/expert_rounds.h"
+#include "weft/compile/program/count_reads.h"
 #include "weft/ops/experts.h"
-#include "weft/sharding/reshard.h"
 
 namespace weft {
 namespace {
-
-const Operand* counts_read_by(const Instruction& instruction) {
-  if (instruction.as<GroupedMatmul>() != nullptr) return &instruction.inputs[2];
-  if (instruction.as<RaggedAllToAll>() != nullptr) return &instruction.inputs[1];
-  return instruction.as<FurtherRounds>() != nullptr ? instruction.inputs.data() : nullptr;
-}
-
-std::optional<size_t> last_writer(std::span<const Instruction> instructions, const Operand& read, const AddressOf& at) {
-  const std::byte* const start = at(read);
-  const auto overlaps = [&](const Operand& written) {
-    const std::byte* const own = at(written);
-    return !written.on_host && std::max(start, own) < std::min(start + read.bytes(), own + written.bytes());
-  };
-  for (size_t index = instructions.size(); index-- > 0;) {
-    if (std::ranges::any_of(instructions[index].outputs, overlaps)) return index;
-  }
-  return std::nullopt;
-}
 
 ReadCounts download_at_each_read(Device& device, const std::byte* from, size_t count) {
   return [&device, from, values = std::vector<int32_t>(count)]() mutable -> std::span<const int32_t> {
@@ -43,20 +23,15 @@ HostCounts::Fetches HostCounts::prepare(std::span<const Instruction> instruction
   Fetches fetches{.readers = std::vector<ReadCounts>(instructions.size())};
   // By the writer, the address, the size, and the range of experts.
   std::map<std::tuple<size_t, const std::byte*, size_t, int64_t, int64_t>, Copy*> known;
-  for (size_t index = 0; index < instructions.size(); ++index) {
+  size_t latest_start = 0;
+  for (const auto& [index, writer, operand] : count_reads(instructions)) {
     const Instruction& instruction = instructions[index];
-    const Operand* const operand = counts_read_by(instruction);
-    if (operand == nullptr) continue;
     const bool is_grouped = instruction.as<GroupedMatmul>() != nullptr;
     const Box& rows = instruction.inputs[0].box;
     const int64_t first_expert = is_grouped ? rows.origin[0] : 0, experts = is_grouped ? rows.shape[0] : 0;
-    // Such a matmul reads nothing, and so would not wait for a copy.
-    if (is_grouped && experts == 0) continue;
     const std::byte* const from = at(*operand);
     const size_t count = operand->box.size();
-    const std::optional<size_t> writer =
-        device_.links() != nullptr ? last_writer(instructions.first(index), *operand, at) : std::nullopt;
-    if (!writer) {
+    if (!writer || device_.links() == nullptr) {
       if (!is_grouped) fetches.readers[index] = download_at_each_read(device_, from, count);
       continue;
     }
@@ -64,7 +39,9 @@ HostCounts::Fetches HostCounts::prepare(std::span<const Instruction> instruction
     if (copy == nullptr) {
       copy = &add_copy(from, count);
       copy->expert_starts.resize(experts + 1);
-      fetches.starts.emplace(*writer, [this, copy] {
+      // Ids are many, so they let the counts of an all-to-all go first.
+      latest_start = std::max(latest_start, *writer);
+      fetches.starts.emplace(is_grouped ? latest_start : *writer, [this, copy] {
         copy->transfer->start();
         copy->serial = ++started_;
       });

@@ -44,7 +44,7 @@ struct Collective : ShardingChange {
   int64_t shift = 0;
 };
 
-/// (rows, counts) -> rows: an all-to-all that sends only the first rows for each rank. PackTokens gives both inputs.
+/// (rows, counts) -> rows: an all-to-all that sends only the first rows for each rank. See ops/packing.h.
 struct RaggedAllToAll final : Collective {
   using Collective::Collective;
 

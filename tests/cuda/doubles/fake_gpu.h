@@ -6,7 +6,8 @@
 //   WEFT_EMULATED_DROP_WAIT   ignores the call of cudaStreamWaitEvent with this number, from 1
 //   WEFT_EMULATED_LOST_PEER   at 1, NCCL reports that a peer is lost
 //   WEFT_EMULATED_NCCL        the version that NCCL reports
-//   WEFT_EMULATED_LOG         a file that gets a line for each wait of the host's, launch of a graph and NCCL call
+//   WEFT_EMULATED_LOG         a file that gets a line for each wait of the host's, launch of a graph and NCCL call.
+//                             A wait that leaves the GPU no kernel to run also gets the line "drain"
 #pragma once
 
 #include <cuda_runtime_api.h>

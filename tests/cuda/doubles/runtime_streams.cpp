@@ -7,11 +7,17 @@
 struct CUevent_st {
   /// Of its latest recording. Before the first, it counts as having happened.
   std::shared_ptr<bool> happened = std::make_shared<bool>(true);
+  uint64_t launches_before = 0;
 };
 
 struct CUgraphExec_st : CUgraph_st {};
 
 namespace doubles = weft::cuda::doubles;
+
+static void log_wait(cudaEvent_t event) {
+  doubles::log_call("wait");
+  if (event->launches_before == doubles::launches) doubles::log_call("drain");
+}
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int* lowest, int* highest) {
   *lowest = 0;
@@ -31,6 +37,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   doubles::require(!doubles::is_capturing(stream), "a stream cannot be waited for while it is captured");
   doubles::require_no_capture("cudaStreamSynchronize");
   doubles::log_call("wait");
+  doubles::log_call("drain");
   doubles::wait_until([&] { return stream->work.empty(); });
   return cudaSuccess;
 }
@@ -57,6 +64,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   doubles::require(!doubles::is_capturing(stream), "an event that is recorded in a capture is of no use outside it");
   event->happened = std::make_shared<bool>(false);
+  event->launches_before = doubles::launches;
   doubles::enqueue(stream, [happened = event->happened] { *happened = true; });
   return cudaSuccess;
 }
@@ -73,7 +81,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   doubles::require_no_capture("cudaEventQuery");
   if (doubles::run_until([&] { return *event->happened; })) {
-    doubles::log_call("wait");
+    log_wait(event);
     return cudaSuccess;
   }
   // The caller spins, and other processes need the core.
@@ -83,7 +91,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   doubles::require_no_capture("cudaEventSynchronize");
-  doubles::log_call("wait");
+  log_wait(event);
   doubles::wait_until([&] { return *event->happened; });
   return cudaSuccess;
 }
@@ -114,6 +122,7 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   doubles::require(!doubles::is_capturing(stream), "a graph cannot be launched into a capture");
   doubles::log_call("graph");
+  ++doubles::launches;
   for (const auto& work : executable->work) doubles::enqueue_polled(stream, work);
   return cudaSuccess;
 }

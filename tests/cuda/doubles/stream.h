@@ -3,7 +3,9 @@
 
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <string_view>
 
@@ -15,6 +17,8 @@ void enqueue(cudaStream_t stream, std::function<void()> work);
 /// For work that waits for other processes: it is called until it returns true, and holds up its stream meanwhile.
 void enqueue_polled(cudaStream_t stream, std::function<bool()> work);
 bool is_capturing(cudaStream_t stream);
+/// Of our own kernels, and of graphs.
+inline std::atomic<uint64_t> launches = 0;
 
 /// Prints "CUDA double: " and the rule that was broken, and aborts, so that no handler can hide it.
 [[noreturn]] void violation(std::string_view rule);

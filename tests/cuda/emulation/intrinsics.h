@@ -24,6 +24,7 @@ void launch(void (*kernel)(Parameters...), const LaunchShape& shape, cudaStream_
   static_assert((sizeof(Parameters) + ...) <= 4096, "older drivers pass 4 KiB of parameters at most");
   static_assert((std::is_trivially_copyable_v<Parameters> && ...));
   emulation::check_launch(shape.blocks, shape.threads, shape.shared_bytes);
+  ++doubles::launches;
   doubles::enqueue(stream, [=] {
     emulation::run_grid(shape.blocks, shape.threads, shape.shared_bytes, [&] { kernel(arguments...); });
   });

@@ -192,17 +192,18 @@ TEST_F(CudaRun, AStaticStepIsGraphsAndTheHostWaitsOnlyForItsTwoResults) {
   EXPECT_EQ(after["upload"] - before["upload"], 1 + 2 * 6) << "the update's scalars, and each input of a micro-batch";
 }
 
-TEST_F(CudaRun, TheHostWaitsOnceForALayerOfExpertsAndNotInItsBackwardPass) {
-  for (const int ranks : {1, 2}) {
+TEST_F(CudaRun, TheGpuHasWorkWhileTheHostFetchesTheExpertsCounts) {
+  for (const auto& [ranks, recompute, fetches] : {std::tuple(1, "none", 1), {2, "none", 2}, {2, "full", 4}}) {
     // The routing is even enough that nothing overflows.
-    const auto waits = [&](int micro_batches) {
-      return calls_of(training(
-          "mixtral",
-          fmt::format(
-              "--device cuda --ranks {0} --ep {0} --micro-batch 2 --batch {1} --steps 1 --no-save --eval-every 0",
-              ranks, 2 * ranks * micro_batches)))["wait"];
+    const auto calls = [ranks = ranks, recompute = recompute](int micro_batches) {
+      return training("mixtral", fmt::format("--device cuda --ranks {0} --ep {0} --micro-batch 2 --batch {1} --steps 1 "
+                                             "--recompute {2} --no-save --eval-every 0",
+                                             ranks, 2 * ranks * micro_batches, recompute));
     };
-    EXPECT_EQ(waits(2) - waits(1), 2 * ranks) << "one for each of two layers, on each rank";
+    std::map<std::string, int> one = calls_of(calls(1)), two = calls_of(calls(2));
+    EXPECT_GT(one["drain"], 0) << "for the loss";
+    EXPECT_EQ(two["drain"], one["drain"]) << ranks << " " << recompute;
+    EXPECT_EQ(two["wait"] - one["wait"], 2 * ranks * fetches) << "for each of two layers, on each rank";
   }
 }
 

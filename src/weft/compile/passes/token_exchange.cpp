@@ -107,9 +107,13 @@ class TokenExchanger {
                                .shape = graph_.value(rows).type.shape,
                                .hosted = {{source_.shardings[rows].dims[0]}},
                                .owned = {{split.dims[0], split.dims[1]}}};
+    const PerRank count([traffic, from_owners](int rank) {
+      return std::make_shared<CountTokens>(traffic.sets(rank, from_owners), traffic.sets(rank, !from_owners),
+                                           part_count(traffic.group));
+    });
     const PerRank pack([traffic, from_owners](int rank) {
-      return std::make_shared<PackTokens>(traffic.sets(rank, from_owners), traffic.sets(rank, !from_owners),
-                                          part_count(traffic.group), traffic.between(0, 0).tokens.size());
+      return std::make_shared<PackTokens>(traffic.sets(rank, from_owners), part_count(traffic.group),
+                                          traffic.between(0, 0).tokens.size());
     });
     const PerRank unpack([traffic, from_owners](int rank) {
       return std::make_shared<UnpackTokens>(traffic.sets(rank, !from_owners),
@@ -117,8 +121,8 @@ class TokenExchanger {
     });
 
     const Sharding by_sender{{dense.axes, {}, {}, split.dims[2]}}, by_receiver{{{}, dense.axes, {}, split.dims[2]}};
-    const std::vector<Tensor> packed = apply_op(pack, {x, ids});
-    const Tensor slots = result_.set(packed[0], by_sender), counts = result_.set(packed[1], {{dense.axes, {}, {}}});
+    const Tensor counts = result_.set(apply_op(count, {ids})[0], {{dense.axes, {}, {}}});
+    const Tensor slots = result_.set(apply_op(pack, {x, ids})[0], by_sender);
     RaggedAllToAll all_to_all(by_sender, {CollectiveKind::all_to_all, dense.axes, by_receiver},
                               dense.cause + " (at most: only routed tokens travel)");
     all_to_all.experts_per_token = ids.shape().back();

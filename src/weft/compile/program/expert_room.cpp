@@ -31,15 +31,8 @@ struct ExpertWork {
 
   std::map<ValueId, std::pair<ValueId, ValueId>> selected;
   std::map<ValueId, ValueId> in_slots;
-  /// Those of the first PackTokens serve every all-to-all, so that a GPU's host has to fetch only them.
+  /// One CountTokens, as an owner, serves every all-to-all, so that a GPU's host has to fetch only its result.
   std::optional<ValueId> counts;
-  bool counts_are_of_host = false;
-
-  void note_counts(ValueId made, bool as_host) {
-    if (counts) return;
-    counts = made;
-    counts_are_of_host = as_host;
-  }
 
   void choose_room() {
     const int64_t held = std::ranges::max(*as_owner, {}, &TokenSet::experts).experts;
@@ -52,9 +45,9 @@ struct ExpertWork {
 };
 
 /// The share of an owner's tokens that go to one host.
-float even_share(const PackTokens& pack, int64_t per_token) {
+float even_share(const CountTokens& count, int64_t per_token) {
   std::set<int64_t> hosts;
-  for (const TokenSets* sets : {&pack.outgoing, &pack.incoming}) {
+  for (const TokenSets* sets : {&count.outgoing, &count.incoming}) {
     for (const TokenSet& set : *sets) hosts.insert(set.first_expert);
   }
   return static_cast<float>(1 - std::pow(1 - 1 / static_cast<double>(hosts.size()), static_cast<double>(per_token)));
@@ -89,12 +82,20 @@ class RoomBounder {
     for (size_t index = 0; index < old_.size(); ++index) {
       if (is_member_[index]) describe(index, works_[root_of(index)]);
     }
+    for (const TokenWay& way : ways) {
+      if (is_member_[way.front()]) describe(way, works_[root_of(way.front())]);
+    }
     for (auto& [root, work] : works_) {
       work.is_regular = work.is_regular && work.is_weighed && work.as_owner != nullptr && work.tokens > 0;
       if (work.is_regular) work.choose_room();
     }
-    for (const TokenWay& way : ways) size_slots(way);
+    std::set<size_t> spared_counters;
+    for (const TokenWay& way : ways) {
+      size_slots(way);
+      if (regular_work(way.front()) != nullptr) spared_counters.insert(counter_of(way));
+    }
     for (size_t index = 0; index < old_.size(); ++index) {
+      if (spared_counters.contains(index)) continue;
       ExpertWork* const work = regular_work(index);
       work != nullptr ? move_to_slots(index, *work) : local_.steps.push_back(std::move(old_[index]));
       mixtures_.resize(local_.steps.size(),
@@ -134,6 +135,8 @@ class RoomBounder {
     return way;
   }
 
+  size_t counter_of(const TokenWay& way) const { return maker_[old_[way[1]].inputs[1]].value(); }
+
   /// The host's end of a way is dropped, since the experts take and give slots.
   void join_way(const TokenWay& way) {
     const StepResult& arrived = old_[way.back()].results[0];
@@ -158,16 +161,19 @@ class RoomBounder {
     const Step& step = old_[index];
     if (step.as<Dispatch>() != nullptr) work.experts = step.as<Dispatch>()->experts;
     work.is_weighed = work.is_weighed || step.as<RoutedGated>() != nullptr || step.as<RoutedGatedGrad>() != nullptr;
-    const auto* pack = step.as<PackTokens>();
-    if (pack == nullptr) return;
-    const TokenSets &as_owner = is_dropped_[index] ? pack->incoming : pack->outgoing,
-                    &as_host = is_dropped_[index] ? pack->outgoing : pack->incoming;
+  }
+
+  void describe(const TokenWay& way, ExpertWork& work) const {
+    const Step& pack = old_[way.front()];
+    const CountTokens& count = *old_[counter_of(way)].as<CountTokens>();
+    const TokenSets &as_owner = is_dropped_[way.front()] ? count.incoming : count.outgoing,
+                    &as_host = is_dropped_[way.front()] ? count.outgoing : count.incoming;
     // A --shard rule may send tokens back by another way than they came.
     if (work.as_owner != nullptr && (*work.as_owner != as_owner || *work.as_host != as_host)) work.is_regular = false;
     work.as_owner = &as_owner;
     work.as_host = &as_host;
-    work.tokens = pack->capacity;
-    work.per_token = parts_[step.inputs[1]].box.shape.back();
+    work.tokens = pack.as<PackTokens>()->capacity;
+    work.per_token = parts_[pack.inputs[1]].box.shape.back();
   }
 
   void size_slots(const TokenWay& way) {
@@ -175,8 +181,9 @@ class RoomBounder {
     const PackTokens& pack = *first.as<PackTokens>();
     const ExpertWork* const work = regular_work(way.front());
     const int64_t capacity = work != nullptr ? work->capacity : pack.capacity;
-    const float filled = even_share(pack, parts_[first.inputs[1]].box.shape.back()) *
-                         static_cast<float>(pack.capacity) / static_cast<float>(std::max<int64_t>(1, capacity));
+    const float filled =
+        even_share(*old_[counter_of(way)].as<CountTokens>(), parts_[first.inputs[1]].box.shape.back()) *
+        static_cast<float>(pack.capacity) / static_cast<float>(std::max<int64_t>(1, capacity));
     for (const size_t index : std::span(way).first(way.size() - 1)) {
       Operand& slots = parts_[old_[index].results[0].value];
       slots.global.shape[2] = slots.box.shape[2] = capacity;
@@ -206,6 +213,11 @@ class RoomBounder {
                             {ids},
                             {{kept}, {in_slots}, {loads}},
                             place});
+    if (!work.counts) {
+      work.counts = add_whole(DType::i32, {1, 2, owners});
+      local_.steps.push_back(
+          {std::make_shared<CountTokens>(*work.as_owner, *work.as_host, 1), {kept}, {{*work.counts}}, place});
+    }
     return work.selected[ids] = {kept, in_slots};
   }
 
@@ -213,12 +225,8 @@ class RoomBounder {
   ValueId pack_at_host(ValueId tokens, ValueId ids, ExpertWork& work, const Place& place) {
     if (const auto known = work.in_slots.find(tokens); known != work.in_slots.end()) return known->second;
     const ValueId slots = add_slots_for(tokens, work);
-    const ValueId counts = add_whole(DType::i32, {1, 2, std::ssize(*work.as_host)});
-    work.note_counts(counts, true);
-    local_.steps.push_back({std::make_shared<PackTokens>(*work.as_host, *work.as_owner, 1, work.capacity),
-                            {tokens, ids},
-                            {{slots}, {counts}},
-                            place});
+    local_.steps.push_back(
+        {std::make_shared<PackTokens>(*work.as_host, 1, work.capacity), {tokens, ids}, {{slots}}, place});
     return work.in_slots[tokens] = slots;
   }
 
@@ -234,7 +242,7 @@ class RoomBounder {
     }
     if (const auto* all_to_all = step.as<RaggedAllToAll>()) {
       const auto own = std::make_shared<RaggedAllToAll>(*all_to_all);
-      own->reverses_counts = is_dropped_[*maker_[step.inputs[0]]] != work.counts_are_of_host;
+      own->reverses_counts = is_dropped_[*maker_[step.inputs[0]]];
       own->original = all_to_all;
       step.op = own;
       step.inputs[1] = work.counts.value();
@@ -250,10 +258,7 @@ class RoomBounder {
     const auto [kept, in_slots] = select(*ids, work, step.place);
     const auto* pack = step.as<PackTokens>();
     *ids = pack != nullptr || step.as<UnpackTokens>() != nullptr ? kept : in_slots;
-    if (pack != nullptr) {
-      step.op = std::make_shared<PackTokens>(pack->outgoing, pack->incoming, pack->senders, work.capacity);
-      work.note_counts(step.results[1].value, false);
-    }
+    if (pack != nullptr) step.op = std::make_shared<PackTokens>(pack->outgoing, pack->senders, work.capacity);
     const bool weighs = step.as<RoutedGated>() != nullptr || step.as<RoutedGatedGrad>() != nullptr;
     if (weighs || step.as<Dispatch>() != nullptr) {
       ValueId& tokens = step.inputs[weighs ? 2 : 0];

@@ -56,7 +56,7 @@ constexpr auto binders =
                LinearDivergenceGrad, Scores, ScoresGrad, NormWeightGrad, Sum, Broadcast, SumSquares, Slice, RopeAngles,
                ChooseExperts, ChooseExpertsGrad, CountRoutes, ExpertLoad, BalanceLoss, BalanceLossGrad, Dispatch,
                Combine, GroupedLinear, GroupedWeightGrad, RoutedGated, RoutedGatedGrad, PackTokens, UnpackTokens,
-               SelectRound, Transpose, ChooseByScore, ChooseByScoreGrad, Convolution, ConvolutionInputGrad,
+               CountTokens, SelectRound, Transpose, ChooseByScore, ChooseByScoreGrad, Convolution, ConvolutionInputGrad,
                ConvolutionWeightGrad, PickTokens, Recurrence, RecurrenceGrad, Draw, RoundSum, SquareDigits,
                FromDigits>();
 

@@ -170,6 +170,7 @@ Kernel cpu_kernel(Processor& cpu, const struct ConvolutionWeightGrad& op, Operan
 Kernel cpu_kernel(Processor& cpu, const struct PickTokens& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct Recurrence& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct RecurrenceGrad& op, Operands io);
+Kernel cpu_kernel(Processor& cpu, const struct CountTokens& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct PackTokens& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct SelectRound& op, Operands io);
 Kernel cpu_kernel(Processor& cpu, const struct UnpackTokens& op, Operands io);

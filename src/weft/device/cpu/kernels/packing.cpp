@@ -10,7 +10,7 @@ int64_t token_row(const DeviceTensor& tensor, int64_t sample, int64_t position) 
   return (sample - tensor.origin[0]) * tensor.shape[1] + position - tensor.origin[1];
 }
 
-/// Lists the rows of `tensor` that are in the set, and returns their count.
+/// Returns how many rows of `tensor` are in the set, and lists them unless `rows` is null.
 int64_t list_tokens(const TokenSet& set, const DeviceTensor& ids, const DeviceTensor& tensor, int64_t* rows) {
   const auto is_wanted = [&](int32_t id) { return id >= set.first_expert && id < set.first_expert + set.experts; };
   const auto& [origin, shape] = set.tokens;
@@ -19,7 +19,9 @@ int64_t list_tokens(const TokenSet& set, const DeviceTensor& ids, const DeviceTe
   for (int64_t sample = origin[0]; sample < origin[0] + shape[0]; ++sample) {
     for (int64_t position = origin[1]; position < origin[1] + shape[1]; ++position) {
       const int32_t* const choices = ids.as<int32_t>() + token_row(ids, sample, position) * k;
-      if (std::any_of(choices, choices + k, is_wanted)) rows[count++] = token_row(tensor, sample, position);
+      if (std::none_of(choices, choices + k, is_wanted)) continue;
+      if (rows != nullptr) rows[count] = token_row(tensor, sample, position);
+      ++count;
     }
   }
   return count;
@@ -27,17 +29,23 @@ int64_t list_tokens(const TokenSet& set, const DeviceTensor& ids, const DeviceTe
 
 }  // namespace
 
+Kernel cpu_kernel(Processor& /*cpu*/, const CountTokens& op, Operands io) {
+  return {0, [&op, ids = io.call.inputs[0], counts = io.call.outputs[0].as<int32_t>()](std::byte* /*workspace*/) {
+            int32_t* next = counts;
+            for (const TokenSets* sets : {&op.outgoing, &op.incoming}) {
+              for (const TokenSet& set : *sets) *next++ = static_cast<int32_t>(list_tokens(set, ids, ids, nullptr));
+            }
+          }};
+}
+
 Kernel cpu_kernel(Processor& cpu, const PackTokens& op, Operands io) {
   const int64_t n = io.shape(0).back(), ranks = std::ssize(op.outgoing);
   const FloatsIn tokens = io.any_in(0);
   const FloatsOut slots = io.any_out(0);
-  auto* const counts = io.call.outputs[1].as<int32_t>();
   return workspace_kernel<int64_t>(
       op.capacity, [=, &cpu, &op, x = io.call.inputs[0], ids = io.call.inputs[1]](int64_t* rows) {
         for (int64_t rank = 0; rank < ranks; ++rank) {
-          counts[ranks + rank] = static_cast<int32_t>(list_tokens(op.incoming[rank], ids, ids, rows));
-          counts[rank] = static_cast<int32_t>(list_tokens(op.outgoing[rank], ids, x, rows));
-          cpu.for_rows(counts[rank], n, [&](int64_t row) {
+          cpu.for_rows(list_tokens(op.outgoing[rank], ids, x, rows), n, [&](int64_t row) {
             convert(cpu.simd, tokens + rows[row] * n, slots + (rank * op.capacity + row) * n, n);
           });
         }
