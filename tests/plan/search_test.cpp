@@ -57,6 +57,36 @@ TEST(Estimate, CountsEachKindOfLayer) {
   }
 }
 
+TEST(Estimate, SplitsWhatOnlySomeLayersHave) {
+  // Its probes begin with no layer at all, and so with neither heads nor experts.
+  const PlanRequest request = request_for(small_model(2, 4, 64), 2, 4);
+  const LayerKinds kinds = find_layer_kinds(request.model, request.settings.seq);
+  for (const bool exact : {false, true}) {
+    Candidate candidate{{.cp = 2, .cp_mode = ContextMode::ulysses, .ep = 2}};
+    PlanRequest own = request;
+    own.given.layout.exact = candidate.layout.exact = exact;
+    EXPECT_NEAR(Estimator(own, kinds).estimate(candidate).step_s / predict(own, candidate).step.step_s, 1, 0.02)
+        << exact;
+  }
+}
+
+TEST(Search, AnswersWellThoughItsEstimatesOfPipelinesLackMuchMemory) {
+  PlanRequest request = request_for(small_model(0, 8, 64), 4, 8);
+  request.open.cp = request.open.tp = false;
+  request.machine.inside_host.bandwidth = request.machine.between_hosts->bandwidth = 5e6;
+  request.memory_limit = uint64_t{1} << 30;
+  // Probes have no pipeline, so they never see this.
+  request.memory_model = [&](const Pipeline& pipeline, std::span<const Program> programs) {
+    std::vector<MemoryUse> uses = tensor_memory(pipeline, programs);
+    for (MemoryUse& use : uses) use.program += pipeline.modules.size() > 1 ? request.memory_limit : 0;
+    return uses;
+  };
+  const Prediction found = search_layouts(request, 1).best[0];
+  request.open.pp = false;
+  EXPECT_TRUE(found.fits);
+  EXPECT_EQ(found.step.step_s, search_layouts(request, 1).best[0].step.step_s);
+}
+
 TEST(Search, DealsWholeExpertsToTheTensorRanksIfThatIsFaster) {
   PlanRequest request = request_for(small_model(1, 2, 64), 2, 2);
   // Half an expert is too narrow for these kernels.

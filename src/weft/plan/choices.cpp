@@ -32,7 +32,23 @@ std::vector<int> divisors(int number, bool is_open, int given) {
   return found;
 }
 
+int doublings(int64_t one, int64_t other) {
+  int count = 0;
+  for (int64_t size = std::min(one, other); size < std::max(one, other); size *= 2) ++count;
+  return count;
+}
+
 }  // namespace
+
+int steps_between(const Candidate& one, const Candidate& other) {
+  const LayoutOptions &a = one.layout, &b = other.layout;
+  const int tensor = std::max(doublings(a.tp, b.tp), a.spare_tp() != b.spare_tp() ? 1 : 0);
+  // The micro-batch may keep its samples, or a rank's share of their tokens.
+  const int samples = std::min(doublings(one.micro_batch, other.micro_batch),
+                               doublings(one.micro_batch * b.tp * b.cp, other.micro_batch * a.tp * a.cp));
+  return tensor + doublings(a.pp, b.pp) + doublings(a.cp, b.cp) + doublings(a.ep, b.ep) + samples +
+         (a.cp > 1 && b.cp > 1 && a.cp_mode != b.cp_mode ? 1 : 0) + (a.zero != b.zero ? 1 : 0);
+}
 
 Choices::Choices(const PlanRequest& request, int64_t layers)
     : request_(request), open_(request.open), layers_(layers) {}

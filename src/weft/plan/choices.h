@@ -8,6 +8,10 @@
 
 namespace weft {
 
+/// How many choices must be doubled, halved or switched to get from one to the other. `--dp` takes up the difference,
+/// and the schedule and recompute do not count.
+int steps_between(const Candidate& one, const Candidate& other);
+
 class Choices {
  public:
   /// The request must outlive this.

@@ -4,6 +4,7 @@
 #include <memory>
 #include <set>
 
+#include "weft/base/parallel_for.h"
 #include "weft/compile/layout/layout_check.h"
 #include "weft/models/teacher.h"
 
@@ -85,13 +86,19 @@ void time_first_pass(const Program& program, std::span<const SimulatedSpan> span
 }
 
 ShallowStep run_shallow(const PlanRequest& request, const Model& model, Candidate candidate, bool is_piped) {
-  const bool has_experts = model.experts > 0 || (model.teacher && model.teacher->experts > 0);
-  if (has_experts && count_units(all_parameters(model)).experts == 0) {
+  // The layers that are left may lack what the layout splits.
+  const ModelUnits units = count_units(all_parameters(model));
+  if (units.experts == 0) {
     candidate.layout.ep = 1;
     candidate.layout.expert_tp = 0;
   }
+  if (!units.own.has_heads && candidate.layout.cp_mode == ContextMode::ulysses) {
+    candidate.layout.cp_mode = ContextMode::ring;
+    candidate.layout.exact = false;
+  }
   TrainingSettings settings = request.settings;
   settings.batch = 2 * candidate.micro_batch * candidate.layout.dp;
+  settings.compile_threads = 1;
   settings.evaluates = false;
   settings.generation.reset();
   const auto [training, programs] = compile_candidate(model, settings, candidate);
@@ -155,21 +162,24 @@ Probe take_probe(const PlanRequest& request, const LayerKinds& kinds, const Cand
   const auto shallow = [&](size_t samples) {
     return with_teacher_layers(with_layers(request.model, std::span(kinds.samples).first(samples)), {});
   };
-  const auto run = [&](size_t samples) { return run_shallow(request, shallow(samples), candidate, is_piped); };
   Probe probe{std::vector<PartCosts>(kinds.count)};
   // Each run adds a layer. The first of a kind also pays for what all share, so a second takes its place.
-  size_t samples =
+  const size_t first =
       std::ranges::count(kinds.samples, size_t{0}, [&](int64_t layer) { return kinds.of_layer[layer]; }) > 1 ? 1 : 0;
-  ShallowStep step = run(samples);
+  std::vector<ShallowStep> runs(kinds.samples.size() + 1);
+  // The longest begin first.
+  parallel_for(runs.size() - first, request.settings.compile_threads, [&](size_t index) {
+    const size_t samples = kinds.samples.size() - index;
+    runs[samples] = run_shallow(request, shallow(samples), candidate, is_piped);
+  });
+  ShallowStep step = runs.back();
   PartCosts ends;
-  if (step.layers > static_cast<int64_t>(samples)) {
+  if (runs[first].layers > static_cast<int64_t>(first)) {
     // A model that is given as a graph cannot leave layers out.
     for (PartCosts& layer : probe.layers) layer.add(step.all, 1 / static_cast<double>(step.layers));
   } else {
-    for (; samples < kinds.samples.size(); ++samples) {
-      const PartCosts before = std::exchange(step, run(samples + 1)).all;
-      probe.layers[kinds.of_layer[kinds.samples[samples]]] = excess(step.all, before);
-    }
+    for (size_t samples = first; samples < kinds.samples.size(); ++samples)
+      probe.layers[kinds.of_layer[kinds.samples[samples]]] = excess(runs[samples + 1].all, runs[samples].all);
     ends = step.all;
     for (const int64_t layer : kinds.samples) ends = excess(ends, probe.layers[kinds.of_layer[layer]]);
   }
@@ -190,7 +200,7 @@ Probe take_probe(const PlanRequest& request, const LayerKinds& kinds, const Cand
                   .late = ends.late / 2});
   if (request.model.teacher) {
     // Its layers are spread over the stages as evenly as the model's.
-    const PartCosts teacher = cost_of_teacher(request, shallow(samples), candidate, is_piped, step);
+    const PartCosts teacher = cost_of_teacher(request, shallow(kinds.samples.size()), candidate, is_piped, step);
     for (PartCosts& layer : probe.layers) layer.add(teacher, 1 / static_cast<double>(kinds.layers()));
   }
   probe.head_transient = step.transient;

@@ -1,6 +1,7 @@
 #include "weft/plan/search.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <map>
@@ -10,6 +11,7 @@
 
 #include "weft/base/error.h"
 #include "weft/plan/choices.h"
+#include "weft/plan/corrections.h"
 #include "weft/plan/estimate.h"
 
 namespace weft {
@@ -18,9 +20,11 @@ namespace {
 /// A budget is this many nodes of the forward pass, over those that one candidate has to compile.
 constexpr size_t nodes_to_probe = 200'000, nodes_to_predict = 50'000;
 constexpr size_t least_probes = 100, most_probes = 600, least_predictions = 12, most_predictions = 200;
-/// Once the winner is known, it looks for the best of this many meshes, with a quarter of each budget more.
+/// Once the winner is known, it looks for the best of this many meshes, with a quarter of each budget.
 constexpr size_t listed_meshes = 5;
 constexpr size_t most_lean_probes = 12, most_lean_predictions = 2;
+/// As steps_between counts.
+constexpr int neighbour_steps = 2, farthest_steps = 32;
 /// How far a bound or an estimate may lie above the truth.
 constexpr double time_slack = 1.03, memory_slack = 1.03;
 constexpr int64_t most_ranks_tried = 1 << 20;
@@ -37,9 +41,20 @@ auto whole_key(const Candidate& candidate) {
                     candidate.micro_batch, candidate.recompute);
 }
 
-auto schedule_key(const Candidate& candidate) {
-  const LayoutOptions& layout = candidate.layout;
-  return std::tuple(layout.pp, layout.pipeline, layout.vpp, layout.zero);
+using Region = bool (*)(const LayoutOptions&);
+bool anywhere(const LayoutOptions& /*layout*/) { return true; }
+
+/// Good layouts lie in these regions, with poor ones between: ZeRO alone, ZeRO with experts, and a pipeline without
+/// ZeRO's transfers in every pass. Each comes with a layout that people would try first.
+std::array<std::pair<Candidate, Region>, 3> usual_layouts(const PlanRequest& request) {
+  const auto with_experts = [&](int64_t pp, int zero) {
+    const int64_t ep = std::min({request.model.experts, request.machine.ranks_per_host, request.ranks / pp});
+    return Candidate{{.ep = std::max(1, static_cast<int>(ep)), .zero = zero, .pp = static_cast<int>(pp)}};
+  };
+  return {{{{{.zero = 3}}, [](const LayoutOptions& layout) { return layout.pp == 1 && layout.ep == 1; }},
+           {with_experts(1, 3), [](const LayoutOptions& layout) { return layout.pp == 1 && layout.ep > 1; }},
+           {with_experts(std::min<int64_t>(8, request.ranks), 1),
+            [](const LayoutOptions& layout) { return layout.pp > 1 && layout.zero < 2; }}}};
 }
 
 /// How closely a candidate has been looked at. A start stands for all of its schedules.
@@ -52,6 +67,9 @@ struct Lead {
   /// Whether its leaner form is in the queue already.
   bool has_leaner = false;
 };
+
+/// By the least time that each may take.
+using Leads = std::multimap<double, Lead>;
 
 struct Budget {
   size_t probes = 0, predictions = 0;
@@ -85,16 +103,7 @@ class LayoutSearch {
         while (next && !fits(*next)) next = choices_.leaner(*next);
       });
     } else {
-      const Budget whole = budget_;
-      add_starts(false);
-      follow_leads([&](const Lead& lead, double step_s) { return !is_likely_to_lose(lead, step_s); });
-      follow_leads([](const Lead& /*lead*/, double /*step_s*/) { return true; });
-      budget_ = {estimator_.probes() + budget_.probes / 4, predicted_.size() + budget_.predictions / 4};
-      const auto has_new_mesh = [&](const Lead& lead, double /*step_s*/) {
-        return !best_of_mesh_.contains(mesh_key(lead.candidate));
-      };
-      follow_leads(has_new_mesh, listed_meshes);
-      follow_whole_experts(whole);
+      explore();
     }
     if (fitting_.empty()) try_leanest(INFINITY);
     SearchProgress progress{estimated_, predicted_.size()};
@@ -121,34 +130,41 @@ class LayoutSearch {
     }
   }
 
-  bool has_whole_experts(const Candidate& candidate) const {
-    return request_.open.expert_tp && candidate.layout.spare_tp() > 1;
+  void explore() {
+    const auto winner_s = [&] { return bar(1); };
+    const Budget whole = budget_, quarter{whole.probes / 4, whole.predictions / 4};
+    const auto more = [&](const Budget& extra) {
+      return Budget{estimator_.probes() + extra.probes, predicted_.size() + extra.predictions};
+    };
+    add_starts();
+    // Among many candidates, bounds would use up the budget before there is a good answer.
+    for (const auto& [start, region] : usual_layouts(request_)) {
+      budget_ = more(quarter);
+      descend(region, start);
+    }
+    budget_ = whole;
+    descend(anywhere);
+    follow_leads([](const Lead& lead) { return lead.look != Look::estimated; }, winner_s);
+    budget_.probes += quarter.probes;
+    descend(anywhere);
+    follow_leads([](const Lead& /*lead*/) { return true; }, winner_s);
+
+    budget_ = {std::min(budget_.probes, more(quarter).probes), more(quarter).predictions};
+    const auto may_be_listed = [&](const Lead& lead) {
+      return !best_of_mesh_.contains(mesh_key(lead.candidate)) &&
+             (lead.look != Look::estimated || corrections_.expected(lead.candidate, {0, lead.bytes}).bytes <= limit_);
+    };
+    follow_leads(may_be_listed, [&] { return bar(listed_meshes); });
   }
 
-  void add_starts(bool with_whole_experts) {
+  void add_starts() {
     for (const Candidate& mesh : meshes_) {
-      if (has_whole_experts(mesh) != with_whole_experts) continue;
       for (const Candidate& start : choices_.starts(mesh)) {
         unless_refused([&] {
           if (may_fit_host(start)) add({start});
         });
       }
     }
-  }
-
-  /// These are so many that they would use up the budget of a large search. So they come last, with what is left of it
-  /// or a quarter more, and begin with the meshes that have done well.
-  void follow_whole_experts(const Budget& whole) {
-    add_starts(true);
-    budget_ = {std::max(whole.probes, estimator_.probes() + whole.probes / 4),
-               std::max(whole.predictions, predicted_.size() + whole.predictions / 4)};
-    const auto roles = [](const Candidate& one) { return std::tuple(one.layout.tp, one.layout.pp, one.layout.cp); };
-    for (const Prediction& good : best_few(listed_meshes)) {
-      follow_leads([&](const Lead& lead, double /*step_s*/) {
-        return has_whole_experts(lead.candidate) && roles(lead.candidate) == roles(good.candidate);
-      });
-    }
-    follow_leads([&](const Lead& lead, double /*step_s*/) { return has_whole_experts(lead.candidate); });
   }
 
   /// Neither a schedule nor recompute changes that.
@@ -179,6 +195,10 @@ class LayoutSearch {
     }
     if (least.step_s <= known_s) return false;
     lead.bytes = least.bytes;
+    if (lead.look == Look::estimated) {
+      const Estimate expected = corrections_.expected(candidate, least);
+      if (expected.bytes <= limit_) newly_expected_s_ = std::min(newly_expected_s_, expected.step_s);
+    }
     leads_.emplace(least.step_s, std::move(lead));
     return true;
   }
@@ -187,65 +207,110 @@ class LayoutSearch {
     if (const std::optional<Candidate> next = choices_.leaner(candidate)) add({*next, look});
   }
 
-  /// Estimates of one schedule tend to err alike. That only says where the budget is best spent first.
-  bool is_likely_to_lose(const Lead& lead, double step_s) const {
-    const auto known = least_errors_.find(schedule_key(lead.candidate));
-    return lead.look == Look::estimated && known != least_errors_.end() && step_s * known->second * time_slack > bar(1);
-  }
-
-  /// Until none is left for the first so many meshes. What is not wanted, or is beyond the budget, stays in the queue.
-  void follow_leads(const std::function<bool(const Lead&, double)>& is_wanted, size_t meshes = 1) {
-    std::multimap<double, Lead> passed;
-    while (!leads_.empty() && leads_.begin()->first < bar(meshes) && predicted_.size() < budget_.predictions) {
-      auto first = leads_.extract(leads_.begin());
-      bool is_done = is_wanted(first.mapped(), first.key());
-      if (is_done) unless_refused([&] { is_done = follow(first.mapped(), first.key()); });
-      if (!is_done) passed.insert(std::move(first));
+  /// What is not wanted, or is beyond the budget, stays in the queue. `is_direct` skips the probes that bound many.
+  void follow_leads(const std::function<bool(const Lead&)>& is_wanted, const std::function<double()>& bar_s,
+                    bool is_direct = false) {
+    // A closer look may put a lead before those that were passed.
+    for (bool has_moved = true; std::exchange(has_moved, false);) {
+      double below_s = bar_s();
+      for (auto at = leads_.begin(); at != leads_.end() && at->first < below_s && may_simulate();) {
+        bool is_done = is_wanted(at->second);
+        if (is_done) unless_refused([&] { is_done = follow(at->second, at->first, is_direct); });
+        at = is_done ? leads_.erase(at) : std::next(at);
+        if (is_done) below_s = bar_s();
+        has_moved |= is_done;
+      }
     }
-    leads_.merge(passed);
   }
 
-  /// Sharper bounds must not use up the budget before there is an answer.
-  bool must_hurry() const {
-    return fitting_.empty() && 3 * estimator_.probes() >= 2 * budget_.probes && estimator_.probes() < budget_.probes;
+  bool may_simulate() const { return predicted_.size() < budget_.predictions; }
+
+  struct Favourite {
+    Candidate candidate;
+    double step_s = INFINITY;
+    /// Unless it was simulated.
+    std::optional<Leads::iterator> lead;
+  };
+
+  /// What is expected to be fastest, of all that was estimated or simulated and should fit.
+  Favourite favourite(Region counts) {
+    Favourite best;
+    for (const Prediction& known : fitting_) {
+      if (counts(known.candidate.layout) && known.step.step_s < best.step_s)
+        best = {known.candidate, known.step.step_s};
+    }
+    for (auto at = leads_.begin(); at != leads_.end() && at->first < best.step_s; ++at) {
+      Lead& lead = at->second;
+      if (lead.look != Look::estimated || !counts(lead.candidate.layout)) continue;
+      const Estimate expected = corrections_.expected(lead.candidate, {at->first, lead.bytes});
+      if (expected.bytes > limit_) {
+        if (!std::exchange(lead.has_leaner, true)) add_leaner(lead.candidate, Look::bounded);
+      } else if (expected.step_s < best.step_s) {
+        best = {lead.candidate, expected.step_s, at};
+      }
+    }
+    return best;
+  }
+
+  /// Goes from the favourite to any neighbour that seems faster, and simulates only where it finds none. Until there
+  /// is a favourite, it looks ever further around `start`.
+  void descend(Region region, const Candidate& start = {}) {
+    for (int steps = 0; may_simulate();) {
+      const Favourite centre = favourite(region);
+      const bool is_found = std::isfinite(centre.step_s);
+      const size_t estimated = estimated_;
+      newly_expected_s_ = INFINITY;
+      const auto is_near = [&](const Lead& lead) {
+        return lead.look != Look::estimated && region(lead.candidate.layout) &&
+               steps_between(lead.candidate, is_found ? centre.candidate : start) <= steps;
+      };
+      follow_leads(
+          is_near, [&] { return newly_expected_s_ < centre.step_s ? 0 : centre.step_s; }, true);
+      if (newly_expected_s_ < centre.step_s) {
+        steps = 0;
+      } else if (estimated_ > estimated) {
+        continue;
+      } else if (centre.lead && steps > 0) {
+        auto node = leads_.extract(*centre.lead);
+        unless_refused([&] { simulate(node.mapped(), node.key()); });
+        steps = 0;
+      } else if (++steps > (is_found ? neighbour_steps : farthest_steps)) {
+        return;
+      }
+    }
   }
 
   /// Takes the next closer look. Returns false if the budget does not allow it.
-  bool follow(Lead& lead, double step_s) {
+  bool follow(Lead& lead, double step_s, bool is_direct) {
     const Candidate& candidate = lead.candidate;
-    if (lead.look == Look::estimated) return simulate(lead, step_s);
+    if (lead.look == Look::estimated) {
+      simulate(lead, step_s);
+      return true;
+    }
     // The probes that were taken since may have raised its bound.
     if (add(lead, step_s)) return true;
+    const bool has_probe = estimator_.has_probe(candidate);
     if (lead.look == Look::start) {
       for (const Candidate& one : choices_.schedules(candidate)) unless_refused([&] { add({one, Look::bounded}); });
-    } else if (estimator_.has_probe(candidate) || must_hurry()) {
+    } else if (!has_probe && estimator_.probes() >= budget_.probes) {
+      return false;
+    } else if (has_probe || is_direct) {
       ++estimated_;
       add({candidate, Look::estimated});
     } else {
-      if (estimator_.probes() >= budget_.probes) return false;
       estimator_.sharpen(candidate);
       add(lead);
     }
     return true;
   }
 
-  bool simulate(Lead& lead, double step_s) {
-    // Candidates that barely miss must not use up the budget.
-    const bool is_doubtful =
-        3 * (predicted_.size() - fitting_.size()) >= budget_.predictions && lead.bytes + most_missed_bytes_ > limit_;
-    if (is_doubtful) {
-      if (!std::exchange(lead.has_leaner, true)) add_leaner(lead.candidate, Look::bounded);
-      return false;
-    }
+  void simulate(const Lead& lead, double step_s) {
     const Prediction& prediction = predict_once(lead.candidate);
+    corrections_.learn({step_s, lead.bytes}, prediction);
     const auto bytes = static_cast<double>(prediction.memory.total());
-    double& error = least_errors_.try_emplace(schedule_key(lead.candidate), INFINITY).first->second;
-    error = std::min(error, prediction.step.step_s / step_s);
-    if (!prediction.fits) most_missed_bytes_ = std::max(most_missed_bytes_, bytes - lead.bytes);
     // Where a full memory slows the kernels, recompute may win although this fits.
     const bool wants_room = !prediction.fits || request_.machine.by_arena.at(bytes) < request_.machine.by_arena.at(1);
     if (wants_room && !lead.has_leaner) add_leaner(lead.candidate, Look::bounded);
-    return true;
   }
 
   const Prediction& predict_once(const Candidate& candidate) {
@@ -308,15 +373,13 @@ class LayoutSearch {
   std::vector<Candidate> meshes_;
   Budget budget_;
 
-  /// By the least time that each may take.
-  std::multimap<double, Lead> leads_;
+  Leads leads_;
   size_t estimated_ = 0;
   std::map<decltype(whole_key(Candidate())), Prediction> predicted_;
   std::map<MeshKey, double> best_of_mesh_;
-  /// The least ratio of a simulated step to its estimate.
-  std::map<decltype(schedule_key(Candidate())), double> least_errors_;
-  /// The most by which an estimate has been too small for a candidate that did not fit.
-  double most_missed_bytes_ = 0;
+  Corrections corrections_;
+  /// The least time that is expected of the latest estimates that should fit.
+  double newly_expected_s_ = INFINITY;
   std::vector<Prediction> fitting_;
   std::optional<Prediction> closest_;
   std::string refusal_;
