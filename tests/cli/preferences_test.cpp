@@ -116,6 +116,22 @@ TEST_F(Dpo, TheReferenceIsTheStartingModelWithItsAdapter) {
   EXPECT_GT(again["val_rewards/margins"], 0);
 }
 
+TEST_F(Dpo, AnotherAdapterAtTheSamePathIsAnotherReference) {
+  const std::string base = command("dpo_llama3"), run = base + "--adapter adapter --out run ";
+  weft(base + "--lora 2 --out first");
+  weft(base + "--lora 2 --steps 1 --out other");
+  fs::copy(here / "first/adapter", here / "adapter");
+  weft(run + "--stop-after 1");
+  fs::copy(here / "other/adapter", here / "adapter",
+           fs::copy_options::overwrite_existing | fs::copy_options::recursive);
+  expect_refusal(run + "--resume", "adapter");
+  // As if it had stopped before its first save.
+  fs::remove_all(here / "run/checkpoints");
+  fs::remove(here / "run/metrics.jsonl");
+  weft(run + "--resume");
+  EXPECT_NEAR(metrics("run").front()["loss"], std::log(2), 1e-6);
+}
+
 TEST_F(Dpo, SaysWhatItSkipsOrCutsAndRefusesWhatItCannotUse) {
   write_records("odd.jsonl", {{{"prompt", "a"}, {"chosen", std::string(30, 'b')}, {"rejected", "c"}},
                               {{"prompt", std::string(30, 'a')}, {"chosen", "b"}, {"rejected", "c"}},

@@ -17,9 +17,10 @@ constexpr const char* reference_file = "reference.bin";
 /// The format's version, and all that the numbers depend on but rounding.
 std::string reference_header(const TrainingPlan& plan, const Examples& examples) {
   const TrainConfig& config = plan.config;
-  const std::string start = fmt::format("{} {} {} {} {} {}{}", plan.source.weights_identity(),
-                                        plan.source.weights ? 0 : config.seed, config.adapter, config.base_dtype,
-                                        *config.seq, examples.fingerprint, fmt::join(config.config_changes, " "));
+  const std::string start =
+      fmt::format("{} {} {} {} {} {}{}", plan.source.weights_identity(), plan.source.weights ? 0 : config.seed,
+                  plan.source.adapter ? plan.source.adapter_identity() : "", config.base_dtype, *config.seq,
+                  examples.fingerprint, fmt::join(config.config_changes, " "));
   return fmt::format("weft-reference 1 {:016x}\n", hash_bytes(start));
 }
 

@@ -219,34 +219,35 @@ void adapt_state(RunState& state, const Changes& changes, const TrainConfig& con
 Json run_identity(const TrainingPlan& plan, uint64_t data_fingerprint) {
   const TrainConfig& config = plan.config;
   const std::optional<Lora>& lora = plan.source.model.lora;
-  return {
-      {"model", plan.source.weights_identity()},
-      {"lora", lora ? Json(fmt::format("of rank {} and scale {} on {}", lora->rank, lora->scale_of(""),
-                                       fmt::join(std::set(lora->targets.begin(), lora->targets.end()), " ")))
-                    : Json()},
-      {"lora-tokens", lora && !lora->tokens.empty() ? Json(lora->tokens) : Json()},
-      {"lora-rank-pattern", lora && !lora->ranks.empty() ? Json(lora->ranks) : Json()},
-      {"lora-alpha-pattern", lora && !lora->alphas.empty() ? Json(lora->alphas) : Json()},
-      {"dora", lora && lora->has_magnitudes ? Json(true) : Json()},
-      {"modules-to-save", lora && !lora->saved.empty() ? Json(lora->saved) : Json()},
-      {"add-tokens", config.add_tokens.empty() ? Json() : Json(config.add_tokens)},
-      {"data", fmt::format("tokens with hash {:016x}", data_fingerprint)},
-      {"weights", config.weights.empty() ? Json() : Json(config.weights)},
-      {"val-fraction", config.held_out_fraction()},
-      // A key that is null may be absent, as it is from older checkpoints.
-      {"optimizer", config.optimizer == "adamw" ? Json() : Json(config.optimizer)},
-      {"mtp-loss", config.mtp_loss > 0 ? Json("above 0") : Json()},
-      {"objective", config.objective == "next-token" ? Json() : Json(config.objective)},
-      {"teacher", config.teacher.empty() ? Json() : Json(teacher_identity(*plan.source.teacher))},
-      {"distill-temperature", config.teacher.empty() ? Json() : Json(config.distill_temperature)},
-      // A resume reads it again only for the reference of a KL term.
-      {"adapter", config.objective == "grpo" && plan.source.adapter ? Json(plan.source.adapter_identity()) : Json()},
-      {"batch", config.batch},
-      {"seq", *config.seq},
-      {"seed", config.seed},
-      {"doc-mask", config.doc_mask},
-      {"no-packing", config.no_packing ? Json(true) : Json()},
-      {"no-shuffle", config.no_shuffle}};
+  return {{"model", plan.source.weights_identity()},
+          {"lora", lora ? Json(fmt::format("of rank {} and scale {} on {}", lora->rank, lora->scale_of(""),
+                                           fmt::join(std::set(lora->targets.begin(), lora->targets.end()), " ")))
+                        : Json()},
+          {"lora-tokens", lora && !lora->tokens.empty() ? Json(lora->tokens) : Json()},
+          {"lora-rank-pattern", lora && !lora->ranks.empty() ? Json(lora->ranks) : Json()},
+          {"lora-alpha-pattern", lora && !lora->alphas.empty() ? Json(lora->alphas) : Json()},
+          {"dora", lora && lora->has_magnitudes ? Json(true) : Json()},
+          {"modules-to-save", lora && !lora->saved.empty() ? Json(lora->saved) : Json()},
+          {"add-tokens", config.add_tokens.empty() ? Json() : Json(config.add_tokens)},
+          {"data", fmt::format("tokens with hash {:016x}", data_fingerprint)},
+          {"weights", config.weights.empty() ? Json() : Json(config.weights)},
+          {"val-fraction", config.held_out_fraction()},
+          // A key that is null may be absent, as it is from older checkpoints.
+          {"optimizer", config.optimizer == "adamw" ? Json() : Json(config.optimizer)},
+          {"mtp-loss", config.mtp_loss > 0 ? Json("above 0") : Json()},
+          {"objective", config.objective == "next-token" ? Json() : Json(config.objective)},
+          {"teacher", config.teacher.empty() ? Json() : Json(teacher_identity(*plan.source.teacher))},
+          {"distill-temperature", config.teacher.empty() ? Json() : Json(config.distill_temperature)},
+          // A resume reads it again only for the reference model.
+          {"adapter", (config.objective == "grpo" || config.objective == "dpo") && plan.source.adapter
+                          ? Json(plan.source.adapter_identity())
+                          : Json()},
+          {"batch", config.batch},
+          {"seq", *config.seq},
+          {"seed", config.seed},
+          {"doc-mask", config.doc_mask},
+          {"no-packing", config.no_packing ? Json(true) : Json()},
+          {"no-shuffle", config.no_shuffle}};
 }
 
 Json checkpoint_state(const TrainConfig& config, const Json& identity, const RunState& state) {
