@@ -32,10 +32,9 @@ void resolve_exact(TrainConfig& config) {
   if (config.quantization() != Quantization::none)
     refuse("--exact: cannot serve --precision {}; give bf16 or fp32", config.precision);
   if (config.optimizer_dtype != "fp32")
-    refuse("--exact: cannot serve --optimizer-dtype {}, whose blocks follow the layout; give fp32",
-           config.optimizer_dtype);
+    refuse("--exact: cannot serve --optimizer-dtype {}; give fp32", config.optimizer_dtype);
   if (config.base_dtype.starts_with("int"))
-    refuse("--exact: cannot serve --base-dtype {}, whose blocks follow the layout; give bf16", config.base_dtype);
+    refuse("--exact: cannot serve --base-dtype {}; give bf16", config.base_dtype);
   if (config.objective != "next-token")
     refuse("--exact: cannot serve --objective {}, only next-token; drop one", config.objective);
   if (config.cp > 1 && config.is_open("cp-mode")) config.cp_mode = "ulysses";
