@@ -101,6 +101,17 @@ TEST_F(Memory, ARunStaysWithinItsLimitAndGivesTheSameWeights) {
   }
 }
 
+#ifndef __SANITIZE_ADDRESS__
+TEST_F(Memory, ThePlanCoversThePagesOfPeersThatASumReads) {
+  shell("yes 'some short words' | head -c 20000 > long.txt");
+  const std::string flags = "--model tiny --set hidden_size=512 --seq 16 --batch 8 --ranks 8 --precision fp32";
+  weft("train --data long.txt --val-fraction 0 --steps 2 --out run " + flags);
+  const int64_t planned = total_bytes(flags);
+  const Json run = read_json(here / "run/run.json");
+  for (const Json& rank : run["ranks"]) EXPECT_LE(rank["peak_rss_bytes"], planned);
+}
+#endif
+
 TEST_F(Memory, ATokenFileDoesNotStayResident) {
   shell("yes 'some short words' | head -c 24000000 > long.txt");
   weft("train --model tiny --data long.txt --seq 8 --batch 64 --steps 8 --val-fraction 0 --no-save --out run");
