@@ -106,6 +106,7 @@ TEST_F(Distill, IsCheckedLikeAnyObjective) {
       weft("check --objective distill --model qwen3 --teacher qwen3_next --seq 11 --batch 4 --tp 2 --cp 2 --zero 3")
           ["same"],
       true);
+  expect_refusal("check --objective distill --model qwen3 --teacher qwen3 --seq 11 --tp 2", "a --teacher that differs");
 }
 
 TEST_F(Distill, PlanCountsTheTeacherFromItsConfigAlone) {

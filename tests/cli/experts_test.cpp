@@ -183,6 +183,7 @@ TEST_F(Experts, BadInputIsRefused) {
   expect_refusal(train + "qwen3 --aux-loss 0.1", "--aux-loss 0.1: balances experts, but qwen3 has none");
   expect_refusal(train + "mixtral --ranks 6 --ep 6", "--ep 6: is more than the model's 5 experts; try --ep 3");
   expect_refusal(train + "mixtral --ranks 3 --ep 2", "--ep 2: does not divide --dp 3");
+  expect_refusal(train + "mixtral --ranks 2 --tp 2 --ep 2", "try --expert-tp 1, --ep 1, or");
   edit_config("mixtral", {{"num_local_experts", 4}});
   expect_refusal(train + "mixtral", "but the configuration asks for [4, 12]");
   edit_weights("qwen3_moe", [](auto& shapes, auto&) { shapes.erase("model.layers.2.mlp.experts.3.up_proj.weight"); });

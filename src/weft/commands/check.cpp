@@ -3,6 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "weft/base/error.h"
 #include "weft/base/temporary_folder.h"
 #include "weft/compile/passes/update.h"
 #include "weft/ops/elementwise.h"
@@ -135,7 +136,8 @@ void compare_gradients(const Checkpoint& tested, const Checkpoint& reference, st
     if (difference.error > result.tolerance.relative && !result.first) result.first = difference;
   };
   const auto record_scalar = [&](const char* key) {
-    record(key, std::abs(state_number(tested, key) / state_number(reference, key) - 1));
+    const double ours = state_number(tested, key), right = state_number(reference, key);
+    record(key, ours == right ? 0 : std::abs(ours / right - 1));
   };
   const double floor =
       result.tolerance.of_whole == 0
@@ -181,6 +183,10 @@ CheckResult check_layout(TrainConfig config) {
   CheckResult result{config.exact ? CheckTolerance{0, 0} : rounds_coarsely ? bf16_tolerance : CheckTolerance{}};
   for (int64_t step = 1; step <= checked_steps; ++step) {
     const auto saved = [&](const char* side) { return *latest_checkpoint(scratch / side / std::to_string(step)); };
+    if (step == 1 && state_number(saved("reference"), "grad_norm") == 0) {
+      refuse("weft check: one rank's first gradient is 0, so there is nothing to compare; give {}",
+             config.teacher.empty() ? "other --data or another --seed" : "a --teacher that differs from --model");
+    }
     compare_gradients(saved("tested"), saved("reference"), weights, result);
   }
   return result;

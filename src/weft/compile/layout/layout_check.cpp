@@ -53,10 +53,12 @@ void check_experts(const LayoutOptions& options, int64_t experts) {
                                               experts * options.cp * options.tp * options.pp, experts));
   }
   if (ranks % options.ep != 0) {
-    refuse("--ep {}: does not divide --dp {} times --cp {}{}; try --ep {}, or --ranks {} --dp {}", options.ep,
+    const bool whole_experts_would_do = options.expert_tp == 0 && ranks * options.tp % options.ep == 0;
+    refuse("--ep {}: does not divide --dp {} times --cp {}{}; try {}--ep {}, or --ranks {} --dp {}", options.ep,
            options.dp, options.cp,
            options.spare_tp() > 1 ? fmt::format(" times the {} that --expert-tp leaves", options.spare_tp()) : "",
-           largest_divisor(ranks, options.ep), options.ep * options.cp * options.tp * options.pp, options.ep);
+           whole_experts_would_do ? "--expert-tp 1, " : "", largest_divisor(ranks, options.ep),
+           options.ep * options.cp * options.tp * options.pp, options.ep);
   }
 }
 
