@@ -16,13 +16,22 @@ struct LayerSignature {
   auto operator<=>(const LayerSignature&) const = default;
 };
 
+bool can_leave_layers_out(const Model& model, int64_t seq) {
+  Graph graph;
+  ModelBuilder builder(graph, "", 1, seq, true);
+  builder.keep_layers({});
+  model.forward(builder);
+  return std::ranges::none_of(graph.nodes(), [](const Node& node) { return node.place.is_layer; });
+}
+
 }  // namespace
 
 LayerKinds find_layer_kinds(const Model& model, int64_t seq) {
   Graph graph;
   ModelBuilder builder(graph, "", 1, seq, true);
   const Tensor hidden = model.forward(builder).hidden;
-  LayerKinds kinds{.nodes = graph.nodes().size(), .width = hidden.shape().back()};
+  LayerKinds kinds{
+      .nodes = graph.nodes().size(), .width = hidden.shape().back(), .can_leave_out = can_leave_layers_out(model, seq)};
   std::vector<std::string> scopes;
   std::map<std::string, LayerSignature> signatures;
   for (const Node& node : graph.nodes()) {

@@ -18,6 +18,8 @@ struct LayerKinds {
   size_t nodes = 0;
   /// Of the hidden state that passes from layer to layer.
   int64_t width = 1;
+  /// False for a model that is given as a graph.
+  bool can_leave_out = true;
 
   int64_t layers() const { return std::ssize(of_layer); }
 };

@@ -168,14 +168,13 @@ Probe take_probe(const PlanRequest& request, const LayerKinds& kinds, const Cand
       std::ranges::count(kinds.samples, size_t{0}, [&](int64_t layer) { return kinds.of_layer[layer]; }) > 1 ? 1 : 0;
   std::vector<ShallowStep> runs(kinds.samples.size() + 1);
   // The longest begin first.
-  parallel_for(runs.size() - first, request.settings.compile_threads, [&](size_t index) {
+  parallel_for(kinds.can_leave_out ? runs.size() - first : 1, request.settings.compile_threads, [&](size_t index) {
     const size_t samples = kinds.samples.size() - index;
     runs[samples] = run_shallow(request, shallow(samples), candidate, is_piped);
   });
   ShallowStep step = runs.back();
   PartCosts ends;
-  if (runs[first].layers > static_cast<int64_t>(first)) {
-    // A model that is given as a graph cannot leave layers out.
+  if (!kinds.can_leave_out) {
     for (PartCosts& layer : probe.layers) layer.add(step.all, 1 / static_cast<double>(step.layers));
   } else {
     for (size_t samples = first; samples < kinds.samples.size(); ++samples)

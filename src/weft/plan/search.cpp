@@ -20,7 +20,7 @@ namespace {
 /// A budget is this many nodes of the forward pass, over those that one candidate has to compile.
 constexpr size_t nodes_to_probe = 200'000, nodes_to_predict = 50'000;
 constexpr size_t least_probes = 100, most_probes = 600, least_predictions = 12, most_predictions = 200;
-/// Once the winner is known, it looks for the best of this many meshes, with a quarter of each budget.
+/// Once the winner is known, it looks for the best of this many meshes, with at most a quarter of each budget.
 constexpr size_t listed_meshes = 5;
 constexpr size_t most_lean_probes = 12, most_lean_predictions = 2;
 /// As steps_between counts.
@@ -144,9 +144,11 @@ class LayoutSearch {
     }
     budget_ = whole;
     descend(anywhere);
+    // Bounds may point to a far better region. Simulations are scarce, so the descent chooses the next ones.
     follow_leads([](const Lead& lead) { return lead.look != Look::estimated; }, winner_s);
     budget_.probes += quarter.probes;
     descend(anywhere);
+    // Only this can prove that nothing better is left.
     follow_leads([](const Lead& /*lead*/) { return true; }, winner_s);
 
     budget_ = {std::min(budget_.probes, more(quarter).probes), more(quarter).predictions};
@@ -244,7 +246,7 @@ class LayoutSearch {
       if (lead.look != Look::estimated || !counts(lead.candidate.layout)) continue;
       const Estimate expected = corrections_.expected(lead.candidate, {at->first, lead.bytes});
       if (expected.bytes > limit_) {
-        if (!std::exchange(lead.has_leaner, true)) add_leaner(lead.candidate, Look::bounded);
+        if (!std::exchange(lead.has_leaner, true)) unless_refused([&] { add_leaner(lead.candidate, Look::bounded); });
       } else if (expected.step_s < best.step_s) {
         best = {lead.candidate, expected.step_s, at};
       }
