@@ -25,7 +25,7 @@ double Machine::busiest_expert_rank(int64_t ranks) const {
 
 // docs/performance.md has the runs behind these figures.
 double Machine::error_at(int64_t hosts, bool has_experts) const {
-  const double of_cluster = Curve{{{1, 0.05}, {4, 0.22}, {16, 0.3}}}.at(static_cast<double>(hosts));
+  const double of_cluster = Curve{{{1, 0.06}, {4, 0.22}, {16, 0.3}}}.at(static_cast<double>(hosts));
   if (measured) return std::max(0.2, of_cluster);
   return fitted && !has_experts ? of_cluster : 0.41;
 }

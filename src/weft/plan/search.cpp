@@ -19,7 +19,7 @@ namespace {
 
 /// A budget is this many nodes of the forward pass, over those that one candidate has to compile.
 constexpr size_t nodes_to_probe = 200'000, nodes_to_predict = 50'000;
-constexpr size_t least_probes = 100, most_probes = 600, least_predictions = 12, most_predictions = 200;
+constexpr size_t least_probes = 100, most_probes = 1000, least_predictions = 12, most_predictions = 200;
 /// Once the winner is known, it looks for the best of this many meshes, with at most a quarter of each budget.
 constexpr size_t listed_meshes = 5;
 constexpr size_t most_lean_probes = 12, most_lean_predictions = 2;
