@@ -222,6 +222,22 @@ TEST_F(Plan, SaysByHowMuchNothingFitsAndHowManyRanksWouldDo) {
   EXPECT_THAT(shell("weft " + plan + "1").out, HasSubstr(fmt::format("The fewest ranks that would do are {}", fewest)));
 }
 
+TEST_F(Plan, NamesAnOptionThatMakesRoomWhereOnlySlowLayoutsFit) {
+  // ZeRO moves all weights for every micro-batch, and the limit allows only the smallest.
+  const std::string plan = "plan --model llama3-8b --machine rtx4090 --ranks 16 --dp 16 --batch 64 --seq 2048 --top 1";
+  const Json cramped = weft(plan + " --memory 18GiB");
+  const Json& faster = cramped["faster_with"];
+  EXPECT_EQ(faster["flags"], "--optimizer-dtype int8");
+  EXPECT_LT(faster["step_s"], cramped["candidates"][0]["step_s"].get<double>() / 3);
+  const Json roomier = weft(plan + " --memory 18GiB --optimizer-dtype int8")["candidates"][0];
+  EXPECT_EQ(roomier["fits"], true);
+  EXPECT_EQ(roomier["step_s"], faster["step_s"]);
+  EXPECT_EQ(roomier["command"], faster["command"]);
+  EXPECT_THAT(shell("weft " + plan + " --memory 18GiB").out,
+              HasSubstr("slow layouts fit. With --optimizer-dtype int8"));
+  EXPECT_EQ(weft(plan + " --memory 21GiB")["faster_with"], nullptr) << "the micro-batch is the whole batch already";
+}
+
 TEST_F(Plan, OffloadsOnlyWhatTheHostHasRoomFor) {
   const auto plan = [&](double host_bytes, const char* flags) {
     here.write("gpus.toml", fmt::format(R"(version = 2

@@ -146,6 +146,27 @@ Json shortfall_json(const PlanConfig& config, const ModelSource& source, const P
   return shortfall;
 }
 
+/// A job that barely fits may be left with a layout that spreads its state thinly, and then waits for it.
+bool is_cramped(const PlanRequest& request, const Prediction& best) {
+  return request.open.recompute && best.candidate.recompute > 0 && best.step.use.transfers > 0.75 * best.step.step_s;
+}
+
+/// The mildest remedy that makes it at least 1.5 times as fast, or null.
+Json faster_json(const PlanConfig& config, const ModelSource& source, const PlanRequest& request, double step_s) {
+  for (const Remedy& remedy : memory_remedies(config, source.model)) {
+    PlanRequest roomier = plan_request(remedy.config, source, request.machine);
+    roomier.settings.compile_threads = request.settings.compile_threads;
+    // Unlike the search, this is quick, and takes a remedy that the job refuses for one that does not fit.
+    if (!find_any_fit(roomier)) continue;
+    const Prediction best = search_layouts(roomier, 1).best.front();
+    if (!best.fits || 1.5 * best.step.step_s > step_s) continue;
+    return {{"flags", remedy.flags},
+            {"step_s", best.step.step_s},
+            {"command", command_for(remedy.config, best.candidate, request.machine)}};
+  }
+  return nullptr;
+}
+
 PlanConfig on_ranks(PlanConfig config, int64_t ranks) {
   config.ranks = ranks;
   return config;
@@ -191,6 +212,8 @@ Json plan_size(const PlanConfig& asked, int64_t most_ranks) {
     result["candidates"].push_back(candidate_json(config, request, prediction));
   const Prediction& best = predictions.front();
   if (!best.fits) result["shortfall"] = shortfall_json(config, source, request, best);
+  result["faster_with"] =
+      best.fits && is_cramped(request, best) ? faster_json(config, source, request, best.step.step_s) : Json();
   if (!config.trace_file.empty()) {
     write_simulated_trace(compile_candidate(request.model, request.settings, best.candidate).programs, machine,
                           config.trace_file);

@@ -1,7 +1,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "weft/base/text.h"
@@ -59,11 +58,10 @@ std::string search_text(const Json& search, const Json& best) {
   const std::string done = fmt::format("\nThe search estimated {} layouts and simulated {}", search["estimated"].dump(),
                                        search["simulated"].dump());
   if (search["complete"] == true) return done + "; its bounds rule out the rest.\n";
-  const double gain = 1 - search["least_open_step_s"].get<double>() / best["step_s"].get<double>();
   return fmt::format("{}, and then its budget ended. {}; fix some options to narrow it.\n", done,
-                     best["fits"] == true
-                         ? fmt::format("Another may take up to {:.0f}% less time", std::ceil(100 * gain))
-                         : "Another may fit");
+                     best["fits"] == true ? fmt::format("Another may take as little as {} a step",
+                                                        short_duration(search["least_open_step_s"]))
+                                          : "Another may fit");
 }
 
 std::string shortfall_text(const Json& shortfall, bool is_gpu) {
@@ -81,6 +79,14 @@ std::string shortfall_text(const Json& shortfall, bool is_gpu) {
   }
   return text + fmt::format("The fewest ranks that would do are {}{}:\n   {}\n", shortfall["fewest_ranks"].dump(),
                             is_gpu ? "" : ", with as much memory each", shortfall["command"].get<std::string>());
+}
+
+std::string faster_text(const Json& faster, const Json& best) {
+  if (faster.is_null()) return "";
+  const double step_s = faster["step_s"];
+  return fmt::format("\nOnly slow layouts fit. With {}, a step takes {}, which is {:.1f} times as fast:\n   {}\n",
+                     faster["flags"].get<std::string>(), short_duration(step_s), best["step_s"].get<double>() / step_s,
+                     faster["command"].get<std::string>());
 }
 
 /// What holds for all sizes.
@@ -125,6 +131,7 @@ std::string size_text(const Json& result) {
   size_t place = 0;
   for (const Json& candidate : result["candidates"]) text += candidate_text(candidate, ++place, result["tokens"]);
   text += search_text(result["search"], result["candidates"][0]);
+  text += faster_text(result["faster_with"], result["candidates"][0]);
   return result.contains("shortfall") ? text + shortfall_text(result["shortfall"], machine["device"] == "gpu") : text;
 }
 
