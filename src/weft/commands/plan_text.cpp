@@ -69,7 +69,8 @@ std::string shortfall_text(const Json& shortfall, bool is_gpu) {
   if (shortfall["bytes"] > 0) needs.push_back(format_bytes(shortfall["bytes"]) + " more on its fullest rank");
   if (shortfall["host_bytes"] > 0)
     needs.push_back(format_bytes(shortfall["host_bytes"]) + " more of the host's memory for each rank");
-  std::string text = fmt::format("\nNothing fits: the leanest layout, above, needs {}.\n", fmt::join(needs, ", and "));
+  std::string text =
+      fmt::format("\nNo layout was found that fits: the leanest, above, needs {}.\n", fmt::join(needs, ", and "));
   if (const Json& remedy = shortfall["remedy"]; !remedy.is_null()) {
     text += fmt::format("It fits with {}:\n   {}\n", remedy["flags"].get<std::string>(),
                         remedy["command"].get<std::string>());
